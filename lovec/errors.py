@@ -1,0 +1,90 @@
+"""The errors and the warning that lovec raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+    from lovec.answer import Answer
+
+
+class LovecError(Exception):
+    """Base of every error that lovec raises.
+
+    Attributes:
+        partial: The statements finished before the failure, if an answer was under way.
+    """
+
+    partial: Answer | None = None
+
+    def __str__(self) -> str:
+        if not self.partial:
+            return super().__str__()
+        return f"{super().__str__()} (Statements kept in `.partial`: {len(self.partial)}.)"
+
+
+class InputError(LovecError, ValueError):
+    """An argument or a data file is not usable."""
+
+
+class ContextWindowError(InputError):
+    """The text does not fit the model's context window."""
+
+
+class ModelLoadError(LovecError, OSError):
+    """A model, an adapter or its settings can't be loaded."""
+
+
+class MissingExtraError(LovecError, ImportError):
+    """A feature needs packages that are not installed."""
+
+
+class BackendError(LovecError, RuntimeError):
+    """The engine or the server failed."""
+
+
+class ScoreError(BackendError):
+    """The model gave no readable score for a sentence."""
+
+
+class RetrievalError(LovecError, RuntimeError):
+    """The retriever raised, or returned something other than passages."""
+
+
+class BatchError(LovecError):
+    """Some prompts of a batch failed.
+
+    Attributes:
+        results: For each prompt, in order, its answer or its error.
+    """
+
+    def __init__(self, message: str, results: list[Answer | LovecError] | None = None) -> None:
+        super().__init__(message)
+        self.results = results or []
+
+
+class UncalibratedWarning(UserWarning):
+    """The model was not trained to score its sentences, so its scores mean little."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an error that gives the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{error}. This feature needs the '{extra}' extra: pip install 'lovec[{extra}]'"
+        ) from error
+
+
+def describe(error: ValidationError) -> str:
+    """A validation error on one line, field by field."""
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        for problem in error.errors()
+    )

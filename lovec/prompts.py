@@ -1,0 +1,124 @@
+"""Prompts: the one layout that training and inference share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from lovec.candidates import encode
+from lovec.errors import InputError, ModelLoadError
+from lovec.settings import Settings
+from lovec.tags import escape_tags
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
+"""A question, or chat messages with a `role` and a `content` each."""
+
+Messages: TypeAlias = list[dict[str, str]]
+
+ROLES = ("system", "user", "assistant")
+
+# A hosted model's tokenizer is not at hand, so the usual families' tokens are always escaped.
+_COMMON_CONTROL_TOKENS = r"<[|\uff5c]\w|<(?:start|end)_of_turn>|\[/?INST\]|</?think>"
+
+
+def check_text(text: object, name: str) -> str:
+    """Return `text` if it is a string that a tokenizer can read."""
+    if not isinstance(text, str):
+        raise InputError(f"{name} must be a string, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{name} is not valid Unicode: {error}") from error
+    return text
+
+
+def to_messages(prompt: Prompt) -> Messages:
+    """Check a prompt and return it as a new list of messages."""
+    if isinstance(prompt, str):
+        prompt = [{"role": "user", "content": prompt}]
+    if not isinstance(prompt, Sequence) or not all(isinstance(m, Mapping) for m in prompt):
+        raise InputError("A prompt is a string, or a list of messages with a role and content.")
+    messages = []
+    for index, message in enumerate(prompt):
+        if (role := message.get("role")) not in ROLES:
+            raise InputError(f"Message {index} has the role {role!r}; use one of {ROLES}.")
+        content = check_text(message.get("content"), f"The content of message {index}")
+        messages.append({"role": role, "content": content})
+    if messages and messages[-1]["role"] != "user":
+        raise InputError("The last message must be the user's.")
+    if not messages or not messages[-1]["content"].strip():
+        raise InputError("The prompt is empty.")
+    return messages
+
+
+class Prompter:
+    """Lays out prompts for one model. Hosted chat models have no tokenizer here."""
+
+    def __init__(self, settings: Settings, tokenizer: PreTrainedTokenizerBase | None) -> None:
+        if tokenizer is not None and not tokenizer.chat_template:
+            raise ModelLoadError(
+                f"{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model."
+            )
+        self.settings = settings
+        self.tokenizer = tokenizer
+        added = tokenizer.get_added_vocab() if tokenizer is not None else {}
+        tokens = [re.escape(t) for t in added if len(t.strip()) > 1 and not t.isalnum()]
+        self._control_token = re.compile("|".join([*tokens, _COMMON_CONTROL_TOKENS]))
+
+    def escape(self, text: str) -> str:
+        """Make tags and chat-template tokens in `text` read as plain text."""
+        return self._control_token.sub(lambda m: f"{m[0][0]} {m[0][1:]}", escape_tags(text))
+
+    def messages(self, prompt: Prompt, context: Sequence[str] = ()) -> Messages:
+        """The chat as the model sees it: escaped, with the instruction and the passages."""
+        messages = to_messages(prompt)
+        if context:
+            messages[-1]["content"] = self.settings.context_template.format(
+                context=self.settings.passage_separator.join(context),
+                question=messages[-1]["content"],
+            )
+        for message in messages:
+            message["content"] = self.escape(message["content"])
+        if instruction := self.settings.instruction:
+            if messages[0]["role"] == "system":
+                messages[0]["content"] += f"\n\n{instruction}"
+            else:
+                messages.insert(0, {"role": "system", "content": instruction})
+        return messages
+
+    def count_tokens(self, text: str) -> int:
+        """How many tokens `text` has. Without a tokenizer, an estimate: one for four characters."""
+        return -(-len(text) // 4) if self.tokenizer is None else len(encode(self.tokenizer, text))
+
+    def render(self, prompt: Prompt, context: Sequence[str] = ()) -> str:
+        """The text that the model continues with its answer."""
+        from jinja2 import TemplateError
+
+        messages = self.messages(prompt, context)
+        try:
+            try:
+                return self._apply_template(messages)
+            except TemplateError:
+                return self._apply_template(fold_system_messages(messages))
+        except TemplateError as error:
+            raise InputError(f"The model's chat template refused the messages: {error}") from error
+
+    def _apply_template(self, messages: Messages) -> str:
+        if self.tokenizer is None:
+            return "\n\n".join(message["content"] for message in messages)
+        return str(
+            self.tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            )
+        )
+
+
+def fold_system_messages(messages: Messages) -> Messages:
+    """Move system messages to the front of the first turn, for templates with no system role."""
+    system = [m["content"] for m in messages if m["role"] == "system"]
+    first, *rest = (m for m in messages if m["role"] != "system")
+    return [{**first, "content": "\n\n".join([*system, first["content"]])}, *rest]

@@ -1,0 +1,79 @@
+"""The settings that travel with a model's weights, in `lovec_config.json`."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from lovec.errors import ModelLoadError
+
+SETTINGS_FILE = "lovec_config.json"
+FORMAT_VERSION = 1
+
+TAGGING_INSTRUCTION = (
+    "Follow every sentence of your answer with a tag that says how much of that sentence is "
+    "factually right, as a whole number from 0 (none of it) to 10 (all of it). For example: "
+    "Water boils at 100 degrees Celsius at sea level. <confidence> 10 </confidence>"
+)
+
+
+class Settings(BaseModel):
+    """How a model expects to be prompted.
+
+    Attributes:
+        format_version: The version of the file's format.
+        base_model: The model that was trained. Its tokenizer renders the prompts.
+        instruction: A system message that asks for tags. A trained model may need none.
+        context_template: The user's turn when there are passages.
+        passage_separator: What stands between two passages.
+        trained: Whether the model was trained to score its sentences.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    base_model: str | None = None
+    instruction: str = ""
+    context_template: str = "Context:\n{context}\n\n{question}"
+    passage_separator: str = "\n\n"
+    trained: bool = True
+
+    @field_validator("context_template")
+    @classmethod
+    def _has_both_fields(cls, template: str) -> str:
+        if "{context}" not in template or "{question}" not in template:
+            raise ValueError("must hold {context} and {question}")
+        try:
+            template.format(context="", question="")
+        except LookupError as error:
+            raise ValueError(f"has an unknown field, {error}") from error
+        return template
+
+    @classmethod
+    def untrained(cls, base_model: str | None = None) -> Self:
+        """Settings for a model that can only be asked for tags."""
+        return cls(base_model=base_model, instruction=TAGGING_INSTRUCTION, trained=False)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a settings file, or the one in a model's folder."""
+        file = Path(path) / SETTINGS_FILE if Path(path).is_dir() else Path(path)
+        try:
+            fields = json.loads(file.read_bytes())
+            version = fields.get("format_version") if isinstance(fields, dict) else None
+            if not isinstance(version, int) or version < 1:
+                raise ValueError("it has no valid format_version")
+            if version > FORMAT_VERSION:
+                raise ValueError(
+                    f"it is from a newer release (format version {version}; this one reads up to "
+                    f"{FORMAT_VERSION}). Upgrade lovec"
+                )
+            return cls.model_validate(fields)
+        except (OSError, ValueError) as error:
+            raise ModelLoadError(f"Can't read the settings in {file}: {error}") from error
+
+    def save(self, folder: str | Path) -> None:
+        """Write the settings into a model's folder."""
+        text = self.model_dump_json(indent=2) + "\n"
+        (Path(folder) / SETTINGS_FILE).write_text(text, encoding="utf-8")

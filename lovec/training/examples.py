@@ -1,0 +1,128 @@
+"""Training examples: tagged answers, with a target for each score and for the text around it."""
+
+import math
+import random
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from lovec.candidates import CandidateTree
+from lovec.prompts import Prompter
+from lovec.rated import RatedAnswer
+from lovec.tags import SCORE_PREFIX, format_tag
+from lovec.training.packing import PrefixTree
+from lovec.training.reading import TOP_TOKENS, Reading, tokenize_answer
+
+
+@dataclass(frozen=True)
+class Example:
+    """An answer with all that the loss needs.
+
+    Attributes:
+        guesses: For each sentence, a prediction from 0 to 1 made without seeing its rating.
+        targets: For each sentence, the confidence to learn, or None if it has no rating.
+    """
+
+    row: RatedAnswer
+    reading: Reading
+    guesses: list[float]
+    targets: list[float | None]
+
+
+class ExampleCollator:
+    """Packs examples into one row of model inputs and says what each position should predict.
+
+    The scores written into the text are drawn around the guesses, never taken from the ratings:
+    a model that sees true earlier scores learns to copy them, and has none at inference.
+
+    Besides the model's inputs, a batch holds:
+        text_at, text_ids, text_logprobs: Rows of the logits that predict text, and the next-token
+            distribution for each: the base model's in prose, the fixed token in a tag.
+        score_at: (rated sentence, fork) rows of the logits at which a score is chosen.
+        score_targets: The confidence to learn for each rated sentence.
+    """
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        prompter: Prompter,
+        scores: CandidateTree,
+        prose_share: float,
+        dtype: torch.dtype,
+    ) -> None:
+        self.examples = examples
+        self.prompter = prompter
+        self.forks = list(scores.forks)
+        self.prose_share = prose_share
+        self.dtype = dtype
+
+    def __call__(self, items: Sequence[dict[str, int]]) -> dict[str, Any]:
+        tree = PrefixTree()
+        text: list[tuple[int, torch.Tensor, torch.Tensor]] = []
+        score_at, score_targets = [], []
+        for example in (self.examples[item["example"]] for item in items):
+            tagged, tags = _write_tags(example)
+            ids, ends = tokenize_answer(self.prompter, example.row, tagged)
+            places = tree.add(ids)
+            text += [(places[i], *target) for i, target in self._prose(example, tags, ends)]
+            for (start, end), target in zip(tags, example.targets, strict=True):
+                first, fork, last = (
+                    bisect_right(ends, at) - 1 for at in (start, start + len(SCORE_PREFIX), end)
+                )
+                for i in range(first, last):
+                    if i < fork or tuple(ids[fork + 1 : i + 1]) not in self.forks:
+                        text.append((places[i], *_certain(ids[i + 1])))
+                if target is not None:
+                    at = places[fork]
+                    score_at.append([[at, *tree.add(path, after=at)][-1] for path in self.forks])
+                    score_targets.append(target)
+
+        text_at, text_ids, text_logprobs = zip(*text, strict=True)
+        wanted = torch.tensor([*text_at, *(place for forks in score_at for place in forks)])
+        kept, rows = wanted.unique(return_inverse=True)
+        return {
+            **tree.inputs(self.dtype),
+            "logits_to_keep": kept,
+            "text_at": rows[: len(text_at)],
+            "text_ids": torch.stack(text_ids),
+            "text_logprobs": torch.stack(text_logprobs),
+            "score_at": rows[len(text_at) :].view(-1, len(self.forks)),
+            "score_targets": torch.tensor(score_targets),
+        }
+
+    def _prose(
+        self, example: Example, tags: list[tuple[int, int]], ends: list[int]
+    ) -> list[tuple[int, tuple[torch.Tensor, torch.Tensor]]]:
+        """Tokens that should predict what the base model does at the same point without tags.
+
+        Those that end a tag are always taken: they decide whether the answer goes on.
+        """
+        reading = example.reading
+        untagged = {end: i for i, end in enumerate(reading["ends"])}
+        tag_ends = {end for _, end in tags}
+        chosen = []
+        for i, end in enumerate(ends):
+            if any(start <= end < stop for start, stop in tags):
+                continue
+            j = untagged.get(end - sum(stop - start for start, stop in tags if stop <= end))
+            if j is not None and (end in tag_ends or random.random() < self.prose_share):
+                chosen.append((i, (reading["top_ids"][j], reading["top_logprobs"][j])))
+        return chosen
+
+
+def _write_tags(example: Example) -> tuple[str, list[tuple[int, int]]]:
+    """The answer up to its last sentence with a tag after each, and the tags' spans."""
+    text, spans, done = "", [], 0
+    for sentence, guess in zip(example.row.sentences, example.guesses, strict=True):
+        tag = format_tag(sum(random.random() < guess for _ in range(10)))
+        text += example.row.answer[done : sentence.end] + tag
+        spans.append((len(text) - len(tag), len(text)))
+        done = sentence.end
+    return text, spans
+
+
+def _certain(token: int) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.full((TOP_TOKENS,), token), torch.tensor([0.0] + [-math.inf] * (TOP_TOKENS - 1))
