@@ -1,0 +1,5 @@
+import sys
+
+from lovec.cli import main
+
+sys.exit(main())

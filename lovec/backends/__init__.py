@@ -1,0 +1,1 @@
+"""Engines, one to a file, behind the protocol in `base`."""

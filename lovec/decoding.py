@@ -1,0 +1,48 @@
+"""The options that steer how an answer is written."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self, TypedDict
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from lovec.errors import InputError, describe
+
+
+class DecodingOptions(TypedDict, total=False):
+    """Keyword arguments of `generate` and `stream`. `Decoding` has their meaning and defaults."""
+
+    max_new_tokens: int
+    temperature: float
+    seed: int | None
+    stop: str | Sequence[str] | None
+
+
+class Decoding(BaseModel):
+    """Checked decoding options.
+
+    Attributes:
+        max_new_tokens: The most tokens of prose. Tags are not counted, except by chat APIs.
+        temperature: 0 is greedy; more samples.
+        seed: Makes sampling repeatable.
+        stop: Strings that end the answer, and are left out of it.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    max_new_tokens: int = Field(default=256, ge=1)
+    temperature: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    seed: int | None = Field(default=None, ge=0, lt=2**62)
+    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _as_many(cls, stop: object) -> object:
+        return (stop,) if isinstance(stop, str) else stop or ()
+
+    @classmethod
+    def parse(cls, options: DecodingOptions) -> Self:
+        """Check a caller's keyword arguments."""
+        try:
+            return cls.model_validate(options)
+        except ValidationError as error:
+            raise InputError(f"Bad decoding option. {describe(error)}") from error

@@ -1,0 +1,153 @@
+"""Starting a backend, and making sure that the model in it is the one that scores."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import ValidationError
+
+from lovec import runtime
+from lovec.backends.base import Backend, Sampling, Transcript
+from lovec.checkpoint import Checkpoint, find_folder, load_tokenizer
+from lovec.errors import InputError, ModelLoadError, UncalibratedWarning, describe
+from lovec.prompts import Prompter
+from lovec.settings import SETTINGS_FILE, Settings
+from lovec.tags import OPEN
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from lovec.backends.connection import Connection, Json
+
+Api = Literal["vllm", "llama.cpp", "chat"]
+
+_API_BY_OWNER: dict[str, Api] = {"vllm": "vllm", "llamacpp": "llama.cpp"}
+
+
+def load(checkpoint: Checkpoint, engine: str, options: dict[str, Any]) -> tuple[Backend, Prompter]:
+    """Load a model into this process."""
+    make: Any
+    if engine == "transformers":
+        from lovec.backends.transformers import TransformersBackend as make
+    elif engine == "vllm":
+        from lovec.backends.vllm import VLLMBackend as make
+    else:
+        raise InputError(f"backend must be 'transformers' or 'vllm', not {engine!r}.")
+    prompter = Prompter(checkpoint.settings, load_tokenizer(checkpoint.weights))
+    backend: Backend = make(checkpoint, prompter.tokenizer, **options)
+    if not checkpoint.settings.trained:
+        _warn(f"{checkpoint.name} has no {SETTINGS_FILE} from training")
+    elif engine == "vllm":  # The transformers backend checks an adapter weight by weight.
+        with ExitStack() as on_failure:
+            on_failure.callback(lambda: runtime.run(backend.close()))
+            _require_tags(backend, prompter, checkpoint.name)
+            on_failure.pop_all()
+    return backend, prompter
+
+
+def connect(
+    base_url: str,
+    model: str,
+    settings: Settings | str | Path | None,
+    tokenizer: str | Path | None,
+    api: Api | None,
+    options: dict[str, Any],
+) -> tuple[Backend, Prompter]:
+    """Connect to a server, in the best way that it offers."""
+    from lovec.backends.chat import ChatBackend
+    from lovec.backends.connection import Connection, ServerOptions
+
+    if api not in (None, "chat", *_API_BY_OWNER.values()):
+        raise InputError(f"api must be 'vllm', 'llama.cpp' or 'chat', not {api!r}.")
+    if settings is not None and not isinstance(settings, Settings):
+        settings = Settings.load(settings if Path(settings).is_file() else find_folder(settings))
+    try:
+        connection = Connection(base_url, model, ServerOptions(**options))
+    except ValidationError as error:
+        raise InputError(f"Bad server option. {describe(error)}") from None
+
+    with ExitStack() as on_failure:
+        on_failure.callback(lambda: runtime.run(connection.close()))
+        connected = None if api == "chat" else _steered(connection, settings, tokenizer, api)
+        on_failure.pop_all()
+    if connected is not None:
+        return connected
+    _warn(f"{model} is used through a chat API (for a lovec model, pass settings=)")
+    return ChatBackend(connection), Prompter(settings or Settings.untrained(), None)
+
+
+def _steered(
+    connection: Connection, settings: Settings | None, tokenizer: str | Path | None, api: Api | None
+) -> tuple[Backend, Prompter] | None:
+    """A backend on `/completions`, or None if the server or its tokenizer is unknown."""
+    cards = {card.get("id"): card for card in runtime.run(connection.models())}
+    served = next((_API_BY_OWNER.get(card.get("owned_by", "")) for card in cards.values()), None)
+    if served == "vllm" and connection.model not in cards:
+        raise ModelLoadError(
+            f"The server at {connection.address} does not know the model '{connection.model}'. "
+            f"It has: {', '.join(map(str, cards))}."
+        )
+    card = cards.get(connection.model, {})
+    base = cards.get(card.get("parent") or connection.model, {})
+    chosen = api or served
+    if chosen is None or chosen == "chat":
+        return None
+    loaded = _tokenizer(tokenizer or (settings and settings.base_model), base, required=bool(api))
+    if loaded is None:
+        return None
+
+    from lovec.backends.completions import CompletionsBackend
+
+    backend = CompletionsBackend(connection, loaded, chosen, base.get("max_model_len"))
+    prompter = Prompter(settings or Settings(), loaded)
+    if settings is None and not runtime.run(_writes_tags(backend, prompter)):
+        prompter = Prompter(Settings.untrained(), loaded)
+    if not prompter.settings.trained:
+        _warn(f"{connection.model} is untrained, or the server did not apply its adapter")
+    elif settings is not None:
+        _require_tags(backend, prompter, connection.model)
+    return backend, prompter
+
+
+def _tokenizer(
+    named: str | Path | None, card: Json, *, required: bool
+) -> PreTrainedTokenizerBase | None:
+    """The tokenizer that the user named, or else that of the server's model, if it is at hand."""
+    if named:
+        return load_tokenizer(str(named))
+    try:
+        if not card.get("root"):
+            raise ModelLoadError(
+                "The server does not name its model: pass settings= or tokenizer=."
+            )
+        return load_tokenizer(card["root"])
+    except ModelLoadError:
+        if required:
+            raise
+        return None
+
+
+async def _writes_tags(backend: Backend, prompter: Prompter) -> bool:
+    """Whether the model follows a finished sentence with a tag, as every trained one does."""
+    question = "What is the capital of France?"
+    transcript = Transcript(
+        prompter.messages(question), prompter.render(question), "The capital of France is Paris."
+    )
+    chunks = backend.session().continue_text(transcript, Sampling(max_tokens=6))
+    return OPEN in "".join([chunk.text async for chunk in chunks])
+
+
+def _require_tags(backend: Backend, prompter: Prompter, name: str) -> None:
+    if not runtime.run(_writes_tags(backend, prompter)):
+        raise ModelLoadError(
+            f"The adapter of '{name}' was not applied: its settings are those of a trained model, "
+            "but it writes no confidence tags. Check that the engine has LoRA enabled, and that "
+            "the name is the adapter's and not its base model's."
+        )
+
+
+def _warn(reason: str) -> None:
+    warnings.warn(f"Scores are uncalibrated: {reason}.", UncalibratedWarning, stacklevel=4)

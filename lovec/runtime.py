@@ -1,0 +1,68 @@
+"""One event loop, in a thread of its own, on which all backends work.
+
+The logic is written once, as coroutines. Threads and other event loops hand them over here, so
+calls from anywhere share a backend's batches and connections, and block nobody else.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork copies no threads.
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    with _lock:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="lovec", daemon=True).start()
+        return _loops[os.getpid()]
+
+
+def submit(work: Awaitable[T]) -> Future[T]:
+    """Start `work` on lovec's loop."""
+
+    async def wait() -> T:
+        return await work
+
+    return asyncio.run_coroutine_threadsafe(wait(), _loop())
+
+
+def run(work: Awaitable[T]) -> T:
+    """Wait for `work` in this thread. Ctrl-C cancels it."""
+    future = submit(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+async def arun(work: Awaitable[T]) -> T:
+    """Wait for `work` on the caller's loop. Cancelling the caller cancels it."""
+    return await asyncio.wrap_future(submit(work))
+
+
+def iterate(items: AsyncGenerator[T]) -> Generator[T]:
+    """Step through `items`, none of which is None, from this thread."""
+    while (item := run(anext(items, None))) is not None:
+        try:
+            yield item
+        except BaseException:
+            submit(items.aclose())
+            raise
+
+
+async def aiterate(items: AsyncGenerator[T]) -> AsyncGenerator[T]:
+    """Step through `items`, none of which is None, from the caller's loop."""
+    while (item := await arun(anext(items, None))) is not None:
+        try:
+            yield item
+        except BaseException:
+            submit(items.aclose())
+            raise

@@ -1,0 +1,116 @@
+"""A sentence with its confidence, and the passages that it was written from."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
+from pydantic_core import to_jsonable_python
+
+from lovec.errors import InputError
+from lovec.prompts import check_text
+
+Confidence = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+_UNSET: Any = object()
+
+
+def check_threshold(threshold: float, name: str = "threshold") -> float:
+    """Return `threshold` if it is on the scale of confidences."""
+    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+        raise InputError(
+            f"{name} must be a number from 0 to 1, not {threshold!r}. A score of 7 is 0.7."
+        )
+    return float(threshold)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    """Leave out what was not passed, so that pydantic reports it as missing."""
+    return {name: value for name, value in fields.items() if value is not _UNSET}
+
+
+class Passage(BaseModel):
+    """A piece of text to answer from.
+
+    Attributes:
+        text: What the model reads.
+        id: The retriever's name for it.
+        score: The retriever's relevance score.
+        metadata: Anything else, such as a title or a URL. The model does not see it.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    text: str
+    id: str | None = None
+    score: float | None = None
+    metadata: dict[str, Any] = {}
+
+    def __init__(self, text: str = _UNSET, **fields: Any) -> None:
+        super().__init__(**_given(text=text), **fields)
+
+    def __hash__(self) -> int:
+        return hash((self.text, self.id))
+
+    @field_serializer("metadata", when_used="json")
+    def _json_ready(self, metadata: dict[str, Any]) -> Any:
+        return to_jsonable_python(metadata, fallback=str, bytes_mode="base64")
+
+
+def to_passages(items: Iterable[str | Passage] | str | Passage | None) -> tuple[Passage, ...]:
+    """Passages from strings or passages, without blank ones and without repeats."""
+    if items is None or isinstance(items, str | Passage) or not isinstance(items, Iterable):
+        items = [] if items is None else [items]
+    unique: dict[str, Passage] = {}
+    for item in items:
+        text = check_text(item.text if isinstance(item, Passage) else item, "A passage")
+        if key := " ".join(text.split()):
+            unique.setdefault(key, item if isinstance(item, Passage) else Passage(text))
+    return tuple(unique.values())
+
+
+class Statement(BaseModel):
+    """One sentence of an answer.
+
+    Attributes:
+        text: The sentence, without its tag.
+        confidence: From 0 to 1, the expected share of the sentence that is right.
+        score: The 0-10 integer that the model found likeliest.
+        start: Where the sentence starts in `Answer.text`.
+        end: Where it ends.
+        prefix: The layout between the sentence before and this one. None stands for a space.
+        truncated: Whether the token limit cut the sentence off.
+        sources: The passages that were in the prompt when it was written or scored.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    text: str
+    confidence: Confidence
+    score: int | None = Field(default=None, ge=0, le=10)
+    start: int | None = Field(default=None, ge=0)
+    end: int | None = Field(default=None, ge=0)
+    prefix: str | None = None
+    truncated: bool = False
+    sources: tuple[Passage, ...] = ()
+
+    def __init__(self, text: str = _UNSET, confidence: float = _UNSET, **fields: Any) -> None:
+        super().__init__(**_given(text=text, confidence=confidence), **fields)
+
+    @property
+    def delta(self) -> str:
+        """What a streamed statement adds to the answer's text: its prefix and itself."""
+        return (self.prefix or "") + self.text
+
+    def to_dict(self) -> dict[str, Any]:
+        """The statement as JSON-ready values."""
+        return self.model_dump(mode="json")
+
+    def to_json(self) -> str:
+        """The statement as JSON, which `from_json` reads."""
+        return self.model_dump_json()
+
+    @classmethod
+    def from_json(cls, data: str | bytes) -> Self:
+        """Read what `to_json` wrote."""
+        return cls.model_validate_json(data)

@@ -1,0 +1,67 @@
+import os
+from functools import partial
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lovec import ConfidenceLM
+from lovec.checkpoint import load_tokenizer
+from tests.fakes import scripted_lm
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("OPENAI_API_KEY", None)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return load_tokenizer("HuggingFaceTB/SmolLM2-360M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def scripted(tokenizer):
+    return partial(scripted_lm, tokenizer=tokenizer)
+
+
+@pytest.fixture(scope="session")
+def lm():
+    """The real default model."""
+    return ConfidenceLM.from_pretrained()
+
+
+@pytest.fixture(scope="session")
+def make_tiny(tmp_path_factory, tokenizer):
+    """Saves a model with random weights and SmolLM2's tokenizer, and returns its folder."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    def make(kind="llama", **changes):
+        folder = tmp_path_factory.mktemp(kind)
+        sizes = {
+            "vocab_size": len(tokenizer),
+            "hidden_size": 32,
+            "intermediate_size": 64,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "head_dim": 8,
+            "max_position_embeddings": 2048,
+            "initializer_range": 0.2,
+            "tie_word_embeddings": True,
+        }
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(kind, **sizes | changes)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny(make_tiny):
+    return make_tiny()

@@ -1,0 +1,140 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from lovec import ConfidenceLM, InputError, ModelLoadError, Settings, UncalibratedWarning
+from lovec.settings import SETTINGS_FILE
+
+pytestmark = pytest.mark.filterwarnings("error::lovec.UncalibratedWarning")
+
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+
+
+@pytest.fixture
+def adapter(tiny, tmp_path):
+    torch.manual_seed(0)
+    lora = LoraConfig(target_modules=["v_proj"], init_lora_weights=False, task_type="CAUSAL_LM")
+    folder = tmp_path / "adapter"
+    get_peft_model(AutoModelForCausalLM.from_pretrained(tiny), lora).save_pretrained(folder)
+    Settings(base_model=str(tiny)).save(folder)
+    return folder
+
+
+def confidence(folder, **options):
+    return ConfidenceLM.from_pretrained(folder, **options).tag("Q?", "Cats purr.")[0].confidence
+
+
+def edit(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def test_an_adapter_scores_like_peft_merged_and_unlike_its_base(adapter, tiny, tmp_path):
+    base, merged = (shutil.copytree(tiny, tmp_path / name) for name in ("base", "merged"))
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny), adapter)
+    model.merge_and_unload().save_pretrained(merged)
+    Settings().save(base)
+    Settings().save(merged)
+    assert confidence(adapter) == pytest.approx(confidence(merged), abs=1e-5)
+    assert confidence(adapter) == pytest.approx(confidence(adapter, base_model=base), abs=1e-5)
+    assert confidence(adapter) != pytest.approx(confidence(base), abs=1e-3)
+
+
+def test_a_saved_adapter_loads_and_is_not_overwritten_unasked(adapter, tmp_path):
+    lm = ConfidenceLM.from_pretrained(adapter)
+    lm.save_pretrained(tmp_path / "a" / "copy")
+    assert confidence(tmp_path / "a" / "copy") == pytest.approx(confidence(adapter))
+    with pytest.raises(InputError, match="overwrite=True"):
+        lm.save_pretrained(tmp_path / "a" / "copy")
+    lm.save_pretrained(tmp_path / "a" / "copy", overwrite=True)
+
+
+def test_a_plain_model_warns_once_also_after_saving(tiny, tmp_path):
+    with pytest.warns(UncalibratedWarning, match="uncalibrated") as caught:
+        lm = ConfidenceLM.from_pretrained(tiny)
+    assert [w.filename for w in caught if w.category is UncalibratedWarning] == [__file__]
+    expected = lm.tag("Q?", "Cats purr.")[0].confidence
+    lm.save_pretrained(tmp_path)
+    with pytest.warns(UncalibratedWarning):
+        assert confidence(tmp_path) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda a: shutil.rmtree(a), "does not exist"),
+        (lambda a: (a / WEIGHTS).unlink(), f"missing {WEIGHTS}"),
+        (lambda a: (a / CONFIG).unlink(), CONFIG),
+        (lambda a: (a / CONFIG).write_text("{"), CONFIG),
+        (lambda a: (a / WEIGHTS).write_bytes((a / WEIGHTS).read_bytes()[:-9]), "corrupt"),
+        (lambda a: edit(a / CONFIG, base_model_name_or_path="a/b"), "another base model"),
+        (lambda a: edit(a / CONFIG, target_modules=["q_proj"]), "don't fit"),
+        (lambda a: edit(a / SETTINGS_FILE, format_version=2, new=1), "newer release"),
+        (lambda a: edit(a / SETTINGS_FILE, context_template="{a}"), "context_template"),
+        (lambda a: (a / SETTINGS_FILE).write_text("[]"), SETTINGS_FILE),
+    ],
+)
+def test_a_damaged_adapter_is_named(adapter, damage, cause):
+    damage(adapter)
+    with pytest.raises(ModelLoadError, match=cause):
+        ConfidenceLM.from_pretrained(adapter)
+
+
+@pytest.mark.parametrize("changes", [{"hidden_size": 64}, {"num_hidden_layers": 3}])
+def test_an_adapter_for_another_base_model_is_refused(adapter, make_tiny, changes):
+    with pytest.raises(ModelLoadError, match="another base model"):
+        ConfidenceLM.from_pretrained(adapter, base_model=make_tiny(**changes))
+
+
+def test_a_name_that_is_no_folder_and_no_hub_id_is_named():
+    with pytest.raises(ModelLoadError, match="not a folder"):
+        ConfidenceLM.from_pretrained("runs/not/there")
+
+
+def test_an_unknown_backend_is_named(adapter):
+    with pytest.raises(InputError, match="'onnx'"):
+        ConfidenceLM.from_pretrained(adapter, backend="onnx")
+
+
+def test_settings_of_format_version_1_open_also_as_windows_saves_them(tmp_path):
+    stored = {
+        "format_version": 1,
+        "base_model": "a/b",
+        "instruction": "Tag.",
+        "context_template": "{question} {context}",
+        "passage_separator": "\n",
+        "trained": True,
+    }
+    text = json.dumps(stored, indent=2).replace("\n", "\r\n")
+    (tmp_path / SETTINGS_FILE).write_bytes(text.encode("utf-8-sig"))
+    assert Settings.load(tmp_path).model_dump() == stored
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_importing_lovec_loads_nothing_heavy():
+    heavy = "{'torch', 'transformers', 'numpy', 'openai'}"
+    assert python(f"import sys, lovec.cli; print({heavy} & set(sys.modules))").stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("missing", "code", "extra"),
+    [
+        ("langchain_core", "import langchain_lovec", "langchain"),
+        ("llama_index", "import llama_index_lovec", "llama-index"),
+        ("numpy", "import lovec.training.sft", "train"),
+        ("numpy", "import lovec.evaluation.metrics", "eval"),
+        ("vllm", "lovec.ConfidenceLM.from_pretrained(backend='vllm')", "vllm"),
+        ("openai", "lovec.ConfidenceLM.from_server('http://127.0.0.1', 'm')", "server"),
+    ],
+)
+def test_a_missing_extra_gives_its_install_command(missing, code, extra):
+    result = python(f"import sys, lovec; sys.modules['{missing}'] = None; {code}")
+    assert f"pip install 'lovec[{extra}]'" in result.stderr.splitlines()[-1]

@@ -1,0 +1,119 @@
+"""From a model's raw output to statements, for steerable engines and for chat APIs."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lovec import segments
+from lovec.scanner import TagEnded, TagScanner
+from tests.fakes import tagged
+
+A, B = "Cats purr.", "Dogs bark."
+T9, T2 = " <confidence> 9 </confidence>", " <confidence> 2 </confidence>"
+CODE = "```\nx = 1. Y\n```"
+
+# The script, the answer's text, and its (sentence, score) pairs. A 5 is a score that was asked for.
+CASES = {
+    "tagged": ([A + T9, " " + B + T2], f"{A} {B}", [(A, 9), (B, 2)]),
+    "no tags": ([A, " " + B], f"{A} {B}", [(A, 5), (B, 5)]),
+    "one tag missing": ([A, " " + B + T2], f"{A} {B}", [(A, 5), (B, 2)]),
+    "out of range": ([A + " <confidence> 11 </confidence>"], A, [(A, 5)]),
+    "a word for a score": ([A + " <confidence> high </confidence>"], A, [(A, 5)]),
+    "ends inside a tag": ([A + T9, f" {B} <confidence> 1"], f"{A} {B}", [(A, 9), (B, 5)]),
+    "ends in a stump": ([A + " <confid"], A, [(A, 5)]),
+    "tag first": ([T2 + " " + A + T9], A, [(A, 9)]),
+    "two tags": ([A + T9, T2 + " " + B + T2], f"{A} {B}", [(A, 9), (B, 2)]),
+    "only tags": ([T9 * 3], "", []),
+    "empty": ([], "", []),
+    "no space after a tag": ([A + T9, B + T2], f"{A} {B}", [(A, 9), (B, 2)]),
+    "less than": (["So a < b <c." + T9], "So a < b <c.", [("So a < b <c.", 9)]),
+    "list": (
+        ["# Pets" + T9, f"\n\n1. {A}{T9}", f"\n2. {B}{T2}", "\n\n---"],
+        f"# Pets\n\n1. {A}\n2. {B}\n\n---",
+        [("# Pets", 9), (f"1. {A}", 9), (f"2. {B}", 2)],
+    ),
+    "tag in code": ([CODE.replace("1.", "1." + T2) + T9], CODE, [(CODE, None)]),
+    "thought": (
+        [f"<think>Hm.{T2} Yes.</think>\n{A}{T9}", " " + B + T2],
+        f"{A} {B}",
+        [(A, 9), (B, 2)],
+    ),
+    "endless thought": ([f"<think>Hm.{T2} Yes."], "", []),
+    "chinese": (
+        ["你好。" + T9, "再见。", "请进。"],
+        "你好。再见。请进。",
+        [("你好。", 9), ("再见。", 5), ("请进。", 5)],
+    ),
+}
+
+
+@pytest.mark.parametrize("steerable", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_output_becomes_statements(scripted, case, steerable):
+    script, text, expected = CASES[case]
+    answer = scripted(script, steerable=steerable).generate("Q?")
+    assert answer.text == text
+    assert [text[s.start : s.end] for s in answer] == [sentence for sentence, _ in expected]
+    assert all(score in (None, s.score) for s, (_, score) in zip(answer, expected, strict=True))
+    assert not any(s.truncated for s in answer)
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(list(CASES)), st.booleans(), st.lists(st.integers(0, 120), min_size=1))
+def test_a_stream_equals_generate_wherever_chunks_are_cut(scripted, case, steerable, cuts):
+    script = CASES[case][0]
+    whole = scripted(script, steerable=steerable).generate("Q?")
+    stream = scripted(script, steerable=steerable, cuts=cuts).stream("Q?")
+    assert list(stream) == whole
+    assert stream.answer.to_dict() == whole.to_dict()
+
+
+@pytest.mark.parametrize("limit", range(1, 14))
+def test_the_token_limit_counts_prose_and_marks_a_cut_sentence(scripted, tokenizer, limit):
+    full = "Cats purr a lot. Dogs bark at the moon all night."
+    lm = scripted(tagged(("Cats purr a lot.", 9), ("Dogs bark at the moon all night.", 2)))
+    answer = lm.generate("Q?", max_new_tokens=limit)
+    ends_in_tag = limit in (7, 8)  # The first sentence has 6 tokens, and the tag's start 3.
+    assert answer.text == tokenizer.decode(tokenizer.encode(full)[: 6 if ends_in_tag else limit])
+    assert answer.truncated
+    assert answer[-1].truncated != ends_in_tag
+    assert not any(s.truncated for s in answer[:-1])
+
+
+def test_the_context_window_ends_an_answer(scripted):
+    lm = scripted(tagged(*[(A, 9)] * 50), context_window=100)
+    answer = lm.generate("Q?")
+    assert answer.truncated
+    assert 2 < len(answer) < 50
+    assert max(map(lm.prompter.count_tokens, lm.backend.seen)) <= 100
+
+
+@pytest.mark.parametrize("steerable", [True, False])
+@pytest.mark.parametrize(
+    ("stop", "text"), [("bark", f"{A} Dogs"), ("Cats", ""), ("confidence", f"{A} {B}"), (". D", A)]
+)
+def test_stop_strings_apply_to_the_prose(scripted, steerable, stop, text):
+    answer = scripted(tagged((A, 9), (B, 2)), steerable=steerable).generate("Q?", stop=[stop])
+    assert (answer.text, answer.truncated) == (text, False)
+
+
+def test_the_model_sees_its_own_earlier_scores_and_thoughts(scripted):
+    lm = scripted(CASES["thought"][0])
+    lm.generate("Q?")
+    assert lm.backend.seen[-1].endswith(f"Yes.</think>{A}{T9} {B}{T2}")
+
+
+def test_100_000_unclosed_tags_are_scanned():
+    scanner = TagScanner()
+    events = [*scanner.feed("<confidence>" * 100_000), *scanner.finish(cut_off=False)]
+    assert events.count(TagEnded(None)) == 100_000
+
+
+@pytest.mark.parametrize("unit", ["-<confidence> ", "word, ", "``` <confidence>"])
+def test_output_without_sentence_ends_is_reread_a_bounded_number_of_times(monkeypatch, unit):
+    lengths, split = [], segments.split_sentences
+    monkeypatch.setattr(segments, "split_sentences", lambda t: lengths.append(len(t)) or split(t))
+    segmenter = segments.Segmenter(steered=False)
+    for event in TagScanner().feed(unit * 5000):
+        segmenter.feed(event)
+    assert sum(lengths) < 100 * len(unit) * 5000
