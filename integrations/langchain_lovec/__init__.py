@@ -1,0 +1,9 @@
+"""lovec for LangChain: a chat model that scores its sentences and retrieves when unsure."""
+
+from lovec.errors import needs_extra
+
+with needs_extra("langchain"):
+    from langchain_lovec.chat_model import ChatLoVeC
+    from langchain_lovec.parsers import ConfidenceFilter, StatementParser
+
+__all__ = ["ChatLoVeC", "ConfidenceFilter", "StatementParser"]

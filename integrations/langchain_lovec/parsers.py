@@ -1,0 +1,44 @@
+"""Steps that follow `ChatLoVeC` in a chain."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.output_parsers import BaseGenerationOutputParser
+from langchain_core.outputs import ChatGeneration, Generation
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from langchain_lovec.messages import message_fields, to_answer
+from lovec import Answer, InputError
+from lovec.statement import check_threshold
+
+
+class StatementParser(BaseGenerationOutputParser[Answer]):
+    """Turns a `ChatLoVeC` message into an `Answer`, which is a list of `Statement`."""
+
+    def parse_result(self, result: list[Generation], *, partial: bool = False) -> Answer:
+        if not isinstance(result[0], ChatGeneration):
+            raise InputError("StatementParser needs a message of ChatLoVeC, not a string.")
+        return to_answer(result[0].message)
+
+
+class ConfidenceFilter(Runnable[Any, Any]):
+    """Keeps the sentences with confidence of `threshold` or more; if there are none, no text.
+
+    It takes a `ChatLoVeC` message or a list of statements, and returns the same kind.
+
+    Example:
+        >>> chain = ChatLoVeC(lm=lm) | ConfidenceFilter(0.7) | StrOutputParser()
+    """
+
+    def __init__(self, threshold: float) -> None:
+        self.threshold = check_threshold(threshold)
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self._call_with_config(self._filter, input, config)
+
+    def _filter(self, input: BaseMessage | Answer) -> AIMessage | Answer:
+        if isinstance(input, list):
+            return (input if isinstance(input, Answer) else Answer(input)).filter(self.threshold)
+        kept = to_answer(input).filter(self.threshold)
+        name = input.response_metadata.get("model_name", "")
+        return AIMessage(kept.text, id=input.id, **message_fields(kept, name))

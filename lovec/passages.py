@@ -1,0 +1,73 @@
+"""Fitting retrieved passages into a prompt."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from lovec.prompts import Prompter
+from lovec.statement import Passage
+from lovec.turn import MOST_CHARACTERS_PER_TOKEN, Turn
+
+_SHORTEST_EXCERPT = 32
+"""A passage is cut to fit only if so many tokens of it remain, or it is the best one."""
+
+
+def add_passages(
+    turn: Turn, given: Sequence[Passage], found: Sequence[Passage], budget: int, reserve: int
+) -> list[Passage]:
+    """Put a search's results in the turn's prompt, and return those that are new there.
+
+    The results come first in line for the budget, best first; then earlier ones, newest first.
+    Those that stay keep their order, so that the start of the prompt is still in the KV cache.
+
+    Args:
+        turn: The answer under way.
+        given: The caller's own passages. They always stay.
+        found: The results, best first.
+        budget: The most tokens of retrieved passages.
+        reserve: The tokens of prose that the answer may still need.
+    """
+    prompter = turn.prompter
+    earlier = list(turn.passages[len(given) :])
+    layout = prompter.count_tokens(prompter.settings.context_template)
+    free = turn.room() - layout + sum(_cost(prompter, passage.text) for passage in earlier)
+    left = int(min(budget, free - min(2 * reserve, free / 2)))  # Tags take room too.
+
+    chosen: list[Passage] = []
+    for passage in [*found, *reversed(earlier)]:
+        passage = next((old for old in earlier if _repeats(passage, old)), passage)
+        if any(_repeats(passage, other) for other in (*given, *chosen)):
+            continue
+        text = _start_of(prompter, passage.text, left)
+        if text != passage.text:
+            if passage in earlier or not text or (chosen and left < _SHORTEST_EXCERPT):
+                continue
+            metadata = {**passage.metadata, "lovec_truncated": True}
+            passage = passage.model_copy(update={"text": text, "metadata": metadata})
+        chosen.append(passage)
+        left -= _cost(prompter, text)
+
+    added = [passage for passage in chosen if passage not in earlier]
+    if added:
+        turn.set_passages([*given, *(old for old in earlier if old in chosen), *added])
+    return added
+
+
+def _repeats(passage: Passage, other: Passage) -> bool:
+    """Whether `other` is this passage, or what was left of it when it was cut to fit."""
+    if other.metadata.get("lovec_truncated"):
+        return passage.text.startswith(other.text)
+    return passage.text.split() == other.text.split()
+
+
+def _cost(prompter: Prompter, text: str) -> int:
+    return prompter.count_tokens(prompter.escape(text) + prompter.settings.passage_separator) + 1
+
+
+def _start_of(prompter: Prompter, text: str, tokens: int) -> str:
+    """As much of `text` as fits in so many tokens, ending at a word where it has spaces."""
+    head = text[: max(tokens, 0) * MOST_CHARACTERS_PER_TOKEN]
+    if head == text and _cost(prompter, text) <= tokens:
+        return text
+    fits = bisect_right(range(1, len(head) + 1), tokens, key=lambda n: _cost(prompter, head[:n]))
+    word_end = head.rfind(" ", fits // 2, fits + 1)
+    return head[: word_end if word_end > 0 else fits].rstrip()
