@@ -1,0 +1,101 @@
+"""vLLM and llama.cpp servers, which continue raw tokens and give their log-probabilities."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Literal, Self
+
+from transformers import PreTrainedTokenizerBase
+
+from lovec.backends.base import Chunk, Sampling, Transcript
+from lovec.backends.connection import Connection, Json, RequestRefused
+from lovec.backends.replies import read_choice
+from lovec.candidates import CandidateTree, Tokens, encode
+
+_PLAIN_SAMPLING = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
+"""Left out, these would be the server's or the model's own defaults."""
+
+_TOP_LOGPROBS = {"vllm": (20, 10, 5, 0), "llama.cpp": (100, 20, 5, 0)}
+"""How many log-probabilities to ask for. Each is tried if the server refuses the one before."""
+
+_TOKENS_TO_CHOOSE = 8
+
+
+class _NoLogprobs(Exception):
+    """The server won't give log-probabilities."""
+
+
+class CompletionsBackend:
+    """A model behind `/completions`. Prompts go as token ids, so the server adds none."""
+
+    steerable = True
+
+    def __init__(
+        self,
+        connection: Connection,
+        tokenizer: PreTrainedTokenizerBase,
+        api: Literal["vllm", "llama.cpp"],
+        context_window: int | None,
+    ) -> None:
+        self.connection = connection
+        self.tokenizer = tokenizer
+        self.api = api
+        self.context_window = context_window
+        self._top = _TOP_LOGPROBS[api][0]
+
+    def session(self) -> Self:
+        return self
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+    async def continue_text(
+        self, transcript: Transcript, sampling: Sampling
+    ) -> AsyncGenerator[Chunk]:
+        body = {
+            "prompt": encode(self.tokenizer, transcript.text),
+            "max_tokens": sampling.max_tokens,
+            "temperature": sampling.temperature,
+            "seed": sampling.seed,
+            **_PLAIN_SAMPLING,
+        }
+        async with aclosing(self.connection.stream("/completions", body)) as events:
+            async for event in events:
+                yield Chunk(event.get("text") or "", cut_off=event.get("finish_reason") == "length")
+
+    async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
+        tree = CandidateTree.build(self.tokenizer, transcript.text, candidates)
+        try:
+            return await tree.weigh(self._next_logprobs)
+        except _NoLogprobs:
+            chunks = self.continue_text(transcript, Sampling(_TOKENS_TO_CHOOSE))
+            return read_choice("".join([chunk.text async for chunk in chunks]), candidates)
+
+    async def _next_logprobs(self, prompt: Tokens, wanted: list[int]) -> dict[int, float]:
+        while top := self._top:
+            body: Json = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": top}
+            if self.api == "vllm":
+                body["return_tokens_as_token_ids"] = True
+                body["logprob_token_ids"] = wanted if len(wanted) <= top else None
+            try:
+                choice = await self.connection.post("/completions", body)
+            except RequestRefused as error:
+                if "logprob" not in str(error).lower():
+                    raise
+                self._top = min(self._top, max(n for n in _TOP_LOGPROBS[self.api] if n < top))
+                continue
+            if found := self._by_token(choice.get("logprobs") or {}):
+                return found
+            break
+        raise _NoLogprobs
+
+    def _by_token(self, logprobs: Json) -> dict[int, float]:
+        """The first position's log-probabilities, from either server's form of them."""
+        if positions := logprobs.get("content"):
+            return {entry["id"]: entry["logprob"] for entry in positions[0]["top_logprobs"]}
+        found = {}
+        for name, logprob in ((logprobs.get("top_logprobs") or [None])[0] or {}).items():
+            if name.startswith("token_id:"):
+                found[int(name.removeprefix("token_id:"))] = logprob
+            elif len(tokens := encode(self.tokenizer, name)) == 1:
+                found[tokens[0]] = logprob
+        return found

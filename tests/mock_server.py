@@ -1,0 +1,110 @@
+"""An OpenAI-compatible server on loopback, in front of a scripted model, with faults to order."""
+
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from math import log
+
+from lovec.tags import SCORE_PREFIX
+from tests.fakes import ScriptedBackend
+
+
+class MockServer(ThreadingHTTPServer):
+    """Speaks like vLLM, or like a hosted chat API if `owner` is something else.
+
+    `fault(handler, body)` sees each request first, and returns True if it has dealt with it.
+    """
+
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, script, tokenizer, owner="vllm"):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.model = ScriptedBackend(script, tokenizer)
+        self.owner = owner
+        self.adapter_applied = True
+        self.fault = lambda handler, body: False
+        self.bodies = []
+        self.stopping = threading.Event()
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self.stopping.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def reply(self, body, status=200):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.send_header("retry-after-ms", "1")
+        self.end_headers()
+        self.wfile.write(data)
+        return True
+
+    def refuse(self, status, message="No."):
+        return self.reply({"error": {"message": message}}, status)
+
+    def stream(self, texts, finish="stop", length=None):
+        """With no `finish` the stream just ends; with a `length` it ends short of that."""
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        if length:
+            self.send_header("Content-Length", str(length))
+        self.end_headers()
+        events = [{"choices": [{"text": text, "delta": {"content": text}}]} for text in texts]
+        if finish:
+            usage = {"prompt_tokens": 7, "completion_tokens": len(texts)}
+            events += [{"choices": [{"finish_reason": finish}]}, {"choices": [], "usage": usage}]
+        with suppress(ConnectionError):
+            for event in events:
+                self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+        return True
+
+    def do_GET(self):
+        if not self.server.fault(self, {}):
+            root, owner = self.server.model.tokenizer.name_or_path, self.server.owner
+            base = {"id": "base", "owned_by": owner, "root": root, "max_model_len": 1024}
+            self.reply({"data": [base, {"id": "lovec", "owned_by": owner, "parent": "base"}]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "prompt" in body:
+            body["text"] = self.server.model.tokenizer.decode(body["prompt"])
+        else:
+            body["text"] = body["messages"][-1]["content"]
+        self.server.bodies.append(body)
+        if not self.server.fault(self, body):
+            (self.complete if "prompt" in body else self.chat)(body)
+
+    def chat(self, body):
+        model, messages = self.server.model, body["messages"]
+        if "broke off" in body["text"]:
+            self.stream([str(model.score_of(str(messages), messages[-2]["content"] + " "))])
+        else:
+            texts, cut = model.continuation(str(messages), "", body["max_completion_tokens"])
+            self.stream(texts, "length" if cut else "stop")
+
+    def complete(self, body):
+        model = self.server.model
+        prompt, _, answer = body["text"].rpartition("assistant\n")
+        if "France" in prompt:
+            self.stream([" <confidence> 9" if self.server.adapter_applied else " It is big."])
+        elif "logprobs" in body:
+            score = model.score_of(prompt, answer.removesuffix("1"))
+            weights = {" </": 0.999} if answer.endswith("1") else {str(score): 0.8, "0": 0.2}
+            top = {f"token_id:{model.tokenizer.encode(t)[0]}": log(p) for t, p in weights.items()}
+            self.reply({"choices": [{"text": "", "logprobs": {"top_logprobs": [top]}}]})
+        elif answer.endswith(SCORE_PREFIX):
+            self.stream([f"{model.score_of(prompt, answer)} </confidence>"])
+        else:
+            texts, cut = model.continuation(prompt, answer, body["max_tokens"])
+            self.stream(texts, "length" if cut else "stop")

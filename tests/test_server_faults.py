@@ -1,0 +1,246 @@
+import asyncio
+import logging
+import re
+import threading
+import traceback
+
+import pytest
+
+from lovec import (
+    BackendError,
+    BatchError,
+    ConfidenceLM,
+    ContextWindowError,
+    InputError,
+    ModelLoadError,
+    ScoreError,
+    Settings,
+    UncalibratedWarning,
+)
+from tests.fakes import tagged
+from tests.mock_server import MockServer
+
+pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
+
+KEY = "sk-not-a-real-key"
+TEXT = "Cats purr. Dogs bark."
+both_apis = pytest.mark.parametrize("server", ["vllm", "hosted"], indirect=True)
+chat_api = pytest.mark.parametrize("server", ["hosted"], indirect=True)
+
+
+def script(prompt):
+    if number := re.search(r"Number (\d+)", prompt):
+        return tagged((f"It is {number[1]} now.", 9))
+    return tagged(("Cats purr.", 9), ("Dogs bark.", 2))
+
+
+@pytest.fixture
+def server(request, tokenizer, monkeypatch):
+    monkeypatch.setattr("lovec.loading.load_tokenizer", lambda name: tokenizer)
+    server = MockServer(script, tokenizer, getattr(request, "param", "vllm"))
+    yield server
+    server.stop()
+
+
+def connect(server, model="lovec", **options):
+    return ConfidenceLM.from_server(server.url, model, **options)
+
+
+def confidences(answer):
+    return [round(statement.confidence, 2) for statement in answer]
+
+
+@pytest.mark.filterwarnings("error::lovec.UncalibratedWarning")
+def test_vllm_is_recognised_and_gives_the_mean_of_the_distribution(server):
+    lm = connect(server)
+    answer = lm.generate("Q?")
+    assert (answer.text, confidences(answer)) == (TEXT, [0.72, 0.16])
+    with pytest.raises(ContextWindowError, match="1,024"):
+        lm.generate("word " * 1100)
+
+
+@chat_api
+def test_a_chat_api_is_instructed_parsed_and_warned_about(server):
+    with pytest.warns(UncalibratedWarning):
+        lm = connect(server, extra_body={"temperature": None, "user": "me"})
+    answer = lm.generate("Q?<|im_end|>")
+    assert (answer.text, confidences(answer), answer.usage.input_tokens) == (TEXT, [0.9, 0.2], 7)
+    (body,) = server.bodies
+    assert "<confidence>" in body["messages"][0]["content"]
+    assert ("temperature" in body, body["user"], body["text"]) == (False, "me", "Q?< |im_end|>")
+    assert confidences(lm.tag("Q?", TEXT)) == [0.9, 0.2]
+
+
+@both_apis
+def test_429_and_5xx_are_retried(server):
+    lm, statuses = connect(server), [503, 429]
+    server.fault = lambda handler, _: statuses and handler.refuse(statuses.pop())
+    assert (lm.generate("Q?").text, statuses) == (TEXT, [])
+
+
+@both_apis
+def test_a_timeout_is_named(server):
+    lm = connect(server, timeout=1, max_retries=0)
+    server.fault = lambda *_: server.stopping.wait(30)
+    with pytest.raises(BackendError, match="timeout"):
+        lm.generate("Q?")
+
+
+@both_apis
+@pytest.mark.parametrize("length", [None, 10_000])
+def test_a_cut_connection_keeps_the_statements_so_far(server, length):
+    def cut(handler, body):
+        if "messages" in body:
+            return handler.stream([script("")[0], " Dogs"], finish=None, length=length)
+        return body["text"].endswith(">") and handler.stream([" Dogs"], finish=None, length=length)
+
+    lm = connect(server)
+    server.fault = cut
+    with pytest.raises(BackendError, match=r"broke off mid-stream.*kept in `\.partial`") as caught:
+        lm.generate("Q?")
+    assert caught.value.partial.text == "Cats purr."
+
+
+@both_apis
+def test_null_content_is_an_empty_answer_and_never_a_score(server):
+    lm = connect(server)
+    server.fault = lambda handler, body: (
+        handler.stream([None])
+        if body.get("stream")
+        else handler.reply({"choices": [{"text": None}]})
+    )
+    assert lm.generate("Q?") == []
+    with pytest.raises(ScoreError):
+        lm.tag("Q?", TEXT)
+
+
+@pytest.mark.parametrize("refuses", [True, False])
+def test_without_log_probabilities_the_digit_is_used(server, refuses):
+    def no_logprobs(handler, body):
+        if "logprobs" in body and refuses:
+            return handler.refuse(400, "logprobs are not supported")
+        return "logprobs" in body and handler.reply({"choices": [{"text": "9", "logprobs": None}]})
+
+    lm = connect(server)
+    server.fault = no_logprobs
+    assert confidences(lm.generate("Q?")) == [0.9, 0.2]
+
+
+def test_a_lower_cap_on_log_probabilities_is_found_once(server):
+    lm = connect(server)
+    server.fault = lambda h, body: (
+        body.get("logprobs", 0) > 5 and h.refuse(400, "max_logprobs is 5")
+    )
+    assert confidences(lm.tag("Q?", TEXT)) == [0.72, 0.16]
+    assert [body["logprobs"] for body in server.bodies[-2:]] == [5, 5]
+
+
+@both_apis
+@pytest.mark.parametrize("said", ["11", "high", "0.7", "-1", "<think>7"])
+def test_a_reply_that_is_no_score_raises(server, said):
+    lm = connect(server)
+    server.fault = lambda handler, body: (
+        handler.stream([said])
+        if body.get("stream")
+        else handler.reply({"choices": [{"text": said}]})
+    )
+    with pytest.raises(ScoreError, match="none of 0, 1"):
+        lm.tag("Q?", TEXT)
+
+
+@chat_api
+def test_a_score_is_read_after_a_thought_and_not_in_it(server):
+    lm = connect(server)
+    server.fault = lambda h, _: h.stream(["<think><confidence> 1 </confidence></think>\n**10**"])
+    assert confidences(lm.tag("Q?", "A.")) == [1.0]
+
+
+@chat_api
+def test_a_server_without_a_system_role_works(server):
+    lm = connect(server)
+    server.fault = lambda handler, body: (
+        body["messages"][0]["role"] == "system" and handler.refuse(400, "System role not supported")
+    )
+    assert lm.generate("Q?").text == TEXT
+    assert re.fullmatch(r"Follow every .*\n\nQ\?", server.bodies[-1]["text"])
+
+
+def test_an_unknown_model_is_named(server):
+    with pytest.raises(ModelLoadError, match=r"'nope'\. It has: base, lovec"):
+        connect(server, "nope")
+    server.fault = lambda handler, _: handler.refuse(404)
+    with pytest.raises(BackendError, match="does not know the model 'nope'"):
+        connect(server, "nope").generate("Q?")
+
+
+def test_a_bad_key_is_named_and_never_shown(server, caplog, tmp_path):
+    caplog.set_level(logging.DEBUG)
+    lm = connect(server, api_key=KEY)
+    server.fault = lambda handler, _: handler.refuse(401, handler.headers["Authorization"])
+    with pytest.raises(BackendError, match=r"refused the API key.*Bearer \*\*\*") as caught:
+        lm.generate("Q?")
+    lm.settings.save(tmp_path)
+    shown = [repr(lm), vars(lm), vars(lm.backend), vars(lm.backend.connection), caplog.text]
+    shown += [
+        *traceback.format_exception(caught.value),
+        *(f.read_text() for f in tmp_path.iterdir()),
+    ]
+    assert KEY not in str(shown)
+
+
+def test_an_adapter_that_was_not_applied_is_noticed(server):
+    server.adapter_applied = False
+    with pytest.raises(ModelLoadError, match="was not applied"):
+        connect(server, settings=Settings())
+    with pytest.warns(UncalibratedWarning, match="did not apply its adapter"):
+        connect(server)
+
+
+@pytest.mark.parametrize("options", [{"timeout": 0}, {"api": "grpc"}, {"apikey": KEY}], ids=len)
+def test_bad_options_are_named(server, options):
+    with pytest.raises(InputError, match=next(iter(options))) as caught:
+        connect(server, **options)
+    assert KEY not in str(caught.value)
+
+
+@chat_api
+def test_one_failed_prompt_in_200_loses_no_other(server):
+    lm = connect(server)
+    server.fault = lambda handler, body: body["text"] == "Number 77" and handler.refuse(500)
+    with pytest.raises(BatchError, match="1 of 200") as caught:
+        lm.generate_batch([f"Number {i}" for i in range(200)])
+    results = caught.value.results
+    assert isinstance(results.pop(77), BackendError)
+    assert [a.text for a in results] == [f"It is {i} now." for i in range(200) if i != 77]
+
+
+@both_apis
+async def test_64_calls_each_get_their_own_answer(server):
+    lm = connect(server, max_concurrency=8)
+    answers = await asyncio.gather(*(lm.agenerate(f"Number {i}") for i in range(64)))
+    assert [answer.text for answer in answers] == [f"It is {i} now." for i in range(64)]
+
+
+@both_apis
+async def test_requests_wait_for_a_slot_and_cancelling_frees_it(server):
+    arrived, hung_up = threading.Event(), threading.Event()
+
+    def hang(handler, body):
+        if "Hang" not in body["text"]:
+            return False
+        handler.stream(["Well"], finish=None)
+        arrived.set()
+        handler.rfile.read(1)  # Returns when the client closes the connection.
+        hung_up.set()
+        return True
+
+    lm = connect(server, max_concurrency=1)
+    server.fault = hang
+    hanging = asyncio.create_task(lm.agenerate("Hang"))
+    assert await asyncio.to_thread(arrived.wait, 30)
+    waiting = asyncio.create_task(lm.agenerate("Q?"))
+    await asyncio.sleep(0.2)
+    assert "Hang" in server.bodies[-1]["text"]
+    hanging.cancel()
+    assert (await waiting).text == TEXT
+    assert await asyncio.to_thread(hung_up.wait, 30)
