@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TypeVar
 
 from lovec.answer import Answer
-from lovec.errors import BatchError, InputError, LovecError
+from lovec.errors import BackendError, BatchError, InputError, LovecError
 
 T = TypeVar("T")
 
@@ -41,6 +41,9 @@ async def run_batch(
                 results[index] = await answer_one(index)
             except LovecError as error:
                 results[index] = error.with_traceback(None)  # Its frames hold a KV cache.
+            except Exception as error:
+                results[index] = failure = BackendError(f"{type(error).__name__}: {error}")
+                failure.__cause__ = error
             bar.update()
 
     with tqdm(

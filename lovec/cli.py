@@ -52,6 +52,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """Before Python 3.12, argparse misses an optional positional that follows an option."""
+    parser = _parser()
+    args, rest = parser.parse_known_args(arguments)
+    lacks_text = args.command == "tag" and args.text is None and args.file is None
+    if lacks_text and len(rest) == 1 and not rest[0].startswith("--"):
+        args.text = rest.pop()
+    if rest:
+        parser.error(f"unrecognized arguments: {printable(' '.join(rest))}")
+    return args
+
+
 def _ask(args: argparse.Namespace) -> None:
     options = DecodingOptions(max_new_tokens=args.max_new_tokens, temperature=args.temperature)
     Decoding.parse(options)
@@ -99,12 +111,12 @@ def _tell(message: object) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    args = _parser().parse_args(arguments)
+    args = _parse(arguments)
     try:
         check_threshold(args.min_confidence, "--min-confidence")
         to_messages(args.question)
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _tell(f"warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: _tell(f"warning: {message}")
             args.run(args)
     except LovecError as error:
         _tell(f"error: {error}")

@@ -75,7 +75,7 @@ def connect(
         on_failure.pop_all()
     if connected is not None:
         return connected
-    _warn(f"{model} is used through a chat API (for a lovec model, pass settings=)")
+    _warn(f"{model} is used through a chat API (for a lovec model, pass settings= and api=)")
     return ChatBackend(connection), Prompter(settings or Settings.untrained(), None)
 
 
@@ -95,13 +95,15 @@ def _steered(
     chosen = api or served
     if chosen is None or chosen == "chat":
         return None
-    loaded = _tokenizer(tokenizer or (settings and settings.base_model), base, required=bool(api))
+    named = tokenizer or (settings.base_model if settings else None)
+    loaded = _tokenizer(named, base, required=bool(api))
     if loaded is None:
         return None
 
     from lovec.backends.completions import CompletionsBackend
 
-    backend = CompletionsBackend(connection, loaded, chosen, base.get("max_model_len"))
+    window = base.get("max_model_len") or (base.get("meta") or {}).get("n_ctx")
+    backend = CompletionsBackend(connection, loaded, chosen, window)
     prompter = Prompter(settings or Settings(), loaded)
     if settings is None and not runtime.run(_writes_tags(backend, prompter)):
         prompter = Prompter(Settings.untrained(), loaded)

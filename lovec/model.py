@@ -27,6 +27,9 @@ Context: TypeAlias = Iterable[str | Passage] | None
 
 _Work: TypeAlias = tuple[AsyncGenerator[Statement], Answer]
 
+_HUB_OPTIONS = {"cache_dir", "local_files_only", "revision", "subfolder", "token"}
+"""These would reach the weights, but not the adapter, the tokenizer or the settings."""
+
 _shared: dict[str | None, ConfidenceLM] = {}
 _shared_lock = threading.Lock()
 
@@ -69,6 +72,11 @@ class ConfidenceLM:
             options: For the engine. transformers takes `device`, `dtype` and the arguments of its
                 own `from_pretrained`; vLLM takes its engine arguments.
         """
+        if hub_options := sorted(_HUB_OPTIONS & options.keys()):
+            raise InputError(
+                f"{', '.join(hub_options)} can't be passed here. Set HF_TOKEN or HF_HOME, or pass "
+                "the folder that huggingface_hub.snapshot_download returns."
+            )
         checkpoint = Checkpoint.find(model, base_model)
         return cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint)
 
@@ -91,7 +99,8 @@ class ConfidenceLM:
             settings: The served model's settings, or the file, folder or Hub id that has them.
             tokenizer: The base model's folder or Hub id, if settings and server don't name it.
             api: `vllm`, `llama.cpp` or `chat`. By default, it is asked.
-            options: `api_key`, `timeout`, `max_retries`, `max_concurrency`, `extra_body`.
+            options: `api_key`, `timeout`, `max_retries`, `max_concurrency`, `context_window`
+                and `extra_body`.
         """
         return cls(*connect(base_url, model, settings, tokenizer, api, options), model)
 

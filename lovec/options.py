@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from lovec.decoding import Decoding, DecodingOptions
-from lovec.errors import InputError
+from lovec.errors import InputError, describe
 from lovec.model import ConfidenceLM, shared_model
 from lovec.retrieval import (
     DEFAULT_CONTEXT_TOKENS,
@@ -45,11 +45,17 @@ class FrameworkOptions(BaseModel):
     stop: list[str] | None = None
 
     def __init__(self, **fields: Any) -> None:
+        fields = {name: value for name, value in fields.items() if value is not None}
+        if isinstance(fields.get("stop"), str):
+            fields["stop"] = [fields["stop"]]
         if "max_new_tokens" in fields:
             fields["max_tokens"] = fields.pop("max_new_tokens")
         if unknown := fields.keys() - type(self).model_fields.keys() - _FOR_HOSTED_MODELS:
             raise InputError(f"Unknown options: {', '.join(sorted(unknown))}.")
-        super().__init__(**{k: v for k, v in fields.items() if k not in _FOR_HOSTED_MODELS})
+        try:
+            super().__init__(**{k: v for k, v in fields.items() if k not in _FOR_HOSTED_MODELS})
+        except ValidationError as error:
+            raise InputError(f"Bad option. {describe(error)}") from error
 
     @field_validator("threshold", mode="before")
     @classmethod

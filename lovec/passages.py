@@ -13,7 +13,7 @@ _SHORTEST_EXCERPT = 32
 
 def add_passages(
     turn: Turn, given: Sequence[Passage], found: Sequence[Passage], budget: int, reserve: int
-) -> list[Passage]:
+) -> tuple[Passage, ...]:
     """Put a search's results in the turn's prompt, and return those that are new there.
 
     The results come first in line for the budget, best first; then earlier ones, newest first.
@@ -46,7 +46,7 @@ def add_passages(
         chosen.append(passage)
         left -= _cost(prompter, text)
 
-    added = [passage for passage in chosen if passage not in earlier]
+    added = tuple(passage for passage in chosen if passage not in earlier)
     if added:
         turn.set_passages([*given, *(old for old in earlier if old in chosen), *added])
     return added

@@ -38,12 +38,11 @@ def check_text(text: object, name: str) -> str:
 
 def to_messages(prompt: Prompt) -> Messages:
     """Check a prompt and return it as a new list of messages."""
-    if isinstance(prompt, str):
-        prompt = [{"role": "user", "content": prompt}]
-    if not isinstance(prompt, Sequence) or not all(isinstance(m, Mapping) for m in prompt):
+    chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if not isinstance(chat, Sequence) or not all(isinstance(m, Mapping) for m in chat):
         raise InputError("A prompt is a string, or a list of messages with a role and content.")
     messages = []
-    for index, message in enumerate(prompt):
+    for index, message in enumerate(chat):
         if (role := message.get("role")) not in ROLES:
             raise InputError(f"Message {index} has the role {role!r}; use one of {ROLES}.")
         content = check_text(message.get("content"), f"The content of message {index}")

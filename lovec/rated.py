@@ -1,5 +1,6 @@
 """Answers whose sentences have factuality ratings, and the JSONL files that hold them."""
 
+import gzip
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -50,28 +51,27 @@ class RatedAnswer(BaseModel):
         return [self.context] if self.context else []
 
 
-def parse_lines(lines: Iterable[str], row_type: type[Row], file: str | Path) -> list[Row]:
-    """Parse JSON lines. A bad one is named by file, line and field."""
+def read_lines(file: str | Path, row_type: type[Row]) -> list[Row]:
+    """Read JSON lines, gzipped if the name says so. A bad one is named by file, line and field."""
     rows = []
-    for number, line in enumerate(lines, start=1):
-        try:
-            if line.strip():
-                rows.append(row_type.model_validate_json(line))
-        except ValidationError as error:
-            raise InputError(f"{file}, line {number}: {describe(error)}") from error
+    opener = gzip.open if Path(file).suffix == ".gz" else open
+    try:
+        with opener(file, "rt", encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, start=1):
+                try:
+                    if line.strip():
+                        rows.append(row_type.model_validate_json(line))
+                except ValidationError as error:
+                    raise InputError(f"{file}, line {number}: {describe(error)}") from error
+    except (OSError, EOFError, UnicodeDecodeError) as error:
+        raise InputError(f"Can't read {file} as UTF-8 JSON lines: {error}") from error
     return rows
 
 
 def read_rated(files: Iterable[str | Path], split: str) -> list[RatedAnswer]:
     """The answers of one split that have at least one sentence."""
     files = list(files)
-    rows: list[RatedAnswer] = []
-    for file in files:
-        try:
-            with open(file, encoding="utf-8-sig") as lines:
-                rows += parse_lines(lines, RatedAnswer, file)
-        except (OSError, UnicodeDecodeError) as error:
-            raise InputError(f"Can't read {file} as UTF-8 JSON lines: {error}") from error
+    rows = [row for file in files for row in read_lines(file, RatedAnswer)]
     rows = [row for row in rows if row.split == split and row.sentences]
     if not rows:
         raise InputError(f"No rated answer has split '{split}' in {', '.join(map(str, files))}.")

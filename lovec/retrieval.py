@@ -30,9 +30,11 @@ DEFAULT_CONTEXT_TOKENS = 1024
 
 @dataclass
 class _Search:
-    """The loop's request for passages. The caller's thread or event loop fills in `found`."""
+    """The loop's request for passages. The caller's thread or event loop fills in the rest."""
 
-    query: str
+    question: str
+    draft: str
+    query: str = ""
     found: tuple[Passage, ...] = ()
 
 
@@ -65,6 +67,8 @@ class AdaptiveRAG:
         max_context_tokens: int = DEFAULT_CONTEXT_TOKENS,
         drop_unsure: bool = False,
     ) -> None:
+        if not isinstance(lm, ConfidenceLM):
+            raise InputError(f"lm must be a ConfidenceLM, not {type(lm).__name__}.")
         if retriever is not None and not callable(retriever):
             raise InputError(
                 f"The retriever must be a function of a query, not {type(retriever).__name__}."
@@ -120,8 +124,8 @@ class AdaptiveRAG:
         return draft.confidence < self.threshold
 
     def make_query(self, question: str, draft: str) -> str:
-        """What to search for."""
-        return f"{question} {draft}"
+        """What to search for. The question counts twice, since the draft is probably wrong."""
+        return f"{question} {draft} {question}"
 
     def _start(
         self, prompt: Prompt, context: Context, options: DecodingOptions
@@ -137,10 +141,11 @@ class AdaptiveRAG:
         async with aclosing(Writer(turn, decoding)) as writer:
             while (draft := await writer.draft()) is not None:
                 result: Statement | None = draft
-                query, added = None, []
+                query: str | None = None
+                added: tuple[Passage, ...] = ()
                 if self._may_search(turn, draft) and self.is_unsure(draft, writer.least_logprob):
-                    query = self.make_query(turn.messages[-1]["content"], draft.text)
-                    yield (search := _Search(query))
+                    yield (search := _Search(turn.messages[-1]["content"], draft.text))
+                    query = search.query
                     added = add_passages(
                         turn, given, search.found, self.max_context_tokens, writer.tokens_left
                     )
@@ -152,7 +157,13 @@ class AdaptiveRAG:
                     turn.accept(result)  # Even if dropped: else the model would write it again.
                     kept = sieve.offer(result)
                 answer.trace.append(
-                    Step(draft=draft, query=query, passages=added, result=result, kept=bool(kept))
+                    Step(
+                        draft=_bare(draft),
+                        query=query,
+                        passages=added,
+                        result=result and _bare(result),
+                        kept=bool(kept),
+                    )
                 )
                 if kept is not None:
                     yield kept
@@ -170,6 +181,7 @@ class AdaptiveRAG:
                 if isinstance(event, Statement):
                     yield event
                 elif self.retriever is not None:
+                    event.query = self.make_query(event.question, event.draft)
                     with _reporting(event):
                         found = self.retriever(event.query)
                         event.found = to_passages(
@@ -182,10 +194,18 @@ class AdaptiveRAG:
                 if isinstance(event, Statement):
                     yield event
                 elif self.retriever is not None:
+                    event.query = await asyncio.to_thread(
+                        self.make_query, event.question, event.draft
+                    )
                     with _reporting(event):
                         found = await asyncio.to_thread(self.retriever, event.query)
                         found = await found if inspect.isawaitable(found) else found
                         event.found = await asyncio.to_thread(to_passages, found)  # May be lazy.
+
+
+def _bare(statement: Statement) -> Statement:
+    """A statement for the trace, which has each passage once, in the step that found it."""
+    return statement.model_copy(update={"sources": ()})
 
 
 @contextmanager

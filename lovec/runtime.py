@@ -11,7 +11,11 @@ from collections.abc import AsyncGenerator, Awaitable, Generator
 from concurrent.futures import Future
 from typing import TypeVar
 
+from lovec.errors import LovecError
+
 T = TypeVar("T")
+
+_THREAD = "lovec-loop"
 
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork copies no threads.
@@ -21,7 +25,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="lovec", daemon=True).start()
+            threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
         return _loops[os.getpid()]
 
 
@@ -36,6 +40,8 @@ def submit(work: Awaitable[T]) -> Future[T]:
 
 def run(work: Awaitable[T]) -> T:
     """Wait for `work` in this thread. Ctrl-C cancels it."""
+    if threading.current_thread().name == _THREAD:
+        raise LovecError("A blocking lovec call can't be made from async code. Use its async form.")
     future = submit(work)
     try:
         return future.result()

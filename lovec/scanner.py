@@ -9,12 +9,16 @@ from lovec.tags import CLOSE, OPEN, SCORES
 
 THINK, END_THINK = "<think>", "</think>"
 
-_MARKERS = (OPEN, CLOSE, THINK, END_THINK)
-_MARKER = re.compile("|".join(_MARKERS), re.IGNORECASE)
-_LONGEST_VALUE = 24
-_CLOSED = re.compile(rf"([^<]{{0,{_LONGEST_VALUE}}}){CLOSE}", re.IGNORECASE)
-_UNCLOSED = re.compile(r" {0,3}\d{0,3}")
+# Untrained models also write `<confidence: 8>`, `<confidence=8>` or `< /confidence`.
+_MARKER = re.compile(rf"(?P<open><confidence)(?=[>:= ])|{CLOSE}|</?think>", re.IGNORECASE)
+_REST_OF_TAG = re.compile(
+    r"[>:= ](?:(?P<value>[^<]{0,24})< ?/ ?confidence(?P<closed>>?)"
+    r"""| {0,3}["']?\d{1,3}(?:\.\d{1,3})?["']?(?: ?/?>)?|)""",
+    re.IGNORECASE,
+)
+_LONGEST_REST = 40
 _SCORE_BY_TEXT = {str(score): score for score in SCORES}
+_BETWEEN_SENTENCES = "\n.!?。"
 
 
 @dataclass(frozen=True)
@@ -35,63 +39,73 @@ Event: TypeAlias = str | TagOpened | TagEnded
 class TagScanner:
     """Turns chunks into prose and tag events: the same ones, wherever the chunks are cut.
 
+    Args:
+        thinking: Whether the prompt has opened a `<think>` block.
+        begun: The start of the sentence that the output continues.
+
     Attributes:
-        thought: The `<think>` blocks read so far. They yield no events.
+        thought: The `<think>` blocks read so far. They yield no events. Inside a sentence,
+            `<think>` is a word like any other.
     """
 
-    def __init__(self, *, thinking: bool = False) -> None:
+    def __init__(self, *, thinking: bool = False, begun: str = "") -> None:
         self.thought = ""
         self._held = ""
         self._thinking = thinking
         self._in_tag = False
+        self._mid_sentence = bool(begun.strip())
 
-    def feed(self, chunk: str) -> Iterator[Event]:
+    @property
+    def holds_stump(self) -> bool:
+        """Whether the output so far ends in what looks like the start of a tag."""
+        return bool(self._held) and not self._in_tag
+
+    def feed(self, chunk: str, *, last: bool = False) -> Iterator[Event]:
         """Events for what is now certain. A possible start of a tag is held back."""
         text, at = self._held + chunk, 0
         while True:
             if self._in_tag:
-                if closed := _CLOSED.match(text, at):
-                    score, at = _SCORE_BY_TEXT.get(closed[1].strip()), closed.end()
-                elif len(text) - at >= _LONGEST_VALUE + len(CLOSE):
-                    score, at = None, _skip_unclosed(text, at)
-                else:
+                rest = _REST_OF_TAG.match(text, at)
+                assert rest is not None
+                if not (rest["closed"] or last or len(text) - at >= _LONGEST_REST):
                     self._held = text[at:]
                     return
-                self._in_tag = False
-                yield TagEnded(score)
+                at, self._in_tag, self._mid_sentence = rest.end(), False, False
+                yield TagEnded(_SCORE_BY_TEXT.get((rest["value"] or "").strip()))
             marker = _MARKER.search(text, at)
-            stop = marker.start() if marker else _start_of_partial_marker(text, at)
-            if self._thinking:
-                self.thought += text[at:stop]
-            elif stop > at:
-                yield text[at:stop]
+            stop = marker.start() if marker else _start_of_stump(text, at)
+            yield from self._text(text[at:stop])
             if not marker:
                 self._held = text[stop:]
                 return
             at, name = marker.end(), marker[0].lower()
-            if self._thinking or name == THINK:
+            if self._thinking or (name == THINK and not self._mid_sentence):
                 self.thought += marker[0]
                 self._thinking = name != END_THINK
-            elif name == OPEN:
+            elif marker["open"]:
                 self._in_tag = True
                 yield TagOpened()
+            elif name != CLOSE and self._mid_sentence:
+                yield from self._text(marker[0])
 
     def finish(self, *, cut_off: bool) -> Iterator[Event]:
         """Events for what was held back. The stump of a tag is dropped."""
-        while self._in_tag:
-            rest, self._held, self._in_tag = self._held[_skip_unclosed(self._held, 0) :], "", False
-            yield TagEnded(None)
-            yield from self.feed(rest)
-        if self._held == "<" and not cut_off and not self._thinking:
-            yield self._held
+        yield from self.feed("", last=True)
+        if self._held == "<" and not cut_off:
+            yield from self._text(self._held)
+
+    def _text(self, text: str) -> Iterator[str]:
+        if self._thinking:
+            self.thought += text
+        elif text:
+            if visible := text.rstrip(" \t"):
+                self._mid_sentence = visible[-1] not in _BETWEEN_SENTENCES
+            yield text
 
 
-def _skip_unclosed(text: str, at: int) -> int:
-    value = _UNCLOSED.match(text, at)
-    return value.end() if value and value[0].strip() else at
-
-
-def _start_of_partial_marker(text: str, at: int) -> int:
+def _start_of_stump(text: str, at: int) -> int:
     start = text.rfind("<", max(at, len(text) - len(CLOSE)))
-    partial = start >= 0 and any(marker.startswith(text[start:].lower()) for marker in _MARKERS)
-    return start if partial else len(text)
+    stump = text[start:].lower()
+    if start >= 0 and any(m.startswith(stump) for m in (OPEN, CLOSE, THINK, END_THINK)):
+        return start
+    return len(text)

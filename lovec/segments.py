@@ -1,6 +1,5 @@
 """Cutting a model's prose into finished sentences while it is still being written."""
 
-import re
 import unicodedata
 from collections import deque
 from collections.abc import Sequence
@@ -8,9 +7,6 @@ from dataclasses import dataclass, replace
 
 from lovec.scanner import Event, TagEnded
 from lovec.sentences import in_code_block, split_sentences
-
-_WENT_ON = re.compile(r"""(?:[.!?。！？]["'”)]? |\n)\s*$""")
-"""The end of output that was cut off after a sentence, not inside it."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ class Segmenter:
     def finish(self, *, cut_off: bool) -> None:
         """Make all that is pending ready. Only layout stays pending."""
         segments, rest = cut_text(self.pending)
-        if segments and cut_off and not _WENT_ON.search(segments[-1].text[-3:] + rest[:80]):
+        if segments and cut_off and "\n" not in rest:
             segments[-1] = replace(segments[-1], truncated=True)
         self._release(segments, rest)
 

@@ -9,7 +9,8 @@ import sentencex
 Span: TypeAlias = tuple[int, int]
 
 _BLOCK = re.compile(
-    r"(?P<think><think>.*?(?:</think>|\Z))"
+    r"(?:^|(?<=[.!?。]))[ \t]*+<think>.*?(?:</think>|\Z)"
+    r"|\A(?:(?!<think>).)*?^</think>"  # Some templates open the block in the prompt.
     r"|(?P<code>^[ \t]*(?P<fence>`{3,}+(?![^\n`]*`)|~{3,}+).*?"
     r"(?:(?P<closed>\n[ \t]*(?P=fence)[`~]*)|\Z))",
     re.DOTALL | re.MULTILINE,
@@ -20,6 +21,8 @@ _MARKER = re.compile(
 )
 _CITED_AUTHORS = re.compile(r"et al\.(?: ?\[[^\]]{1,20}\])?\s*$")
 _FOR_SENTENCEX = str.maketrans("\r\n<>", "  ==")  # It takes angle brackets for quotation marks.
+_INCHES = re.compile(r"""(?:(?<=\d'\d)|(?<=\d'\d\d))\"|(?<=\d)'(?=\d)""")
+_CLOSING_EMPHASIS = re.compile(r"(?<=\S)[*_]{1,3}(?=\s|$)")
 _WRAPPED_LINE = 60
 _WINDOW = 4000
 
@@ -84,8 +87,8 @@ def _cuts(text: str, start: int, end: int) -> Iterator[int]:
     """Where sentences meet in one paragraph. It is read in windows, to keep the time linear."""
     while start < end:
         window = text[start : min(start + _WINDOW, end)].translate(_FOR_SENTENCEX)
-        bounds = sentencex.get_sentence_boundaries("en", window)
-        cuts = [start + bound["end_index"] for bound in bounds[:-1]]
+        bounds = sentencex.get_sentence_boundaries("en", _INCHES.sub("i", window))
+        cuts = [start + _past_emphasis(window, bound["end_index"]) for bound in bounds[:-1]]
         for cut in cuts:
             after_authors = _CITED_AUTHORS.search(text, max(start, cut - 40), cut)
             if not after_authors or text[cut : cut + 5].lstrip()[:1].isupper():
@@ -93,6 +96,12 @@ def _cuts(text: str, start: int, end: int) -> Iterator[int]:
         if start + _WINDOW >= end:
             return
         start = max([start + _WINDOW // 2, *cuts[-1:]])
+
+
+def _past_emphasis(text: str, cut: int) -> int:
+    """In `**A sentence.** Another`, the stars belong to the first."""
+    stars = _CLOSING_EMPHASIS.match(text, cut)
+    return stars.end() if stars else cut
 
 
 def _trim(text: str, start: int, end: int) -> Span:

@@ -1,13 +1,13 @@
 """A sentence with its confidence, and the passages that it was written from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer
 from pydantic_core import to_jsonable_python
 
-from lovec.errors import InputError
+from lovec.errors import InputError, describe
 from lovec.prompts import check_text
 
 Confidence = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -59,7 +59,11 @@ class Passage(BaseModel):
 
 def to_passages(items: Iterable[str | Passage] | str | Passage | None) -> tuple[Passage, ...]:
     """Passages from strings or passages, without blank ones and without repeats."""
-    if items is None or isinstance(items, str | Passage) or not isinstance(items, Iterable):
+    if (
+        items is None
+        or isinstance(items, str | Passage | Mapping)
+        or not isinstance(items, Iterable)
+    ):
         items = [] if items is None else [items]
     unique: dict[str, Passage] = {}
     for item in items:
@@ -113,4 +117,7 @@ class Statement(BaseModel):
     @classmethod
     def from_json(cls, data: str | bytes) -> Self:
         """Read what `to_json` wrote."""
-        return cls.model_validate_json(data)
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            raise InputError(f"Not a readable statement: {describe(error)}") from error

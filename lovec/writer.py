@@ -98,7 +98,7 @@ class Writer:
         if budget < 1:
             return None
         transcript = turn.transcript(pending)
-        self._scanner = TagScanner(thinking=transcript.text.rstrip().endswith(THINK))
+        self._scanner = TagScanner(thinking=transcript.text.rstrip().endswith(THINK), begun=pending)
         seed = None if decoding.seed is None else decoding.seed + self._requests
         self._requests += 1
         return turn.session.continue_text(transcript, Sampling(budget, decoding.temperature, seed))
@@ -111,5 +111,5 @@ class Writer:
 
     async def _end(self, *, cut_off: bool) -> None:
         await self.aclose()
-        self._segmenter.finish(cut_off=cut_off)
+        self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_stump)
         self._ended, self.turn.answer.truncated = True, cut_off

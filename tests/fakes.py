@@ -1,6 +1,7 @@
 """A model that says what a test tells it to."""
 
 import re
+from itertools import pairwise
 
 from lovec import ConfidenceLM, Settings
 from lovec.backends.base import Chunk
@@ -46,7 +47,7 @@ class ScriptedBackend:
         ends = [end for _, end in encoded["offset_mapping"]]
         text = rest[: ends[max_tokens - 1]] if len(ends) > max_tokens else rest
         cuts = sorted({cut for cut in self.cuts or ends if cut < len(text)} | {0, len(text)})
-        return [text[a:b] for a, b in zip(cuts, cuts[1:], strict=False)], len(ends) > max_tokens
+        return [text[a:b] for a, b in pairwise(cuts)], len(ends) > max_tokens
 
     def score_of(self, prompt, answer):
         sentence = answer.removesuffix(SCORE_PREFIX).rpartition(CLOSE)[2]

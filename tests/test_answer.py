@@ -31,7 +31,7 @@ def test_a_statement_is_frozen_hashable_and_survives_json():
     with pytest.raises(ValidationError):
         statement.text = "B."
     assert {Statement.from_json(statement.to_json())} == {statement}
-    with pytest.raises(ValidationError, match="confidence"):
+    with pytest.raises(InputError, match="confidence"):
         Statement.from_json('{"text": "A."}')
 
 

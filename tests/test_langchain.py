@@ -152,13 +152,16 @@ def test_filtering_everything_leaves_no_text(plain):
     assert (plain | ConfidenceFilter(1) | StrOutputParser()).invoke(QUESTION) == ""
 
 
-def test_the_cache_tells_retrievers_apart(plain):
-    cache = InMemoryCache()
-    right, wrong = (
-        ChatLoVeC(lm=plain.lm, retriever=Fixed(text=text), cache=cache) for text in (PASSAGE, "No.")
-    )
-    assert RIGHT in right.invoke(QUESTION).content
-    assert WRONG in wrong.invoke(QUESTION).content
+def test_the_cache_never_gives_another_retrievers_answer(plain):
+    chat = ChatLoVeC(lm=plain.lm, retriever=Fixed(), cache=InMemoryCache())
+    assert RIGHT in chat.invoke(QUESTION).content
+    chat.retriever.text = "No."
+    assert WRONG in chat.invoke(QUESTION).content
+
+
+def test_none_means_the_default_and_one_stop_word_needs_no_list(plain):
+    chat = ChatLoVeC(lm=plain.lm, max_tokens=None, temperature=None, stop=" born")
+    assert chat.invoke(QUESTION).content == f"{FIRST} She was"
 
 
 def test_errors_name_their_cause(plain):

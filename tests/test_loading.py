@@ -101,6 +101,11 @@ def test_an_unknown_backend_is_named(adapter):
         ConfidenceLM.from_pretrained(adapter, backend="onnx")
 
 
+def test_a_revision_is_refused_rather_than_half_applied(adapter):
+    with pytest.raises(InputError, match="revision"):
+        ConfidenceLM.from_pretrained(adapter, revision="v1")
+
+
 def test_settings_of_format_version_1_open_also_as_windows_saves_them(tmp_path):
     stored = {
         "format_version": 1,

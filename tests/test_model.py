@@ -146,6 +146,13 @@ def test_a_failed_prompt_loses_no_other(scripted):
     assert (len(first), type(error), len(last)) == (3, InputError, 3)
 
 
+def test_an_unforeseen_error_loses_no_other_answer(scripted):
+    lm = scripted(lambda prompt: None if "Odd" in prompt else SCRIPT)
+    with pytest.raises(BatchError, match="Prompt 0: TypeError") as caught:
+        lm.generate_batch(["Odd?", "Q?"])
+    assert len(caught.value.results[1]) == 3
+
+
 def test_a_failure_keeps_the_statements_so_far_and_changes_no_state(scripted):
     def script(prompt):
         if len(lm.backend.seen) == 3:

@@ -115,7 +115,7 @@ def test_the_model_may_stop_instead_of_rewriting(scripted):
 
 
 @pytest.mark.parametrize(
-    ("result", "cause"), [(OSError("index is down"), "index is down"), ([{"a": 1}], "not dict")]
+    ("result", "cause"), [(OSError("index is down"), "index is down"), ({"ids": ["a"]}, "not dict")]
 )
 async def test_a_failing_retriever_keeps_the_statements_so_far(scripted, result, cause):
     rag = AdaptiveRAG(scripted(learns_from_passage), Retriever(result))
@@ -146,6 +146,22 @@ async def test_a_plain_retriever_runs_in_the_callers_thread_but_never_on_its_loo
     rag.generate(QUESTION)
     await rag.agenerate(QUESTION)
     assert [thread == threading.get_ident() for thread in threads] == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_the_model_may_be_called_while_it_waits_for_a_search(scripted):
+    class Rewriting(AdaptiveRAG):
+        def make_query(self, question, draft):
+            return self.lm.generate(question)[0].text
+
+    async def blocking(query):
+        return [lm.generate(query).text]
+
+    lm, retriever = scripted(learns_from_passage), Retriever([PASSAGE])
+    Rewriting(lm, retriever).generate(QUESTION)
+    assert retriever.queries == [FIRST]
+    with pytest.raises(RetrievalError, match="Use its async form"):
+        AdaptiveRAG(lm, blocking).generate(QUESTION)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,9 @@ def split(text):
         (" ", ["This line was wrapped\nby an editor.", "So was\r\nthis one."]),
         ("", ["北京是中国的首都。", "它有😀很多人！", "你去过吗？"]),
         (" ", ["42."]),
+        (" ", ["1. **She was a chemist.**", "She was born in _Rome._", "*So* they say."]),
+        (" ", ["He is 6'2\" tall.", "He was born in Rome.", "His son is 5'9\" tall."]),
+        (" ", ["It writes a `<think>` tag and a <think> block.", "It was made in 1802."]),
     ],
 )
 def test_splits(gap, sentences):
@@ -43,6 +46,7 @@ def test_splits(gap, sentences):
 
 def test_layout_and_thoughts_are_no_sentences():
     assert split("<think>Hm. Well.</think>\nOne.\n\n---\n\nTwo.\n") == ["One.", "Two."]
+    assert split("Maybe Rome.\n</think>\n\nParis. <think>Yes.</think>") == ["Paris."]
 
 
 def test_a_long_paragraph_is_cut_like_a_short_one():

@@ -165,6 +165,32 @@ def test_a_server_without_a_system_role_works(server):
     assert re.fullmatch(r"Follow every .*\n\nQ\?", server.bodies[-1]["text"])
 
 
+@chat_api
+def test_a_refusal_that_only_mentions_the_system_role_changes_nothing(server):
+    lm = connect(server)
+    server.fault = lambda h, body: "Long" in body["text"] and h.refuse(400, "system too long")
+    with pytest.raises(BackendError, match="too long"):
+        lm.generate("Long")
+    lm.generate("Q?")
+    assert server.bodies[-1]["messages"][0]["role"] == "system"
+
+
+@chat_api
+def test_a_chat_api_takes_a_context_window_and_typed_parts(server):
+    lm = connect(server, context_window=200)
+    with pytest.raises(ContextWindowError):
+        lm.generate("word " * 200)
+    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": script("")[0]}]
+    server.fault = lambda handler, _: handler.stream([parts])
+    assert lm.generate("Q?").text == "Cats purr."
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:8000", "http://127.0.0.1:80a/v1", "http://[::1/v1"])
+def test_a_bad_url_is_named(url):
+    with pytest.raises(InputError, match="base_url"):
+        ConfidenceLM.from_server(url, "lovec")
+
+
 def test_an_unknown_model_is_named(server):
     with pytest.raises(ModelLoadError, match=r"'nope'\. It has: base, lovec"):
         connect(server, "nope")

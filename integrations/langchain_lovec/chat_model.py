@@ -1,6 +1,7 @@
 """`ChatLoVeC`."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
 from typing import Any, Self
@@ -38,12 +39,15 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        """LangChain's cache key too, so it must tell one retriever from another."""
         fields = {
             name: getattr(self, name) for name in FrameworkOptions.model_fields if name != "lm"
         }
-        retriever = None if self.retriever is None else id(self.retriever)
-        return {**fields, "model": self.model_name, "retriever": retriever}
+        return {**fields, "model": self.model_name}
+
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        """The cache key. No key can tell what a retriever would find, so then it never matches."""
+        key = super()._get_llm_string(stop, **kwargs)
+        return key if self.retriever is None else f"{key}{uuid.uuid4()}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return super()._get_ls_params(stop or self.stop, **{"model": self.model_name, **kwargs})
@@ -99,7 +103,7 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         stream, name = self._open(messages, run_manager, {**kwargs, "stop": stop})
         with closing(stream):
             for statement in stream:
-                yield ChatGenerationChunk(message=AIMessageChunk(statement.delta))
+                yield ChatGenerationChunk(message=AIMessageChunk(content=statement.delta))
         yield _last_chunk(stream.answer, name)
 
     async def _astream(
@@ -112,7 +116,7 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         stream, name = await self._aopen(messages, run_manager, {**kwargs, "stop": stop})
         async with aclosing(stream):
             async for statement in stream:
-                yield ChatGenerationChunk(message=AIMessageChunk(statement.delta))
+                yield ChatGenerationChunk(message=AIMessageChunk(content=statement.delta))
         yield _last_chunk(stream.answer, name)
 
     def _open(
@@ -155,5 +159,7 @@ def _result(answer: Answer, name: str) -> ChatResult:
 
 def _last_chunk(answer: Answer, name: str) -> ChatGenerationChunk:
     """All metadata goes out once: LangChain's ways of merging chunks disagree on the rest."""
-    message = AIMessageChunk(answer.suffix, chunk_position="last", **message_fields(answer, name))
+    message = AIMessageChunk(
+        content=answer.suffix, chunk_position="last", **message_fields(answer, name)
+    )
     return ChatGenerationChunk(message=message)

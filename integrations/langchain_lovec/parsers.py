@@ -38,7 +38,8 @@ class ConfidenceFilter(Runnable[Any, Any]):
 
     def _filter(self, input: BaseMessage | Answer) -> AIMessage | Answer:
         if isinstance(input, list):
-            return (input if isinstance(input, Answer) else Answer(input)).filter(self.threshold)
+            answer = input if isinstance(input, Answer) else Answer.from_dict({"statements": input})
+            return answer.filter(self.threshold)
         kept = to_answer(input).filter(self.threshold)
         name = input.response_metadata.get("model_name", "")
         return AIMessage(kept.text, id=input.id, **message_fields(kept, name))

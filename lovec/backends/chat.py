@@ -22,10 +22,10 @@ class ChatBackend:
     """A model behind `/chat/completions`."""
 
     steerable = False
-    context_window: int | None = None
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self.context_window = connection.context_window
         self._has_system_role = True
 
     def session(self) -> Self:
@@ -52,9 +52,9 @@ class ChatBackend:
             except RequestRefused as error:
                 if "system" not in str(error).lower():
                     raise
-                self._has_system_role = False
         async with aclosing(self._stream(fold_system_messages(messages), sampling)) as chunks:
             async for chunk in chunks:
+                self._has_system_role = False  # Only now is it known to have been the cause.
                 yield chunk
 
     async def _stream(self, messages: Messages, sampling: Sampling) -> AsyncGenerator[Chunk]:
@@ -69,7 +69,10 @@ class ChatBackend:
         async with aclosing(self.connection.stream("/chat/completions", body)) as events:
             async for event in events:
                 delta = event.get("delta") or {}
-                if text := delta.get("content") or delta.get("refusal"):
+                text = delta.get("content") or delta.get("refusal")
+                if isinstance(text, list):  # Typed parts, of which only some are the answer.
+                    text = "".join(part["text"] for part in text if part.get("type") == "text")
+                if text:
                     yield Chunk(text)
                 cut_off = cut_off or event.get("finish_reason") in ("length", "content_filter")
                 if counts := event["usage"]:

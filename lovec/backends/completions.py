@@ -1,5 +1,6 @@
 """vLLM and llama.cpp servers, which continue raw tokens and give their log-probabilities."""
 
+import warnings
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Literal, Self
@@ -10,14 +11,16 @@ from lovec.backends.base import Chunk, Sampling, Transcript
 from lovec.backends.connection import Connection, Json, RequestRefused
 from lovec.backends.replies import read_choice
 from lovec.candidates import CandidateTree, Tokens, encode
+from lovec.errors import UncalibratedWarning
 
 _PLAIN_SAMPLING = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 """Left out, these would be the server's or the model's own defaults."""
 
-_TOP_LOGPROBS = {"vllm": (20, 10, 5, 0), "llama.cpp": (100, 20, 5, 0)}
+_TOP_LOGPROBS = {"vllm": (20, 10, 5), "llama.cpp": (100, 20, 5)}
 """How many log-probabilities to ask for. Each is tried if the server refuses the one before."""
 
 _TOKENS_TO_CHOOSE = 8
+_DIGITS_ONLY = "The server gives no log-probabilities, so confidences are the model's bare digits."
 
 
 class _NoLogprobs(Exception):
@@ -39,7 +42,7 @@ class CompletionsBackend:
         self.connection = connection
         self.tokenizer = tokenizer
         self.api = api
-        self.context_window = context_window
+        self.context_window = connection.context_window or context_window
         self._top = _TOP_LOGPROBS[api][0]
 
     def session(self) -> Self:
@@ -67,11 +70,12 @@ class CompletionsBackend:
         try:
             return await tree.weigh(self._next_logprobs)
         except _NoLogprobs:
+            warnings.warn(_DIGITS_ONLY, UncalibratedWarning, stacklevel=1)
             chunks = self.continue_text(transcript, Sampling(_TOKENS_TO_CHOOSE))
             return read_choice("".join([chunk.text async for chunk in chunks]), candidates)
 
     async def _next_logprobs(self, prompt: Tokens, wanted: list[int]) -> dict[int, float]:
-        while top := self._top:
+        for top in (n for n in _TOP_LOGPROBS[self.api] if n <= self._top):
             body: Json = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": top}
             if self.api == "vllm":
                 body["return_tokens_as_token_ids"] = True
@@ -81,9 +85,9 @@ class CompletionsBackend:
             except RequestRefused as error:
                 if "logprob" not in str(error).lower():
                     raise
-                self._top = min(self._top, max(n for n in _TOP_LOGPROBS[self.api] if n < top))
                 continue
             if found := self._by_token(choice.get("logprobs") or {}):
+                self._top = top
                 return found
             break
         raise _NoLogprobs

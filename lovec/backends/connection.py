@@ -5,9 +5,8 @@ import os
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
-from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr
 
 from lovec.errors import BackendError, InputError, needs_extra
 
@@ -25,6 +24,7 @@ class ServerOptions(BaseModel):
         timeout: The longest wait for the server's next bytes, in seconds.
         max_retries: Further tries after a timeout, a failed connection, a 429 or a 5xx.
         max_concurrency: The most requests under way at once.
+        context_window: The model's, in tokens. vLLM and llama.cpp tell it themselves.
         extra_body: Fields to add to every request. They override lovec's.
     """
 
@@ -34,6 +34,7 @@ class ServerOptions(BaseModel):
     timeout: float = Field(default=120.0, gt=0)
     max_retries: int = Field(default=2, ge=0)
     max_concurrency: int = Field(default=64, ge=1)
+    context_window: int | None = Field(default=None, ge=1)
     extra_body: Json = {}
 
 
@@ -45,12 +46,14 @@ class Connection:
     """One model on one server."""
 
     def __init__(self, base_url: str, model: str, options: ServerOptions) -> None:
-        url = urlsplit(base_url)
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise InputError("base_url must look like http://127.0.0.1:8000/v1.")
+        try:
+            url = HttpUrl(base_url)
+        except ValueError:
+            raise InputError("base_url must look like http://127.0.0.1:8000/v1.") from None
         key = options.api_key.get_secret_value() if options.api_key else os.getenv("OPENAI_API_KEY")
         self.model = model
-        self.address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        self.address = f"{url.scheme}://{url.host}:{url.port}{url.path}"  # Without a password.
+        self.context_window = options.context_window
         self._key = SecretStr((key or "").strip())
         self._extra_body = options.extra_body
         self._slots = asyncio.Semaphore(options.max_concurrency)

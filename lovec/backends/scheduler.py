@@ -1,6 +1,8 @@
 """Continuous batching: whatever is waiting for the model goes into its next forward pass."""
 
 import asyncio
+import os
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +43,8 @@ class Scheduler:
         self._caches: WeakSet[KVCache] = WeakSet()
         self._latest: KVCache | None = None  # Outlives its answer: the next may start alike.
         self._running: asyncio.Task[None] | None = None
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="lovec-model")
+        # One thread, so that torch keeps one pool of its own; by process, since a fork has none.
+        self._workers: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
 
     async def logprobs(self, cache: KVCache, tokens: Tokens, count: int = 1) -> torch.Tensor:
         """(count, vocabulary) log-probabilities of what follows each of the last tokens."""
@@ -67,9 +70,9 @@ class Scheduler:
             self._waiting = [job for job in self._waiting if not job.result.done()]
 
     async def _serve(self, jobs: list[_Job]) -> None:
-        loop = asyncio.get_running_loop()
+        loop, worker = asyncio.get_running_loop(), self._workers[os.getpid()]
         try:
-            served = await loop.run_in_executor(self._worker, self._step, jobs, list(self._caches))
+            served = await loop.run_in_executor(worker, self._step, jobs, list(self._caches))
         except Exception as cause:
             for job in jobs:
                 if not job.result.done():

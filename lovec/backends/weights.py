@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from lovec.backends.kv_cache import ATTENTION
 from lovec.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
@@ -19,13 +19,12 @@ def load_model(
         place = torch.device(
             device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
         )
-        config = AutoConfig.from_pretrained(checkpoint.weights).get_text_config()
         model: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights,
             dtype=dtype or ("auto" if place.type == "cuda" else torch.float32),
             **{"device_map": place, **options},
         )
-        layers = set(getattr(config, "layer_types", None) or ())
+        layers = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
         if not model.is_backend_compatible() or layers - {"full_attention", "sliding_attention"}:
             raise ModelLoadError(
                 f"{type(model).__name__} has layers other than plain attention, which the "

@@ -54,7 +54,7 @@ class ScoreSFTConfig(SFTConfig):
 
     remove_unused_columns: bool = False
     activation_checkpointing: bool | None = False
-    bf16: bool | None = False
+    bf16: bool = False
 
     def __post_init__(self) -> None:
         for name in ("lora_from_depth", "probe_share", "prose_share"):
@@ -65,7 +65,7 @@ class ScoreSFTConfig(SFTConfig):
         self.dataset_kwargs = {"skip_prepare_dataset": True}
         if "activation_checkpointing" not in SFTConfig.__dataclass_fields__:  # transformers < 5.23
             self.gradient_checkpointing = bool(self.activation_checkpointing)
-        super().__post_init__()
+        super().__post_init__()  # type: ignore[no-untyped-call]
 
 
 class ScoreSFTTrainer(SFTTrainer):

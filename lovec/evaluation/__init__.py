@@ -1,0 +1,1 @@
+"""Measuring scores, answers, retrieval and speed. Needs the `eval` extra."""
