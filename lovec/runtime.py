@@ -41,6 +41,8 @@ def submit(work: Awaitable[T]) -> Future[T]:
 def run(work: Awaitable[T]) -> T:
     """Wait for `work` in this thread. Ctrl-C cancels it."""
     if threading.current_thread().name == _THREAD:
+        if asyncio.iscoroutine(work):
+            work.close()
         raise LovecError("A blocking lovec call can't be made from async code. Use its async form.")
     future = submit(work)
     try:

@@ -21,7 +21,8 @@ def main(arguments: list[str]) -> None:
     if "--config" not in arguments:
         arguments = ["--config", str(DEFAULT_CONFIG), *arguments]
     try:
-        (config,) = TrlParser(ScoreSFTConfig).parse_args_and_config(arguments)
+        parser = TrlParser(ScoreSFTConfig)  # type: ignore[arg-type]
+        (config,) = parser.parse_args_and_config(arguments)
         print(f"Saved the adapter in {train_sft(config)}")
     except (LovecError, ValueError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -148,7 +148,6 @@ async def test_a_plain_retriever_runs_in_the_callers_thread_but_never_on_its_loo
     assert [thread == threading.get_ident() for thread in threads] == [True, False]
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_the_model_may_be_called_while_it_waits_for_a_search(scripted):
     class Rewriting(AdaptiveRAG):
         def make_query(self, question, draft):

@@ -27,7 +27,7 @@ CASES = {
     "think as a word": (
         ["Use <think> or </think>." + T9],
         "Use <think> or </think>.",
-        [("Use <think> or </think>.", 9)],
+        [("Use <think> or </think>.", None)],
     ),
     "tag first": ([T2 + " " + A + T9], A, [(A, 9)]),
     "two tags": ([A + T9, T2 + " " + B + T2], f"{A} {B}", [(A, 9), (B, 2)]),

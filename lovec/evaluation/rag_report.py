@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from lovec.errors import InputError, needs_extra
-from lovec.evaluation.metrics import Estimate, bootstrap, score_metrics
+from lovec.evaluation.metrics import Estimate, bootstrap, brier
 from lovec.evaluation.rag_runs import Run, confidence_policy
 from lovec.rated import read_lines
 from lovec.retrieval import DEFAULT_THRESHOLD
@@ -88,7 +88,7 @@ def summarize(runs: Sequence[Run], ratings: Ratings) -> dict[str, dict[str, Any]
             "prompt tokens": round(fmean(run.prompt_tokens for run in some)),
             "seconds": fmean(run.seconds for run in some),
             "sentences": fmean(len(run.sentences) for run in some),
-            "brier": score_metrics([pairs(run) for run in some])["brier"].value,
+            "brier": brier(*zip(*(pair for run in some for pair in pairs(run)), strict=True)),
         }
     return summary
 

@@ -1,0 +1,71 @@
+"""The real engines that the contract suite runs on, each with the bundled adapter."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import closing, contextmanager, suppress
+
+from lovec import BUNDLED_ADAPTER, ConfidenceLM, Settings
+
+BASE = Settings.load(BUNDLED_ADAPTER).base_model
+DTYPE = os.getenv("LOVEC_TEST_DTYPE", "bfloat16")
+WINDOW = 1024
+
+
+@contextmanager
+def serving(command, log):
+    """Run a server on a free loopback port, and give its URL once it is healthy."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+    try:
+        deadline = time.monotonic() + 900
+        while not healthy(f"http://127.0.0.1:{port}/health"):
+            assert process.poll() is None, log.read_text()[-3000:]
+            assert time.monotonic() < deadline, "The server did not start."
+            time.sleep(1)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def healthy(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5):
+        return True
+    return False
+
+
+@contextmanager
+def start(engine, folder):
+    """Give (the model, its server's URL or None)."""
+    if engine == "vllm":
+        options = {"dtype": DTYPE, "max_model_len": WINDOW, "enforce_eager": True}
+        with closing(ConfidenceLM.from_pretrained(backend="vllm", **options)) as lm:
+            yield lm, None
+        return
+    if engine == "vllm-server":
+        command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", BASE]
+        command += ["--enable-lora", "--lora-modules", f"lovec={BUNDLED_ADAPTER}"]
+        command += ["--dtype", DTYPE, "--max-model-len", WINDOW, "--enforce-eager"]
+        settings = None
+    else:
+        from tests.gguf_export import export
+
+        assert engine == "llama.cpp", f"Unknown engine: {engine}"
+        command = ["llama-server", "--model", export(folder / "lovec.gguf"), "--alias", "lovec"]
+        command += ["--ctx-size", 4 * WINDOW, "--parallel", 4]
+        settings = BUNDLED_ADAPTER
+    with (
+        serving(command, folder / "server.log") as url,
+        closing(ConfidenceLM.from_server(url, "lovec", settings=settings, timeout=600)) as lm,
+    ):
+        yield lm, url
