@@ -17,7 +17,7 @@ _BLOCK = re.compile(
 )
 _LINE = re.compile(r"[^\r\n]+")
 _MARKER = re.compile(
-    r"[ \t]*+(?:(?P<heading>#{1,6})|[-*+>•◦⁃]|\*{0,2}(?:\d{1,3}|[a-z])[.)]\)?)[ \t]+"
+    r"[ \t]*+(?:(?P<heading>#{1,6})|(?:[-*•⁃] ?|\*\*)?(?:\d{1,3}|[a-z])[.)]\)?|[-*+>•◦⁃])[ \t]+"
 )
 _CITED_AUTHORS = re.compile(r"et al\.(?: ?\[[^\]]{1,20}\])?\s*$")
 _FOR_SENTENCEX = str.maketrans("\r\n<>", "  ==")  # It takes angle brackets for quotation marks.
@@ -55,10 +55,18 @@ def _prose(text: str, start: int, end: int) -> Iterator[Span]:
         if marker and marker["heading"]:
             yield first, last
             continue
-        for cut in _cuts(text, marker.end() if marker else first, last):
-            yield first, cut
-            first = cut
-        yield first, last
+        for item in _pieces(text, first, first, last):  # sentencex keeps a list item whole.
+            marker = _MARKER.match(text, *item)
+            yield from _pieces(text, item[0], marker.end(), item[1]) if marker else [item]
+
+
+def _pieces(text: str, start: int, skip_to: int, end: int) -> Iterator[Span]:
+    """The span, cut where sentences meet after `skip_to`, but never just after a list marker."""
+    for cut in _cuts(text, skip_to, end):
+        if not _MARKER.fullmatch(text, start, cut):
+            yield start, cut
+            start = cut
+    yield start, end
 
 
 def _paragraphs(text: str, start: int, end: int) -> list[Span]:

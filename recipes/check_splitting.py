@@ -1,0 +1,38 @@
+"""Score the sentence splitter on test cases, such as pySBD's golden rules.
+
+python recipes/check_splitting.py golden_rules_en.jsonl    # JSON lines: text, sentences
+"""
+
+import argparse
+import sys
+
+from pydantic import BaseModel
+
+from lovec import LovecError
+from lovec.rated import read_lines
+from lovec.sentences import split_sentences
+
+
+class Case(BaseModel):
+    text: str
+    sentences: list[str]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases")
+    cases = read_lines(parser.parse_args().cases, Case)
+    passed = 0
+    for case in cases:
+        found = [case.text[start:end] for start, end in split_sentences(case.text)]
+        passed += found == case.sentences
+        if found != case.sentences:
+            print(f"Wrong: {found}")
+    print(f"{passed} of {len(cases)} right")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except LovecError as error:
+        sys.exit(f"error: {error}")
