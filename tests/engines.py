@@ -1,6 +1,7 @@
 """The real engines that the contract suite runs on, each with the bundled adapter."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from lovec import BUNDLED_ADAPTER, ConfidenceLM, Settings
 
 BASE = Settings.load(BUNDLED_ADAPTER).base_model
-DTYPE = os.getenv("LOVEC_TEST_DTYPE", "bfloat16")
+DTYPE = "auto" if shutil.which("nvidia-smi") else "float32"  # Most CPUs are slow at bfloat16.
 WINDOW = 1024
 
 
