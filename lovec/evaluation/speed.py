@@ -106,11 +106,12 @@ class SpeedBenchmark:
         )
 
     def more_prompts(self, few: int = 8) -> Figures:
-        """Seconds to tag the first sentences of ten times as many answers, and of `few`."""
+        """Seconds to tag the first sentences of ten times `few` answers, and of a tenth of them."""
         rows = [row.model_copy(update={"sentences": row.sentences[:1]}) for row in self.rows]
+        rows = rows[: 10 * few]
         return self._compare(
-            lambda _: self._tag(rows[: 10 * few], few),
-            lambda i: self._tag(rows[i * few :][:few], few),
+            lambda _: self._tag(rows, few),
+            lambda _: sum(self._tag(rows[i * few :][:few], few) for i in range(10)) / 10,
         )
 
     def memory(self) -> Figures:
