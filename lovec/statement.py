@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer
 from pydantic_core import to_jsonable_python
@@ -64,7 +64,7 @@ def to_passages(items: Iterable[str | Passage] | str | Passage | None) -> tuple[
         or isinstance(items, str | Passage | Mapping)
         or not isinstance(items, Iterable)
     ):
-        items = [] if items is None else [items]
+        items = [] if items is None else [cast(str, items)]  # The loop refuses what is no text.
     unique: dict[str, Passage] = {}
     for item in items:
         text = check_text(item.text if isinstance(item, Passage) else item, "A passage")
