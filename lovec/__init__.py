@@ -1,6 +1,7 @@
 """Know which sentences of an LLM's answer to trust."""
 
 from lovec.answer import Answer, Step, Usage
+from lovec.calibration import Calibrator
 from lovec.checkpoint import BUNDLED_ADAPTER
 from lovec.errors import (
     BackendError,
@@ -14,7 +15,9 @@ from lovec.errors import (
     ScoreError,
     UncalibratedWarning,
 )
+from lovec.guarantee import Guarantee
 from lovec.model import ConfidenceLM
+from lovec.rated import RatedAnswer
 from lovec.retrieval import AdaptiveRAG
 from lovec.settings import Settings
 from lovec.statement import Passage, Statement
@@ -27,13 +30,16 @@ __all__ = [
     "Answer",
     "BackendError",
     "BatchError",
+    "Calibrator",
     "ConfidenceLM",
     "ContextWindowError",
+    "Guarantee",
     "InputError",
     "LovecError",
     "MissingExtraError",
     "ModelLoadError",
     "Passage",
+    "RatedAnswer",
     "RetrievalError",
     "ScoreError",
     "Settings",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import shutil
 from collections.abc import Iterator
@@ -103,6 +104,14 @@ class Checkpoint:
             raise InputError(f"base_model is for adapters, and {name} is a full model.")
         weights = str(folder) if Path(name).expanduser().is_dir() else name
         return cls(name, folder, weights, None, settings)
+
+    def fingerprint(self) -> list[object]:
+        """Values that change when the weights do: an adapter's hash, a model's file times."""
+        files = sorted(Path(self.weights).glob("*.safetensors"))
+        marks: list[object] = [self.weights, *(file.stat().st_mtime_ns for file in files)]
+        if self.adapter is not None:
+            marks.append(hashlib.sha256((self.adapter / ADAPTER_WEIGHTS).read_bytes()).hexdigest())
+        return marks
 
     def save(self, folder: str | Path, *, overwrite: bool) -> None:
         """Copy the adapter, or the full model if there is none, with its settings and card."""

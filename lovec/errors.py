@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from lovec.display import printable
+
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
@@ -80,6 +82,15 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise MissingExtraError(
             f"{error}. This feature needs the '{extra}' extra: pip install 'lovec[{extra}]'"
         ) from error
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """For scripts: end with the message of a lovec or file error, and no traceback."""
+    try:
+        yield
+    except (LovecError, OSError) as error:
+        raise SystemExit(f"error: {printable(str(error))}") from error
 
 
 def describe(error: ValidationError) -> str:

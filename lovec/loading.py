@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lovec.backends.connection import Connection, Json
 
 Api = Literal["vllm", "llama.cpp", "chat"]
+Engine = Literal["transformers", "vllm"]
 
 _API_BY_OWNER: dict[str, Api] = {"vllm": "vllm", "llamacpp": "llama.cpp"}
 
@@ -39,7 +40,7 @@ def load(checkpoint: Checkpoint, engine: str, options: dict[str, Any]) -> tuple[
     prompter = Prompter(checkpoint.settings, load_tokenizer(checkpoint.weights))
     backend: Backend = make(checkpoint, prompter.tokenizer, **options)
     if not checkpoint.settings.trained:
-        _warn(f"{checkpoint.name} has no {SETTINGS_FILE} from training")
+        _warn(prompter, f"{checkpoint.name} has no {SETTINGS_FILE} from training")
     elif engine == "vllm":  # The transformers backend checks an adapter weight by weight.
         with ExitStack() as on_failure:
             on_failure.callback(lambda: runtime.run(backend.close()))
@@ -75,8 +76,9 @@ def connect(
         on_failure.pop_all()
     if connected is not None:
         return connected
-    _warn(f"{model} is used through a chat API (for a lovec model, pass settings= and api=)")
-    return ChatBackend(connection), Prompter(settings or Settings.untrained(), None)
+    prompter = Prompter(settings or Settings.untrained(), None)
+    _warn(prompter, f"{model} is behind a chat API (for a lovec model, pass settings= and api=)")
+    return ChatBackend(connection), prompter
 
 
 def _steered(
@@ -108,7 +110,7 @@ def _steered(
     if settings is None and not runtime.run(_writes_tags(backend, prompter)):
         prompter = Prompter(Settings.untrained(), loaded)
     if not prompter.settings.trained:
-        _warn(f"{connection.model} is untrained, or the server did not apply its adapter")
+        _warn(prompter, f"{connection.model} is untrained, or the server did not apply its adapter")
     elif settings is not None:
         _require_tags(backend, prompter, connection.model)
     return backend, prompter
@@ -151,5 +153,7 @@ def _require_tags(backend: Backend, prompter: Prompter, name: str) -> None:
         )
 
 
-def _warn(reason: str) -> None:
-    warnings.warn(f"Scores are uncalibrated: {reason}.", UncalibratedWarning, stacklevel=4)
+def _warn(prompter: Prompter, reason: str) -> None:
+    """Warn of a model that is only asked for tags, unless it was calibrated as such."""
+    if prompter.settings.trained or prompter.settings.calibrator is None:
+        warnings.warn(f"Scores are uncalibrated: {reason}.", UncalibratedWarning, stacklevel=4)

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import threading
+import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, Unpack
+from typing import Any, Self, TypeAlias, Unpack
 
 from lovec import runtime
 from lovec.answer import Answer
 from lovec.backends.base import Backend
 from lovec.batch import as_list, run_batch
+from lovec.calibration import Calibrator, check_ratings
 from lovec.checkpoint import Checkpoint
 from lovec.decoding import Decoding, DecodingOptions
 from lovec.errors import InputError
-from lovec.loading import Api, connect, load
+from lovec.guarantee import Guarantee, Pairs, check_request
+from lovec.loading import Api, Engine, connect, load
 from lovec.prompts import Prompt, Prompter, to_messages
+from lovec.rated import Rated, RatedAnswer, to_rated
 from lovec.settings import Settings
 from lovec.statement import Passage, Statement, to_passages
 from lovec.streams import AsyncStatementStream, StatementStream
@@ -52,13 +57,14 @@ class ConfidenceLM:
         self.prompter = prompter
         self.name = name
         self._checkpoint = checkpoint
+        self._origin: list[object] = [uuid.uuid4().hex]
 
     @classmethod
     def from_pretrained(
         cls,
         model: str | Path | None = None,
         *,
-        backend: Literal["transformers", "vllm"] = "transformers",
+        backend: Engine = "transformers",
         base_model: str | Path | None = None,
         **options: Any,
     ) -> Self:
@@ -78,7 +84,9 @@ class ConfidenceLM:
                 "the folder that huggingface_hub.snapshot_download returns."
             )
         checkpoint = Checkpoint.find(model, base_model)
-        return cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint)
+        lm = cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint)
+        lm._origin = [*checkpoint.fingerprint(), backend, repr(sorted(options.items()))]
+        return lm
 
     @classmethod
     def from_server(
@@ -102,18 +110,26 @@ class ConfidenceLM:
             options: `api_key`, `timeout`, `max_retries`, `max_concurrency`, `context_window`
                 and `extra_body`.
         """
-        return cls(*connect(base_url, model, settings, tokenizer, api, options), model)
+        lm = cls(*connect(base_url, model, settings, tokenizer, api, options), model)
+        lm._origin = [base_url, model, lm.backend.steerable, repr(options.get("extra_body"))]
+        return lm
 
     @property
     def settings(self) -> Settings:
         """How this model is prompted."""
         return self.prompter.settings
 
+    @property
+    def fingerprint(self) -> str:
+        """A cache key for what this model writes and how it weighs scores, before calibration."""
+        settings = self.settings.model_dump(exclude={"calibrator", "format_version"})
+        return uuid.uuid5(uuid.NAMESPACE_OID, repr([self._origin, settings])).hex
+
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Save the adapter, or the full model if there is none, for `from_pretrained`."""
         if self._checkpoint is None:
             raise InputError("This model's weights are on its server, so they can't be saved here.")
-        self._checkpoint.save(folder, overwrite=overwrite)
+        replace(self._checkpoint, settings=self.settings).save(folder, overwrite=overwrite)
 
     def close(self) -> None:
         """Free the model, or the connections to its server."""
@@ -215,6 +231,39 @@ class ConfidenceLM:
             batch_size,
             progress,
         )
+
+    def calibrate(self, rated: Rated) -> Self:
+        """Fit this model's confidences to your ratings, in place. `save_pretrained` keeps the fit.
+
+        Args:
+            rated: A ratings file, or its rows as dicts or `RatedAnswer`s. All of them are used,
+                and the model should not have been trained on any.
+        """
+        rows = to_rated(rated)
+        check_ratings([r for row in rows for r in row.ratings if r is not None])
+        raw = ConfidenceLM(self.backend, self.prompter.changed(calibrator=None), self.name)
+        pairs = [pair for answer in raw._pairs(rows) for pair in answer]
+        self.prompter = self.prompter.changed(calibrator=Calibrator.fit(pairs))
+        return self
+
+    def guarantee(self, rated: Rated, *, level: float = 0.9, false_below: float = 5) -> Guarantee:
+        """Find a threshold at which, in `level` of answers or more, no kept sentence is false.
+
+        Args:
+            rated: As for `calibrate`: answers like those that you will filter.
+            false_below: The 0-10 rating below which a sentence counts as false.
+        """
+        rows = to_rated(rated)
+        check_request(len(rows), level, false_below)
+        return Guarantee.fit(self._pairs(rows), level, false_below)
+
+    def _pairs(self, rows: Sequence[RatedAnswer]) -> list[Pairs]:
+        answers = self.tag_batch(
+            [row.question for row in rows],
+            [row.texts for row in rows],
+            contexts=[row.passages for row in rows],
+        )
+        return [row.pair(s.confidence for s in a) for row, a in zip(rows, answers, strict=True)]
 
     def _generate(self, prompt: Prompt, context: Context, options: DecodingOptions) -> _Work:
         turn = Turn(self.backend, self.prompter, to_messages(prompt))

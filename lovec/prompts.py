@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -68,6 +69,12 @@ class Prompter:
         tokens = [re.escape(t) for t in added if len(t.strip()) > 1 and not t.isalnum()]
         self._control_token = re.compile("|".join([*tokens, _COMMON_CONTROL_TOKENS]))
 
+    def changed(self, **settings: object) -> Prompter:
+        """A copy with some other settings."""
+        other = copy.copy(self)
+        other.settings = self.settings.model_copy(update=settings)
+        return other
+
     def escape(self, text: str) -> str:
         """Make tags and chat-template tokens in `text` read as plain text."""
         return self._control_token.sub(lambda m: f"{m[0][0]} {m[0][1:]}", escape_tags(text))
@@ -95,9 +102,12 @@ class Prompter:
 
     def render(self, prompt: Prompt, context: Sequence[str] = ()) -> str:
         """The text that the model continues with its answer."""
+        return self.render_messages(self.messages(prompt, context))
+
+    def render_messages(self, messages: Messages) -> str:
+        """`render`, for what `messages` has returned."""
         from jinja2 import TemplateError
 
-        messages = self.messages(prompt, context)
         try:
             try:
                 return self._apply_template(messages)

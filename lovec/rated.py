@@ -1,28 +1,32 @@
 """Answers whose sentences have factuality ratings, and the JSONL files that hold them."""
 
-import gzip
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
-from lovec.errors import InputError, describe
+from lovec.errors import InputError
+from lovec.records import read_lines, validate
 
-Row = TypeVar("Row", bound=BaseModel)
+Split: TypeAlias = Literal["train", "dev", "test"]
 
 
 class RatedSentence(BaseModel):
-    """A sentence, its place in the answer, and its 0-10 rating (None if it claims nothing)."""
+    """A sentence, its place in the answer, and its 0-10 rating (None if it has none)."""
 
     text: str = Field(min_length=1)
     start: int = Field(ge=0)
     end: int
     factuality: int | None = Field(ge=0, le=10)
+    mean_logprob: float | None = None
 
 
 class RatedAnswer(BaseModel):
-    """One line of a ratings file. A line without `format_version` is of version 1."""
+    """One line of a ratings file. A line without `format_version` is of version 1.
+
+    Where `answer` or the sentences' offsets are left out, they are worked out.
+    """
 
     format_version: Literal[1] = 1
     question: str = Field(pattern=r"\S")
@@ -32,7 +36,27 @@ class RatedAnswer(BaseModel):
     context_relevant: bool | None = None
     entity: str = ""
     source: str = ""
-    split: Literal["train", "dev", "test"] = "train"
+    split: Split = "train"
+    temperature: float | None = None
+    complete: bool | None = None
+    labelled_with: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _place_sentences(cls, row: Any) -> Any:
+        sentences = row.get("sentences") if isinstance(row, dict) else None
+        if not isinstance(sentences, list) or not all(
+            isinstance(s, dict) and isinstance(s.get("text"), str) and "start" not in s
+            for s in sentences
+        ):
+            return row
+        answer = row.get("answer", " ".join(sentence["text"] for sentence in sentences))
+        placed, end = [], 0
+        for sentence in sentences:
+            start = max(str(answer).find(sentence["text"], end), end)
+            end = start + len(sentence["text"])
+            placed.append({**sentence, "start": start, "end": end})
+        return {**row, "answer": answer, "sentences": placed}
 
     @model_validator(mode="after")
     def _sentences_are_in_the_answer(self) -> Self:
@@ -50,22 +74,48 @@ class RatedAnswer(BaseModel):
         """The passages that were in the prompt."""
         return [self.context] if self.context else []
 
+    @property
+    def texts(self) -> list[str]:
+        """The sentences."""
+        return [sentence.text for sentence in self.sentences]
 
-def read_lines(file: str | Path, row_type: type[Row]) -> list[Row]:
-    """Read JSON lines, gzipped if the name says so. A bad one is named by file, line and field."""
-    rows = []
-    opener = gzip.open if Path(file).suffix == ".gz" else open
-    try:
-        with opener(file, "rt", encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, start=1):
-                try:
-                    if line.strip():
-                        rows.append(row_type.model_validate_json(line))
-                except ValidationError as error:
-                    raise InputError(f"{file}, line {number}: {describe(error)}") from error
-    except (OSError, EOFError, UnicodeDecodeError) as error:
-        raise InputError(f"Can't read {file} as UTF-8 JSON lines: {error}") from error
-    return rows
+    @property
+    def ratings(self) -> list[int | None]:
+        """The sentences' ratings."""
+        return [sentence.factuality for sentence in self.sentences]
+
+    @property
+    def is_rated(self) -> bool:
+        """Whether any sentence has a rating."""
+        return any(rating is not None for rating in self.ratings)
+
+    def pair(self, confidences: Iterable[float | None]) -> list[tuple[float, float]]:
+        """(confidence, rating from 0 to 1) for the sentences that have both."""
+        both = zip(confidences, self.ratings, strict=True)
+        return [(c, rating / 10) for c, rating in both if c is not None and rating is not None]
+
+    def with_ratings(self, ratings: Iterable[float | None]) -> Self:
+        """A copy whose sentences have these 0-10 ratings, rounded."""
+        sentences = [
+            sentence.model_copy(update={"factuality": None if rating is None else round(rating)})
+            for sentence, rating in zip(self.sentences, ratings, strict=True)
+        ]
+        return self.model_copy(update={"sentences": sentences})
+
+
+Rated: TypeAlias = str | Path | Iterable[RatedAnswer | Mapping[str, Any]]
+"""A ratings file, or its rows."""
+
+
+def to_rated(rated: Rated) -> list[RatedAnswer]:
+    """The rows, of any split, that have a rated sentence."""
+    if isinstance(rated, str | Path):
+        rows = read_lines(rated, RatedAnswer)
+    elif isinstance(rated, Iterable) and not isinstance(rated, Mapping | RatedAnswer):
+        rows = [validate(f"Rated answer {i}", row, RatedAnswer) for i, row in enumerate(rated)]
+    else:
+        raise InputError(f"Give a ratings file or a list of rows, not {type(rated).__name__}.")
+    return [row for row in rows if row.is_rated]
 
 
 def read_rated(files: Iterable[str | Path], split: str) -> list[RatedAnswer]:

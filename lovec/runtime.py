@@ -7,7 +7,7 @@ calls from anywhere share a backend's batches and connections, and block nobody 
 import asyncio
 import os
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -49,6 +49,20 @@ def run(work: Awaitable[T]) -> T:
         return future.result()
     finally:
         future.cancel()
+
+
+def run_all(work: Iterable[Awaitable[T]]) -> list[T]:
+    """`run` for many at once. The first failure is raised, and cancels the rest."""
+
+    async def together() -> list[T]:
+        tasks = [asyncio.ensure_future(one) for one in work]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    return run(together())
 
 
 async def arun(work: Awaitable[T]) -> T:

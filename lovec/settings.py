@@ -1,15 +1,18 @@
 """The settings that travel with a model's weights, in `lovec_config.json`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from lovec.calibration import Calibrator
 from lovec.errors import ModelLoadError
+from lovec.tags import mean_score
 
 SETTINGS_FILE = "lovec_config.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 TAGGING_INSTRUCTION = (
     "Follow every sentence of your answer with a tag that says how much of that sentence is "
@@ -28,6 +31,7 @@ class Settings(BaseModel):
         context_template: The user's turn when there are passages.
         passage_separator: What stands between two passages.
         trained: Whether the model was trained to score its sentences.
+        calibrator: The map from the scores' mean to a confidence, if one was fitted.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -38,6 +42,7 @@ class Settings(BaseModel):
     context_template: str = "Context:\n{context}\n\n{question}"
     passage_separator: str = "\n\n"
     trained: bool = True
+    calibrator: Calibrator | None = None
 
     @field_validator("context_template")
     @classmethod
@@ -50,6 +55,11 @@ class Settings(BaseModel):
             raise ValueError(f"has an unknown field, {error}") from error
         return template
 
+    def confidence(self, distribution: Sequence[float]) -> float:
+        """The confidence that the probabilities of the 11 scores stand for."""
+        mean = mean_score(distribution)
+        return self.calibrator(mean) if self.calibrator else mean
+
     @classmethod
     def untrained(cls, base_model: str | None = None) -> Self:
         """Settings for a model that can only be asked for tags."""
@@ -57,7 +67,7 @@ class Settings(BaseModel):
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a settings file, or the one in a model's folder."""
+        """Read a settings file, or the one in a model's folder. Version 1 had no calibrator."""
         file = Path(path) / SETTINGS_FILE if Path(path).is_dir() else Path(path)
         try:
             fields = json.loads(file.read_bytes())
@@ -69,11 +79,12 @@ class Settings(BaseModel):
                     f"it is from a newer release (format version {version}; this one reads up to "
                     f"{FORMAT_VERSION}). Upgrade lovec"
                 )
-            return cls.model_validate(fields)
+            return cls.model_validate(fields | {"format_version": FORMAT_VERSION})
         except (OSError, ValueError) as error:
             raise ModelLoadError(f"Can't read the settings in {file}: {error}") from error
 
     def save(self, folder: str | Path) -> None:
         """Write the settings into a model's folder."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
         text = self.model_dump_json(indent=2) + "\n"
         (Path(folder) / SETTINGS_FILE).write_text(text, encoding="utf-8")

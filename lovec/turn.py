@@ -42,10 +42,8 @@ class Turn:
         context = [passage.text for passage in passages]
         self.check_size([*(message["content"] for message in self.messages), *context])
         self.passages = tuple(passages)
-        self._prompt = Transcript(
-            self.prompter.messages(self.messages, context),
-            self.prompter.render(self.messages, context),
-        )
+        messages = self.prompter.messages(self.messages, context)
+        self._prompt = Transcript(messages, self.prompter.render_messages(messages))
         self.require_room(0)
         self.count(input_tokens=self.prompter.count_tokens(self.transcript().text))
 
@@ -84,30 +82,41 @@ class Turn:
             self.answer.usage += Usage(**tokens)
 
     async def score(self, segment: Segment) -> Statement:
-        """Score a sentence that follows the accepted ones, unless it came with a score."""
-        score = segment.score
-        if score is not None:
-            confidence = score / 10
-        else:
-            text = self.prompter.escape(segment.prefix + segment.text) + SCORE_PREFIX
-            weights = await self.session.probabilities(self.transcript(text), SCORE_ENDINGS)
-            if not sum(weights) > 0:
-                raise ScoreError(f"The model gave no score from 0 to 10 for {segment.text!r}.")
-            score = max(SCORES, key=weights.__getitem__)
-            confidence = min(1.0, sum(s * weights[s] for s in SCORES) / sum(weights) / 10)
+        """Score a sentence that follows the accepted ones."""
+        return self.state(segment, await self.weigh(segment))
+
+    def up_to_score(self, segment: Segment) -> Transcript:
+        """What the model sees when it scores the next sentence."""
+        return self.transcript(self.prompter.escape(segment.prefix + segment.text) + SCORE_PREFIX)
+
+    async def weigh(self, segment: Segment) -> list[float]:
+        """The probabilities of the 11 scores. A score that came with the sentence is certain."""
+        if segment.score is not None:
+            return [float(score == segment.score) for score in SCORES]
+        weights = await self.session.probabilities(self.up_to_score(segment), SCORE_ENDINGS)
+        if not (total := sum(weights)) > 0:
+            raise ScoreError(f"The model gave no score from 0 to 10 for {segment.text!r}.")
+        return [weight / total for weight in weights]
+
+    def state(self, segment: Segment, distribution: Sequence[float]) -> Statement:
+        """The statement for a weighed sentence."""
+        score = max(SCORES, key=distribution.__getitem__)
         self.count(output_tokens=self.prompter.count_tokens(format_tag(score)))
         return Statement(
             segment.text,
-            confidence,
+            self.prompter.settings.confidence(distribution),
             score=score,
             prefix=segment.prefix,
             truncated=segment.truncated,
             sources=self.passages,
         )
 
+    def tag_of(self, score: int) -> str:
+        """What later sentences see of a score."""
+        return format_tag(score)
+
     def accept(self, statement: Statement) -> None:
         """Make a scored sentence part of what the model has said."""
         assert statement.score is not None
         self.prose += statement.delta
-        self._tagged += self.prompter.escape(statement.delta)
-        self._tagged += format_tag(statement.score)
+        self._tagged += self.prompter.escape(statement.delta) + self.tag_of(statement.score)

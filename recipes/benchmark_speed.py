@@ -8,10 +8,9 @@ python recipes/benchmark_speed.py --parts free-form-1 tagging
 
 import argparse
 import json
-import sys
 from collections.abc import Callable
 
-from lovec import LovecError
+from lovec.errors import exit_on_error
 from lovec.evaluation.sampling import sample_questions
 from lovec.evaluation.speed import Figures, SpeedBenchmark
 from lovec.rated import read_rated
@@ -27,6 +26,7 @@ PARTS: dict[str, Callable[[SpeedBenchmark], Figures]] = {
 }
 
 
+@exit_on_error()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", help="default: the bundled adapter")
@@ -43,7 +43,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except LovecError as error:
-        sys.exit(f"error: {error}")
+    main()

@@ -4,12 +4,11 @@ python recipes/check_splitting.py golden_rules_en.jsonl    # JSON lines: text, s
 """
 
 import argparse
-import sys
 
 from pydantic import BaseModel
 
-from lovec import LovecError
-from lovec.rated import read_lines
+from lovec.errors import exit_on_error
+from lovec.records import read_lines
 from lovec.sentences import split_sentences
 
 
@@ -18,6 +17,7 @@ class Case(BaseModel):
     sentences: list[str]
 
 
+@exit_on_error()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases")
@@ -32,7 +32,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except LovecError as error:
-        sys.exit(f"error: {error}")
+    main()

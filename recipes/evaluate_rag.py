@@ -3,7 +3,7 @@
 python recipes/evaluate_rag.py --evidence evidence.jsonl.gz --split test
 
 The first run writes the answers, and `to_rate.jsonl` for a rater. Put the ratings in
-`ratings.jsonl` and run it again for the table and the plot. docs/results.md has the formats.
+`ratings.jsonl` and run it again for the table and the plot. docs/judges.md has the formats.
 """
 
 import argparse
@@ -11,16 +11,21 @@ import json
 import sys
 from pathlib import Path
 
-from lovec import ConfidenceLM, LovecError
+from lovec import ConfidenceLM
+from lovec.errors import exit_on_error
 from lovec.evaluation.corpus import BM25Retriever, read_articles
-from lovec.evaluation.rag_report import plot, read_ratings, summarize, to_markdown, write_sheet
+from lovec.evaluation.rag_report import plot, summarize
 from lovec.evaluation.rag_runs import Benchmark
 from lovec.evaluation.sampling import sample_questions
+from lovec.evaluation.tables import Table
+from lovec.judges import Case, LocalJudge
+from lovec.judges.sheet import SheetJudge
 from lovec.rated import read_rated
 from lovec.statement import check_threshold
 
 
-def main() -> None:
+@exit_on_error()
+def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--evidence", type=Path, required=True, help="JSON lines: entity, evidence")
     parser.add_argument("--data", nargs="+", default=["data/answers.jsonl"], help="the questions")
@@ -31,37 +36,35 @@ def main() -> None:
     parser.add_argument("--passages", type=int, default=1, help="how many a search returns")
     parser.add_argument("--max-new-tokens", type=int, default=100)
     parser.add_argument("--batch-size", type=int, default=50)
+    parser.add_argument("--judge", default="sheet", choices=["sheet", "local"])
     parser.add_argument("--output", type=Path, default=Path("runs/rag"))
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
 
     thresholds = [check_threshold(threshold) for threshold in args.thresholds]
     rows = sample_questions(read_rated(args.data, args.split), args.entities)
     articles = read_articles(args.evidence)
     args.output.mkdir(parents=True, exist_ok=True)
     lm = ConfidenceLM.from_pretrained(args.model)
+    model = f"{lm.name} {lm.fingerprint[:8]}, calibrator {lm.settings.calibrator}"
     benchmark = Benchmark(
         lm,
         BM25Retriever(articles, args.passages),
         rows,
         args.output / "answers.jsonl",
-        setup=f"{lm.name}, {args.split}, {args.passages} passages from {len(articles)} articles",
+        setup=f"{model}, {args.split}, {args.passages} passages from {len(articles)} articles",
         max_new_tokens=args.max_new_tokens,
         batch_size=args.batch_size,
     )
     benchmark.run_all(thresholds)
 
-    ratings = read_ratings(args.output / "ratings.jsonl", benchmark.runs)
-    if unrated := write_sheet(args.output / "to_rate.jsonl", benchmark.runs, articles, ratings):
-        print(f"{unrated} answers in {args.output / 'to_rate.jsonl'} await their ratings.")
-        return
-    summary = summarize(benchmark.runs, ratings)
-    (args.output / "results.json").write_text(json.dumps(summary, indent=2) + "\n")
+    judge = SheetJudge(args.output) if args.judge == "sheet" else LocalJudge()
+    cases = [Case(r.sentences, articles.get(r.entity, ""), r.question) for r in benchmark.runs]
+    summary = summarize(benchmark.runs, judge.rate_batch(cases))
+    table = Table("policy", summary)
+    (args.output / "results.json").write_text(json.dumps(table.to_dict(), indent=2) + "\n")
     plot(summary, args.output / "results.png")
-    print(to_markdown(summary))
+    print(table.to_markdown())
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except LovecError as error:
-        sys.exit(f"error: {error}")
+    main(sys.argv[1:])

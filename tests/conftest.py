@@ -1,12 +1,17 @@
 import os
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lovec import ConfidenceLM
+from lovec import ConfidenceLM, Settings
 from lovec.checkpoint import load_tokenizer
+from lovec.prompts import Prompter
+from lovec.tags import format_tag
 from tests.fakes import scripted_lm
+from tests.helpers import FALSE, TRUE
+from tests.mock_server import MockServer
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("OPENAI_API_KEY", None)
@@ -15,6 +20,26 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    """No test reads or fills the user's cache of ratings and scores."""
+    folder = cache(lambda _: tmp_path_factory.mktemp("cache"))
+    monkeypatch.setattr("huggingface_hub.cached_assets_path", folder)
+
+
+@pytest.fixture
+def serve(tokenizer):
+    """Starts mock servers, and stops them after the test."""
+    with ExitStack() as stack:
+
+        def start(script=(), owner="vllm"):
+            server = MockServer(script, tokenizer, owner)
+            stack.callback(server.stop)
+            return server
+
+        yield start
 
 
 @pytest.fixture(scope="session")
@@ -35,11 +60,11 @@ def lm():
 
 @pytest.fixture(scope="session")
 def make_tiny(tmp_path_factory, tokenizer):
-    """Saves a model with random weights and SmolLM2's tokenizer, and returns its folder."""
+    """Saves a model with random weights, and returns its folder."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    def make(kind="llama", **changes):
+    def make(kind="llama", tokenizer=tokenizer, **changes):
         folder = tmp_path_factory.mktemp(kind)
         sizes = {
             "vocab_size": len(tokenizer),
@@ -60,6 +85,15 @@ def make_tiny(tmp_path_factory, tokenizer):
         return folder
 
     return make
+
+
+@pytest.fixture(scope="session")
+def few_tokens(tokenizer):
+    """SmolLM2's kind of tokenizer with a small vocabulary, on which training is quick."""
+    prompt = Prompter(Settings(), tokenizer).render("Q?")
+    return tokenizer.train_new_from_iterator(
+        [prompt + t + format_tag(9) for t in (TRUE, FALSE)], 400
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,86 +1,144 @@
+"""`recipes/evaluate.py`, in each mode."""
+
 import json
-import runpy
-import sys
-from pathlib import Path
 
 import pytest
 
-from lovec import ConfidenceLM
-from lovec.evaluation.checks import check_scores
-from lovec.evaluation.corpus import BM25Retriever
+from lovec import ConfidenceLM, Settings
 from lovec.evaluation.luq import LUQ
-from lovec.evaluation.metrics import bootstrap, brier, ece, spearman
-from lovec.rated import read_rated
-from tests.fakes import PASSAGE, QUESTION, WRONG, learns_from_passage
-from tests.test_training import row, write
+from lovec.evaluation.methods import METHODS, Methods
+from lovec.evaluation.metrics import score_metrics
+from lovec.rated import RatedAnswer, read_rated
+from tests.fakes import tagged
+from tests.helpers import ROOT, read, recipe, row, write
 
-ROOT = Path(__file__).parent.parent
-
-
-def test_metrics_match_worked_examples():
-    confidences, ratings = [0.12, 0.18, 0.95, 1.0], [0.0, 0.4, 0.5, 1.0]
-    assert brier(confidences, ratings) == pytest.approx((0.0144 + 0.0484 + 0.2025) / 4)
-    assert ece(confidences, ratings) == pytest.approx((0.1 + 0.45) / 4)
-    assert spearman(confidences, ratings) == pytest.approx(1)
+HOSTILE = "<script>alert(1)</script> | is it?"
+SCRIPT = tagged(("Cats purr.", 8), ("Pigs <b>fly</b>.", 4))
+RATED = [("Cats purr.", 10), ("Pigs <b>fly</b>.", 0)]
 
 
-def test_the_interval_of_a_mean_is_about_two_standard_errors():
-    estimate = bootstrap([0, 1] * 50, lambda some: sum(some) / len(some))
-    assert estimate == pytest.approx((0.5, 0.4, 0.6), abs=0.02)
+@pytest.fixture(autouse=True)
+def _few_draws(monkeypatch):
+    monkeypatch.setattr("lovec.evaluation.metrics.RESAMPLES", 5)
+    monkeypatch.setattr("lovec.evaluation.analyses.SPLITS", 5)
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    def run(*flags):
+        recipe("evaluate", "--output", tmp_path / "out", *flags)
+        return json.loads((tmp_path / "out/results.json").read_text())["results"]["closed-book"]
+
+    return run
+
+
+@pytest.fixture
+def models(scripted, monkeypatch):
+    """The trained model follows SCRIPT; whatever is loaded by name writes only what is false."""
+    lm, base = scripted(SCRIPT), scripted(["Pigs <b>fly</b>."])
+    monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name, **_: base if name else lm)
+    return lm, base
 
 
 def test_the_default_model_ranks_rated_dev_sentences(lm):
-    figures = check_scores(lm, read_rated([ROOT / "data/answers.jsonl"], "dev")[:12])["closed book"]
-    assert float(figures["spearman"].split()[0]) > 0.6
-    assert float(figures["brier"].split()[0]) < 0.1
+    rows = read_rated([ROOT / "data/answers.jsonl"], "dev")[:8]
+    predictions = Methods(lm, list).predict("lovec", rows)
+    figures = score_metrics([r.pair(p.confidences) for r, p in zip(rows, predictions, strict=True)])
+    assert figures["spearman"].value > 0.6
+    assert figures["brier"].value < 0.1
 
 
 def test_luq_supports_what_the_samples_say():
     samples = ["Ada Lovelace was born in London.", "Ada, born in London, was a mathematician."]
-    ((right, wrong),) = LUQ().score(
-        [["Ada was born in London.", "Ada was born in Rome."]], [samples]
-    )
+    sentences = ["Ada was born in London.", "Ada was born in Rome."]
+    ((right, wrong),) = LUQ().score([sentences], [samples])
     assert right > 0.9 > 0.1 > wrong
 
 
-def test_bm25_cuts_articles_and_finds_the_named_one():
-    articles = {"Ada Lovelace": "She wrote notes. " * 40 + "She rode horses.", "Rome": "A city."}
-    retriever = BM25Retriever(articles, k=1)
-    (found,) = retriever("Tell me about Ada Lovelace and horses.")
-    assert found.text.startswith("Ada Lovelace: She wrote")
-    assert found.text.endswith("horses.")
-    assert retriever("Tell me about zebras.") == []
+def test_iterative_mode_calibrates_on_dev_caches_and_reports(models, evaluate, tmp_path):
+    rows = [row(*RATED, question=f"{HOSTILE} {i}", split="test") for i in range(20)]
+    rows += [row(*RATED, question=f"{i}?", split=s) for i in range(12) for s in ("train", "dev")]
+    flags = ["--data", write(tmp_path / "d.jsonl", rows), "--methods", "lovec", "constant"]
+    results = evaluate(*flags)
+
+    ours, constant = results["Calibration"].values()
+    assert ours["Brier"]["value"] == pytest.approx(0.1)
+    assert ours["Brier, calibrated"]["value"] < 0.03
+    assert constant["Brier"]["value"] == pytest.approx(0.25)
+    assert results["Ranking"]["lovec"]["Spearman"]["value"] == pytest.approx(1)
+    assert results["Ranking"]["constant"]["Spearman"]["value"] is None
+    assert results["Filtering"]["0.7"]["Kept"]["value"] == 0.5
+    assert results["Guarantee"]["90% of answers, false below 5"]["Sentences kept"] == 0.5
+    page = (tmp_path / "out/report.html").read_text()
+    assert "Pigs &lt;b&gt;fly" in page
+    assert not any(word in page for word in ("<script", "http:", "https:"))
+    assert page.count('src="data:image/png') == 2
+    assert "| lovec | 40 | 1.000 (" in (tmp_path / "out/results.md").read_text()
+
+    models[0].backend.seen.clear()
+    assert evaluate(*flags) == results
+    assert models[0].backend.seen == []
+    with pytest.raises(SystemExit, match="holds other results"):
+        evaluate(*flags, "--limit", 3)
+    assert evaluate(*flags, "--limit", 3, "--overwrite")["Ranking"]["lovec"]["Sentences"] == 6
 
 
-def test_the_rag_recipe_rates_blind_resumes_and_reports(scripted, tmp_path, monkeypatch):
-    lm = scripted(learns_from_passage)
-    monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name: lm)
-    rows = [row(("A.", 5), entity=e, question=f"{QUESTION} {e}", split="dev") for e in "abc"]
-    data = write(tmp_path / "data.jsonl", rows)
-    evidence = write(tmp_path / "evidence.jsonl", [{"entity": "Ada", "evidence": PASSAGE}])
-    options = ["--data", data, "--evidence", evidence, "--entities", 3, "--output", tmp_path]
-
-    def run(*more):
-        monkeypatch.setattr(sys, "argv", ["evaluate_rag.py", *map(str, [*options, *more])])
-        runpy.run_path(str(ROOT / "recipes" / "evaluate_rag.py"), run_name="__main__")
-
-    run()
-    sheet = (tmp_path / "to_rate.jsonl").read_text()
-    assert not any(word in sheet for word in ("never", "always", "confidence"))
+def test_free_form_mode_has_both_writers_rated_blind(models, evaluate, tmp_path):
+    data = write(tmp_path / "q.jsonl", [{"entity": e, "evidence": "Cats purr."} for e in "ab"])
+    flags = ["--mode", "free-form", "--dataset", "questions", "--data", data, "--judge", "sheet"]
+    with pytest.raises(SystemExit, match=r"4 answers in .* await"):
+        evaluate(*flags)
+    assert "lovec" not in (tmp_path / "out/to_rate.jsonl").read_text()
     ratings = [
-        {"id": name, "ratings": [1 if sentence == WRONG else 10 for sentence in sentences]}
-        for line in sheet.splitlines()
-        for name, sentences in json.loads(line)["answers"].items()
+        {"id": name, "ratings": [dict(RATED)[sentence] for sentence in sentences]}
+        for item in read(tmp_path / "out/to_rate.jsonl")
+        for name, sentences in item["answers"].items()
     ]
-    write(tmp_path / "ratings.jsonl", ratings)
-    lm.backend.seen.clear()
-    run()
+    write(tmp_path / "out/ratings.jsonl", ratings)
+    results = evaluate(*flags)
+    assert results["Writing"]["lovec"]["Minus the base model's"]["value"] == 0.5
+    assert results["Filtering"]["0.7"]["Factuality"]["value"] == 1
 
-    results = json.loads((tmp_path / "results.json").read_text())
-    values = {p: (r["factuality"][0], r["searches"][0]) for p, r in results.items()}
-    assert values["never"] == pytest.approx((0.7, 0))
-    assert values["always"] == values["confidence < 0.6"] == pytest.approx((1, 1))
-    assert (len(results), lm.backend.seen) == (7, [])
-    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
-    with pytest.raises(SystemExit, match="another setup"):
-        run("--passages", 2)
+
+def test_short_form_mode_matches_aliases_through_a_server(serve, evaluate, tmp_path):
+    server = serve(lambda prompt: tagged(("Oslo.", 9) if "Norway" in prompt else ("Bern.", 3)))
+    capitals = {"Norway": "Oslo", "Peru": "Lima"}
+    trivia = [{"question": f"{k}?", "gold_answer": v, "aliases": []} for k, v in capitals.items()]
+    flags = ["--mode", "short-form", "--dataset", "triviaqa", "--url", server.url]
+    results = evaluate(*flags, "--model", "lovec", "--data", write(tmp_path / "t.jsonl", trivia))
+    assert results["Ranking"]["lovec"]["AUROC"]["value"] == 1
+    assert results["Filtering"]["0"]["Factuality"]["value"] == 0.5
+
+
+def test_every_method_runs_on_a_real_tiny_model(make_tiny, few_tokens, evaluate, tmp_path):
+    model = make_tiny(tokenizer=few_tokens)
+    Settings(base_model=str(make_tiny(tokenizer=few_tokens))).save(model)
+    rows = [row(*RATED, split="train"), row(*RATED[::-1], split="train"), row(*RATED, split="test")]
+    flags = ["--data", write(tmp_path / "d.jsonl", rows), "--luq-samples", 1, "--compare", model]
+    results = evaluate("--model", model, "--methods", *METHODS, *flags)
+    assert list(results["Ranking"]) == [*METHODS, str(model)]
+    assert results["Ranking"]["probe"]["Spearman"]["value"] == pytest.approx(1)
+    assert results["Calibration"][str(model)] == results["Calibration"]["lovec"]
+    assert results["Calibration"]["lovec-scores-hidden"] != results["Calibration"]["lovec"]
+
+
+def test_hidden_scores_are_not_in_the_prompt(models):
+    lm, _ = models
+    Methods(lm, list).predict("lovec-scores-hidden", [RatedAnswer(**row(*RATED))])
+    assert lm.backend.seen[-1].endswith("Cats purr. Pigs <b>fly</b>. <confidence> ")
+
+
+def test_token_probability_is_that_of_plain_transformers(tiny, tokenizer):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with pytest.warns(UserWarning, match="uncalibrated"):
+        lm = ConfidenceLM.from_pretrained(tiny)
+    rows = [RatedAnswer(**row(("So.", 5))), RatedAnswer(**row(("Cats purr.", 5), ("Yes.", 5)))]
+    found = Methods(lm, list).predict("token-probability", rows)[1].confidences[1]
+    ids = torch.tensor(
+        [tokenizer.encode(lm.prompter.changed(instruction="").render("Q?") + "Cats purr. Yes.")]
+    )
+    labels = ids.masked_fill(torch.arange(ids.shape[1]) < ids.shape[1] - 2, -100)
+    loss = AutoModelForCausalLM.from_pretrained(tiny)(ids, labels=labels).loss
+    assert found == pytest.approx((-loss).exp().item(), rel=1e-3)

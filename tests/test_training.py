@@ -1,7 +1,3 @@
-import json
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -15,40 +11,23 @@ from lovec.training.examples import Example, ExampleCollator
 from lovec.training.losses import score_losses
 from lovec.training.packing import PrefixTree
 from lovec.training.reading import read_answers
-
-ROOT = Path(__file__).parent.parent
-TRUE, FALSE = "Cats purr", "Pigs can fly"
+from tests.helpers import FALSE, ROOT, TRUE, recipe, row, write
 
 
-def row(*rated, **fields):
-    answer = " ".join(text for text, _ in rated)
-    sentences = [
-        {"text": t, "start": answer.index(t), "end": answer.index(t) + len(t), "factuality": f}
-        for t, f in rated
-    ]
-    return {"question": "Q?", "answer": answer, "sentences": sentences, **fields}
-
-
-def write(file, rows):
-    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return file
-
-
-def train(*arguments):
-    runpy.run_path(str(ROOT / "recipes" / "train_sft.py"))["main"](list(map(str, arguments)))
-
-
-def test_the_recipe_teaches_scores_resumes_and_overwrites_nothing(make_tiny, tmp_path, capsys):
+def test_the_recipe_teaches_scores_resumes_and_overwrites_nothing(
+    make_tiny, few_tokens, tmp_path, capsys
+):
     data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 5)
     output = tmp_path / "run"
-    options = ["--model", make_tiny(initializer_range=0.5), "--data", data, "--output_dir", output]
+    model = make_tiny(tokenizer=few_tokens, initializer_range=0.5)
+    options = ["--model", model, "--data", data, "--output_dir", output]
     options += ["--lr_scheduler_type", "constant", "--lr_scheduler_kwargs", "{}"]
     options += ["--learning_rate", 0.02, "--lora_from_depth", 0, "--logging_steps", 40]
-    train(*options, "--max_steps", 40)
+    recipe("train_sft", *options, "--max_steps", 40)
     with pytest.raises(SystemExit, match="not empty"):
-        train(*options)
+        recipe("train_sft", *options)
     capsys.readouterr()
-    train(*options, "--max_steps", 80, "--resume")
+    recipe("train_sft", *options, "--max_steps", 80, "--resume")
     assert capsys.readouterr().out.count("'loss'") == 1
 
     lm = ConfidenceLM.from_pretrained(output)
@@ -60,7 +39,7 @@ def test_the_recipe_teaches_scores_resumes_and_overwrites_nothing(make_tiny, tmp
 def test_an_unknown_config_key_is_an_error(tmp_path):
     (tmp_path / "c.yaml").write_text("use_cpu: true\nlearnin_rate: 1\n")
     with pytest.raises(SystemExit, match="learnin_rate"):
-        train("--config", tmp_path / "c.yaml")
+        recipe("train_sft", "--config", tmp_path / "c.yaml")
 
 
 def test_training_reads_the_tokens_of_inference_and_never_the_ratings(tiny, tokenizer, scripted):

@@ -1,13 +1,14 @@
 """The default backend: transformers and peft, in this process, on CPU, CUDA or MPS."""
 
-from collections.abc import AsyncGenerator, Sequence
-from typing import Any
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
 
 import torch
 from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Chunk, Sampling, Transcript
-from lovec.backends.kv_cache import KVCache
+from lovec.backends.kv_cache import ATTENTION, KVCache
 from lovec.backends.scheduler import Scheduler
 from lovec.backends.weights import load_model
 from lovec.candidates import CandidateTree, Tokens, encode
@@ -31,7 +32,22 @@ class TransformersBackend:
         dtype: str | torch.dtype | None = None,
         **options: Any,
     ) -> None:
-        model = load_model(checkpoint, device, dtype, **options)
+        self._serve(load_model(checkpoint, device, dtype, **options), tokenizer)
+
+    @classmethod
+    @contextmanager
+    def borrowing(cls, model: Any, tokenizer: PreTrainedTokenizerBase) -> Iterator[Self]:
+        """A backend on a model that is being trained, which gets its own settings back after."""
+        attention, training = model.config._attn_implementation, model.training
+        backend = cls.__new__(cls)
+        backend._serve(model, tokenizer)
+        model.eval().set_attn_implementation(ATTENTION)
+        try:
+            yield backend
+        finally:
+            model.train(training).set_attn_implementation(attention)
+
+    def _serve(self, model: Any, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
         self.scheduler = Scheduler(model)
         self.context_window: int | None = model.config.get_text_config().max_position_embeddings

@@ -32,7 +32,7 @@ def load_model(
             )
         model.set_attn_implementation(ATTENTION)
     if checkpoint.adapter is not None:
-        model = _merge(model, checkpoint.adapter, checkpoint.weights)
+        model = merge_adapter(model, checkpoint.adapter, checkpoint.weights)
     model.eval().requires_grad_(False)
     if _can_pack(model):
         for name, module in list(model.named_modules()):
@@ -42,7 +42,7 @@ def load_model(
     return model
 
 
-def _merge(base: Any, adapter: Path, base_name: str) -> Any:
+def merge_adapter(base: Any, adapter: Path, base_name: str) -> Any:
     """Fold the adapter into the weights. peft only warns of weights that don't fit; we raise."""
     from peft import (
         PeftConfig,

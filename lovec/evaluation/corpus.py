@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel
-
+from lovec.data.questions import read_questions
 from lovec.errors import needs_extra
-from lovec.rated import read_lines
 from lovec.sentences import split_sentences
 from lovec.statement import Passage
 
@@ -20,14 +18,9 @@ _PASSAGE_CHARACTERS = 500
 _TITLE_WEIGHT = 3
 
 
-class _Article(BaseModel):
-    entity: str
-    evidence: str
-
-
 def read_articles(file: Path) -> dict[str, str]:
-    """Each entity's article, from JSON lines of `entity` and `evidence`, gzipped or not."""
-    return {row.entity: row.evidence for row in read_lines(file, _Article)}
+    """Each entity's article, from a file of `entity` and `evidence`."""
+    return {row.entity: row.evidence for row in read_questions(file) if row.evidence}
 
 
 class BM25Retriever:

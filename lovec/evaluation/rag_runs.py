@@ -12,7 +12,8 @@ from tqdm.auto import tqdm
 
 from lovec.errors import InputError
 from lovec.model import ConfidenceLM
-from lovec.rated import RatedAnswer, read_lines
+from lovec.rated import RatedAnswer
+from lovec.records import read_lines
 from lovec.retrieval import DEFAULT_THRESHOLD, AdaptiveRAG
 from lovec.statement import Passage, Statement
 

@@ -13,8 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lovec.evaluation.luq import LUQ
-from lovec.evaluation.plain import load_base
 from lovec.model import ConfidenceLM
+from lovec.plain import load_base, plain_transcript
 from lovec.rated import RatedAnswer
 from lovec.tags import format_tag
 
@@ -86,7 +86,7 @@ class SpeedBenchmark:
     def luq(self) -> Figures:
         """Seconds for LUQ with 10 samples, and to tag the same batch. LUQ is slow: it runs once."""
         rows, base, luq = self.rows[:BATCH], load_base(self.lm), LUQ()
-        prompts = [self.lm.prompter.render(row.question) for row in rows]
+        prompts = [plain_transcript(base, row.question) for row in rows]
         samples: list[list[str]] = []
         sampling = _seconds(lambda: samples.extend(luq.sample(base, prompts)))
         nli = _seconds(lambda: luq.score(_sentences(rows), samples))

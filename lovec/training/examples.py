@@ -12,8 +12,9 @@ import torch
 from lovec.candidates import CandidateTree
 from lovec.prompts import Prompter
 from lovec.rated import RatedAnswer
-from lovec.tags import SCORE_PREFIX, format_tag
+from lovec.tags import SCORE_PREFIX
 from lovec.training.packing import PrefixTree
+from lovec.training.pairs import write_tags
 from lovec.training.reading import TOP_TOKENS, Reading, tokenize_answer
 
 
@@ -64,7 +65,7 @@ class ExampleCollator:
         text: list[tuple[int, torch.Tensor, torch.Tensor]] = []
         score_at, score_targets = [], []
         for example in (self.examples[item["example"]] for item in items):
-            tagged, tags = _write_tags(example)
+            tagged, tags = write_tags(example.row, list(map(_draw_score, example.guesses)))
             ids, ends = tokenize_answer(self.prompter, example.row, tagged)
             places = tree.add(ids)
             text += [(places[i], *target) for i, target in self._prose(example, tags, ends)]
@@ -76,8 +77,7 @@ class ExampleCollator:
                     if i < fork or tuple(ids[fork + 1 : i + 1]) not in self.forks:
                         text.append((places[i], *_certain(ids[i + 1])))
                 if target is not None:
-                    at = places[fork]
-                    score_at.append([[at, *tree.add(path, after=at)][-1] for path in self.forks])
+                    score_at.append(tree.add_forks(self.forks, after=places[fork]))
                     score_targets.append(target)
 
         text_at, text_ids, text_logprobs = zip(*text, strict=True)
@@ -113,15 +113,8 @@ class ExampleCollator:
         return chosen
 
 
-def _write_tags(example: Example) -> tuple[str, list[tuple[int, int]]]:
-    """The answer up to its last sentence with a tag after each, and the tags' spans."""
-    text, spans, done = "", [], 0
-    for sentence, guess in zip(example.row.sentences, example.guesses, strict=True):
-        tag = format_tag(sum(random.random() < guess for _ in range(10)))
-        text += example.row.answer[done : sentence.end] + tag
-        spans.append((len(text) - len(tag), len(text)))
-        done = sentence.end
-    return text, spans
+def _draw_score(guess: float) -> int:
+    return sum(random.random() < guess for _ in range(10))
 
 
 def _certain(token: int) -> tuple[torch.Tensor, torch.Tensor]:

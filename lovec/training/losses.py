@@ -1,9 +1,15 @@
 """The two halves of the fine-tuning loss: say the right score, and leave the text alone."""
 
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from lovec.candidates import CandidateTree
-from lovec.tags import SCORES
+from lovec.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES
+
+
+def score_tree(tokenizer: PreTrainedTokenizerBase) -> CandidateTree:
+    """The tokens that tell the 11 scores apart."""
+    return CandidateTree.build(tokenizer, "." + SCORE_PREFIX, SCORE_ENDINGS)
 
 
 def score_logprobs(fork_logprobs: torch.Tensor, scores: CandidateTree) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """Many token sequences in one forward pass, with no padding and shared prefixes read once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -18,6 +18,10 @@ class PrefixTree:
             after = self._places.setdefault((after, token), len(self._places))
             places.append(after)
         return places
+
+    def add_forks(self, forks: Iterable[Sequence[int]], after: int) -> list[int]:
+        """Add several continuations of one place; return where each ends."""
+        return [[after, *self.add(fork, after)][-1] for fork in forks]
 
     def inputs(self, dtype: torch.dtype) -> dict[str, torch.Tensor]:
         """Keyword arguments for a causal language model whose weights are of type `dtype`."""

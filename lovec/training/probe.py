@@ -4,10 +4,19 @@ import numpy as np
 import torch
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 FOLDS = 5
 PENALTY = 1.0
 """The ridge penalty for each standardised feature."""
+
+
+def fit_probe(features: np.ndarray, ratings: np.ndarray) -> Pipeline:
+    """A ridge regression on the sentences whose rating is not NaN."""
+    rated = ~np.isnan(ratings)
+    probe = make_pipeline(StandardScaler(), Ridge(alpha=PENALTY * features.shape[1]))
+    return probe.fit(features[rated], ratings[rated])
 
 
 def held_out_guesses(states: torch.Tensor, ratings: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -19,12 +28,9 @@ def held_out_guesses(states: torch.Tensor, ratings: np.ndarray, groups: np.ndarr
         groups: The answer that each sentence is from.
     """
     features = states.float().flatten(1).numpy()
-    features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
     guesses = np.empty(len(ratings))
     for fit, held_out in GroupKFold(FOLDS).split(features, groups=groups):
-        fit = fit[~np.isnan(ratings[fit])]
-        probe = Ridge(alpha=PENALTY * features.shape[1]).fit(features[fit], ratings[fit])
-        guesses[held_out] = probe.predict(features[held_out])
+        guesses[held_out] = fit_probe(features[fit], ratings[fit]).predict(features[held_out])
     return guesses.clip(0.02, 0.98)
 
 

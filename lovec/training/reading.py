@@ -6,11 +6,13 @@ from typing import Any, TypedDict
 
 import torch
 
+from lovec.errors import InputError
 from lovec.prompts import Prompter
 from lovec.rated import RatedAnswer
 from lovec.training.packing import PrefixTree
 
 TOP_TOKENS = 32
+ANSWERS_PER_PASS = 3
 
 
 class Reading(TypedDict):
@@ -20,6 +22,7 @@ class Reading(TypedDict):
         ends: For the prompt's last token and each of the answer's, where in the answer it ends.
         top_ids: The likeliest next tokens at each of those.
         top_logprobs: Their log-probabilities.
+        sentence_logprobs: The mean log-probability of each sentence's tokens.
         states: (sentence, layer, view, width) inputs of the watched modules. The two views are
             the sentence's last token and the mean of its tokens.
     """
@@ -27,7 +30,16 @@ class Reading(TypedDict):
     ends: list[int]
     top_ids: torch.Tensor
     top_logprobs: torch.Tensor
+    sentence_logprobs: list[float]
     states: torch.Tensor
+
+
+def value_projections(model: Any) -> dict[str, torch.nn.Module]:
+    """Each layer's `v_proj`. Its input is the layer's hidden state, normalised."""
+    values = {name: module for name, module in model.named_modules() if name.endswith(".v_proj")}
+    if not values:
+        raise InputError(f"{model.name_or_path} has no v_proj modules, whose inputs are probed.")
+    return values
 
 
 def tokenize_answer(prompter: Prompter, row: RatedAnswer, text: str) -> tuple[list[int], list[int]]:
@@ -69,22 +81,30 @@ def read_answers(
             hook.remove()
 
     sizes = [len(places) for places, _ in layouts]
-    top = logits.float().log_softmax(dim=-1).topk(TOP_TOKENS)
-    parts = (tensor.cpu().split(sizes) for tensor in (*top, torch.stack(inputs, dim=1)))
+    logprobs = logits.float().log_softmax(dim=-1)
+    following = tensors["input_ids"][0, kept].roll(-1)
+    written = logprobs.gather(1, following[:, None])[:, 0].roll(1)
+    outputs = (*logprobs.topk(TOP_TOKENS), written, torch.stack(inputs, dim=1))
+    parts = (tensor.cpu().split(sizes) for tensor in outputs)
     return [
         Reading(
             ends=ends,
             top_ids=ids.clone(),
-            top_logprobs=logprobs.clone(),
-            states=_sentence_states(row, ends, states),
+            top_logprobs=top.clone(),
+            sentence_logprobs=[own[span].mean().item() for span in _spans(row, ends)],
+            states=torch.stack([_views(states[span]) for span in _spans(row, ends)]).half(),
         )
-        for row, (_, ends), logprobs, ids, states in zip(rows, layouts, *parts, strict=True)
+        for row, (_, ends), top, ids, own, states in zip(rows, layouts, *parts, strict=True)
     ]
 
 
-def _sentence_states(row: RatedAnswer, ends: list[int], states: torch.Tensor) -> torch.Tensor:
-    views = []
-    for sentence in row.sentences:
-        tokens = states[bisect_left(ends, sentence.start + 1) : bisect_left(ends, sentence.end) + 1]
-        views.append(torch.stack([tokens[-1], tokens.mean(dim=0)], dim=1))
-    return torch.stack(views).half()
+def _spans(row: RatedAnswer, ends: list[int]) -> list[slice]:
+    """Each sentence's tokens."""
+    return [
+        slice(bisect_left(ends, sentence.start + 1), bisect_left(ends, sentence.end) + 1)
+        for sentence in row.sentences
+    ]
+
+
+def _views(tokens: torch.Tensor) -> torch.Tensor:
+    return torch.stack([tokens[-1], tokens.mean(dim=0)], dim=1)

@@ -1,0 +1,73 @@
+"""Results of slow calls, kept on disk so that no run computes them twice."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from lovec.errors import InputError
+
+Item = TypeVar("Item")
+
+Place: TypeAlias = str | Path | bool
+"""A cache's folder. True is lovec's folder in the Hugging Face cache; False keeps nothing."""
+
+
+class Cache:
+    """JSON values under JSON keys, in one SQLite file that processes can share."""
+
+    def __init__(self, place: Place = True) -> None:
+        from huggingface_hub import cached_assets_path
+
+        folder = cached_assets_path("lovec") if place is True else place
+        self.file = Path(folder).expanduser() / "cache-v1.sqlite" if folder else None
+
+    def map(
+        self,
+        compute: Callable[[list[Item]], Sequence[Any]],
+        items: Sequence[Item],
+        *,
+        scope: object,
+        chunk: int,
+        key: Callable[[Item], object] = lambda item: item,
+        label: str | None = None,
+    ) -> list[Any]:
+        """The value for each item. Missing ones are computed, and stored, a chunk at a time.
+
+        Args:
+            compute: Gives the values of some items. None is passed on but not stored.
+            scope: All else that the values depend on.
+            key: The part of an item that its value depends on, as JSON-ready values.
+            label: The title of a progress bar, if there is to be one.
+        """
+        from tqdm.auto import tqdm
+
+        names = [hashlib.sha256(json.dumps([scope, key(i)]).encode()).hexdigest() for i in items]
+        with self._database() as database:
+            query = "SELECT name, value FROM results WHERE name = ?"
+            found = dict(row for name in names for row in database.execute(query, [name]))
+        missing = list({n: i for n, i in zip(names, items, strict=True) if n not in found}.items())
+        with tqdm(total=len(missing), desc=label, disable=not (label and missing)) as bar:
+            for start in range(0, len(missing), chunk):
+                some = dict(missing[start : start + chunk])
+                values = zip(some, compute(list(some.values())), strict=True)
+                new = {name: json.dumps(value) for name, value in values if value is not None}
+                with self._database() as database:
+                    database.executemany("REPLACE INTO results VALUES (?, ?)", new.items())
+                found |= new
+                bar.update(len(some))
+        return [json.loads(found.get(name, "null")) for name in names]
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            if self.file:
+                self.file.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.file or ":memory:", timeout=60)) as opened, opened:
+                opened.execute("CREATE TABLE IF NOT EXISTS results (name PRIMARY KEY, value)")
+                yield opened
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"Can't use the cache {self.file}: {error}") from error

@@ -1,0 +1,1 @@
+"""Questions to ask a model, from users' files and from public data sets."""

@@ -1,0 +1,113 @@
+"""A question with what it takes to check an answer, and the files that users keep them in."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from lovec.errors import InputError
+from lovec.rated import RatedAnswer, Split
+from lovec.records import Records, json_items, json_lines, table_rows, text_lines, validate
+
+ENTITY_QUESTION = "In a paragraph, could you tell me what you know about {entity}?"
+
+_SUBJECT_COLUMNS = ("question", "entity")
+_COLUMNS = (*_SUBJECT_COLUMNS, "evidence", "aliases", "context", "source", "split")
+
+
+class Question(BaseModel):
+    """What to ask. With only an entity, it is the paper's question about that entity.
+
+    Attributes:
+        evidence: The text that a judge checks an answer against. The model does not see it.
+        short_question: A question for a few words, where `question` asks for a paragraph.
+        aliases: The right answers to it.
+        context: A passage that the model does see.
+        split: None if the file does not say.
+        rated: An answer with ratings, where the data set has one.
+    """
+
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
+
+    question: str = ""
+    entity: str = ""
+    evidence: str = ""
+    short_question: str = ""
+    aliases: list[str] = []
+    context: str | None = None
+    source: str = ""
+    split: Split | None = None
+    rated: RatedAnswer | None = Field(default=None, repr=False)
+
+    @field_validator("evidence", "context", mode="before")
+    @classmethod
+    def _join_passages(cls, text: Any) -> Any:
+        is_list = isinstance(text, list) and all(isinstance(part, str) for part in text)
+        return "\n\n".join(text) if is_list else text
+
+    @field_validator("aliases", mode="before")
+    @classmethod
+    def _split_aliases(cls, aliases: Any) -> Any:
+        return aliases.split("|") if isinstance(aliases, str) else aliases
+
+    @field_validator("split", mode="before")
+    @classmethod
+    def _any_case(cls, split: Any) -> Any:
+        return split.strip().lower() or None if isinstance(split, str) else split
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not self.question and not self.entity:
+            raise ValueError("question or entity is needed")
+        self.question = self.question or ENTITY_QUESTION.format(entity=self.entity)
+        return self
+
+    @property
+    def passages(self) -> list[str]:
+        """The passages to put in the prompt."""
+        return [self.context] if self.context else []
+
+    @property
+    def settled_split(self) -> Split:
+        """`split`, or else one of 8:1:1 that depends on nothing but the entity."""
+        draw = int(hashlib.sha256((self.entity or self.question).encode()).hexdigest(), 16) % 10
+        return self.split or ("train" if draw < 8 else "dev" if draw == 8 else "test")
+
+    def shortened(self) -> Self:
+        """The short question, with its aliases as the evidence."""
+        question, evidence = self.short_question or self.question, "\n".join(self.aliases).strip()
+        return self.model_copy(update={"question": question, "evidence": evidence, "rated": None})
+
+    @classmethod
+    def of(cls, row: RatedAnswer, evidence: str = "") -> Self:
+        """The question that a rated answer answers."""
+        shared = row.model_dump(include={"question", "entity", "context", "source", "split"})
+        return cls(**shared, evidence=evidence, rated=row)
+
+
+def read_questions(file: str | Path) -> list[Question]:
+    """Read JSON lines, JSON, CSV, TSV or one name on each line, as the file's name says."""
+    return [validate(place, _fields(value), Question) for place, value in _records(file)]
+
+
+def _records(file: str | Path) -> Records:
+    match Path(str(file).removesuffix(".gz")).suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return json_lines(file)
+        case ".json":
+            return json_items(file)
+        case ".csv" | ".tsv":
+            return table_rows(file, _SUBJECT_COLUMNS)
+        case ".txt":
+            return text_lines(file)
+    raise InputError(f"{file} must end in .jsonl, .json, .csv, .tsv or .txt (one name a line).")
+
+
+def _fields(value: object) -> object:
+    if isinstance(value, str):
+        return {"entity": value}
+    if not isinstance(value, dict):
+        return value
+    fields = {key.strip().lower(): cell for key, cell in value.items() if cell is not None}
+    return {name: fields[name] for name in _COLUMNS if name in fields}

@@ -1,0 +1,143 @@
+"""One evaluation: which questions, which methods, and their predictions for each group."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from lovec.cache import Cache, Place
+from lovec.calibration import Calibrator
+from lovec.data.questions import Question
+from lovec.decoding import Decoding
+from lovec.errors import InputError
+from lovec.evaluation.analyses import Scored
+from lovec.evaluation.answers import MODES, Answers, AnswerSource
+from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions
+from lovec.evaluation.sampling import GROUPS, group_of, pick
+from lovec.judges.base import Judge
+from lovec.model import ConfidenceLM
+from lovec.plain import load_plain
+from lovec.rated import RatedAnswer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to measure. docs/evaluation.md explains the fields."""
+
+    mode: str = "iterative"
+    split: str = "test"
+    methods: Sequence[str] = (OURS,)
+    compare: Sequence[str] = ()
+    groups: Sequence[str] = GROUPS
+    limit: int | None = None
+    dev_limit: int | None = None
+    luq_samples: int = 5
+    decoding: Decoding = field(default_factory=lambda: Decoding(max_new_tokens=120))
+
+    def __post_init__(self) -> None:
+        for given, known in (([self.mode], MODES), (self.methods, METHODS), (self.groups, GROUPS)):
+            if unknown := [name for name in given if name not in known]:
+                raise InputError(f"{unknown[0]!r} is none of {', '.join(known)}.")
+        for name, least in (("limit", 1), ("dev_limit", 0), ("luq_samples", 1)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise InputError(f"{name} must be {least} or more, not {value}.")
+
+    def select(self, questions: Sequence[Question]) -> dict[str, list[Question]]:
+        """The questions to report on, by group."""
+        groups = {
+            group: self.take([q for q in questions if group_of(q) == group], self.split, self.limit)
+            for group in self.groups
+        }
+        if not any(groups.values()):
+            raise InputError(f"No question of the chosen groups has the split '{self.split}'.")
+        return {group: some for group, some in groups.items() if some}
+
+    def take(self, questions: Sequence[Question], split: str, limit: int | None) -> list[Question]:
+        """One split's questions. Those that have no split are for testing."""
+        some = [question for question in questions if (question.split or "test") == split]
+        if limit is not None:
+            return pick(some, limit)
+        if self.mode == "iterative" and all(question.rated for question in some):
+            return some
+        return list({(q.question, q.context): q for q in some}.values())
+
+
+class Section(NamedTuple):
+    """One group's answers, and each method's predictions on them."""
+
+    answers: Answers
+    methods: Mapping[str, Scored]
+
+
+class Experiment:
+    """Runs a plan. Stopped and run again, it takes what is done from the cache.
+
+    Args:
+        judge: Makes the judge from a way to get the base model. Only called if one is needed.
+    """
+
+    def __init__(
+        self,
+        lm: ConfidenceLM,
+        questions: Sequence[Question],
+        plan: Plan,
+        judge: Callable[[Callable[[], ConfidenceLM]], Judge],
+        place: Place = True,
+    ) -> None:
+        self.questions, self.plan = questions, plan
+        self._methods = Methods(lm, cache(self._train), luq_samples=plan.luq_samples, cache=place)
+
+        def base() -> ConfidenceLM:
+            return self._methods.base
+
+        self._source = AnswerSource(
+            lm, base, cache(lambda: judge(base)), plan.decoding, Cache(place)
+        )
+
+    def run(self) -> dict[str, Section]:
+        """The sections of the report. On the test split, each method is also calibrated on dev."""
+        plan = self.plan
+        groups = {name: self._get(some) for name, some in plan.select(self.questions).items()}
+        held_out = plan.take(self.questions, "dev", plan.dev_limit) if plan.split == "test" else []
+        dev = self._get(held_out) if held_out else None
+        scored: dict[str, dict[str, Scored]] = {group: {} for group in groups}
+        for name in dict.fromkeys([*plan.methods, *plan.compare]):
+            other = None if name in plan.methods else load_plain(name)
+            calibrator = (
+                _fit(name, Scored(dev.rows, self._predict(name, other, dev))) if dev else None
+            )
+            for group, answers in groups.items():
+                predictions = self._predict(name, other, answers)
+                scored[group][name] = Scored(answers.rows, predictions, calibrator)
+        return {group: Section(groups[group], methods) for group, methods in scored.items()}
+
+    def _get(self, questions: Sequence[Question]) -> Answers:
+        answers = self._source.get(self.plan.mode, questions)
+        if not any(row.is_rated for row in answers.rows):
+            raise InputError(f"None of {len(questions)} answers has a rated sentence.")
+        return answers
+
+    def _train(self) -> list[RatedAnswer]:
+        if not (questions := self.plan.take(self.questions, "train", None)):
+            raise InputError("The methods 'constant' and 'probe' need a train split to fit on.")
+        return [row for row in self._source.get("iterative", questions).rows if row.is_rated]
+
+    def _predict(
+        self, name: str, other: ConfidenceLM | None, answers: Answers
+    ) -> list[Predictions]:
+        if name == OURS and answers.own is not None:
+            return answers.own
+        rows = [row for row in answers.rows if row.sentences]
+        found = iter(self._methods.tag(other, rows) if other else self._methods.predict(name, rows))
+        return [next(found) if row.sentences else Predictions([]) for row in answers.rows]
+
+
+def _fit(name: str, dev: Scored) -> Calibrator | None:
+    try:
+        return Calibrator.fit([pair for pairs in dev.pairs for pair in pairs])
+    except InputError as error:
+        logger.warning("%s is shown raw only. %s", name, error)
+        return None

@@ -1,0 +1,128 @@
+"""An evaluation's folder: JSON, Markdown, pictures, and one HTML page that holds it all."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader
+from matplotlib.figure import Figure
+
+from lovec.answer import Answer
+from lovec.display import to_html
+from lovec.errors import InputError
+from lovec.evaluation import analyses, pictures
+from lovec.evaluation.analyses import Scored
+from lovec.evaluation.experiment import Section
+from lovec.evaluation.methods import OURS
+from lovec.evaluation.tables import Table, escape_markdown
+from lovec.statement import Statement
+from lovec.training.curves import Curve, plot_curves
+
+RESULTS_FILE = "results.json"
+
+_ANSWERS_SHOWN = 200
+
+
+class Report:
+    """Checks its folder as it is made, before the work is done.
+
+    Args:
+        setup: What is measured, as JSON-ready values. Another setup's results are not replaced
+            without `overwrite`.
+    """
+
+    def __init__(self, folder: Path, setup: Mapping[str, Any], *, overwrite: bool = False) -> None:
+        self.folder, self.setup = folder, setup
+        folder.mkdir(parents=True, exist_ok=True)
+        if (folder / RESULTS_FILE).exists() and not overwrite and self._stored_setup() != setup:
+            raise InputError(
+                f"{folder} holds other results. Pass --overwrite, or another --output."
+            )
+
+    def write(self, sections: Mapping[str, Section], curves: Sequence[Curve] = ()) -> str:
+        """Write every file, and return the Markdown."""
+        tables = {group: _tables(section) for group, section in sections.items()}
+        results = {
+            group: {title: table.to_dict() for title, table in some.items()}
+            for group, some in tables.items()
+        }
+        stored = {"format_version": 1, "setup": self.setup, "results": results}
+        self._save(RESULTS_FILE, json.dumps(stored, indent=2) + "\n")
+        markdown = "\n".join(
+            f"## {escape_markdown(f'{title}: {group}')}\n\n{table.to_markdown()}"
+            for group, some in tables.items()
+            for title, table in some.items()
+        )
+        self._save("results.md", markdown)
+
+        groups = [
+            {
+                "name": group,
+                "tables": tables[group],
+                "pictures": {
+                    "Reliability": self._picture(
+                        f"reliability-{group}", pictures.reliability(methods)
+                    ),
+                    "Factuality against the share kept": self._picture(
+                        f"kept-{group}", pictures.coverage(methods)
+                    ),
+                },
+                "shown": next(iter(methods)),
+                "answers": _coloured(next(iter(methods.values()))),
+            }
+            for group, (_, methods) in sections.items()
+        ]
+        training = self._picture("training", plot_curves(curves)) if curves else None
+        templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+        page = templates.get_template("report.html")
+        self._save("report.html", page.render(setup=self.setup, groups=groups, training=training))
+        return markdown
+
+    def _stored_setup(self) -> object:
+        try:
+            return json.loads((self.folder / RESULTS_FILE).read_bytes())["setup"]
+        except (ValueError, LookupError, TypeError):
+            return None
+
+    def _save(self, name: str, text: str) -> None:
+        (self.folder / name).write_text(text, encoding="utf-8")
+
+    def _picture(self, name: str, figure: Figure) -> str:
+        """Save a figure, and return it as an address that holds its bytes."""
+        file = self.folder / f"{name}.png"
+        figure.savefig(file, dpi=100)
+        return "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
+
+
+def _tables(section: Section) -> dict[str, Table]:
+    answers, methods = section
+    tables = {
+        "Ranking": analyses.ranking_table(methods),
+        "Calibration": analyses.calibration_table(methods),
+        "Order of the scores": analyses.order_table(methods),
+    }
+    if OURS in methods:
+        tables["Filtering"] = analyses.filter_table(methods[OURS])
+        tables["Guarantee"] = analyses.guarantee_table(methods[OURS])
+    if answers.base is not None:
+        tables["Writing"] = analyses.writing_table(answers.rows, answers.base)
+    return {title: table for title, table in tables.items() if table.rows}
+
+
+def _coloured(scored: Scored) -> list[dict[str, Any]]:
+    """Each question, with each sentence as safe HTML and its rating."""
+    return [
+        {
+            "question": row.question,
+            "sentences": [
+                (to_html(Answer([Statement(text, confidence)])), rating)
+                for text, confidence, rating in zip(
+                    row.texts, p.confidences, row.ratings, strict=True
+                )
+                if confidence is not None
+            ],
+        }
+        for row, p in list(zip(scored.rows, scored.predictions, strict=True))[:_ANSWERS_SHOWN]
+    ]

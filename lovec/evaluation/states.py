@@ -1,0 +1,77 @@
+"""The two baselines that look inside the base model: token probability and a linear probe."""
+
+import base64
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from lovec.cache import Cache
+from lovec.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.prompts import Prompter
+from lovec.rated import RatedAnswer
+from lovec.settings import Settings
+from lovec.training.probe import fit_probe
+from lovec.training.reading import ANSWERS_PER_PASS, read_answers, value_projections
+
+_PROBE_DEPTHS = (0.38, 0.54, 0.66)
+
+
+class BaseStates:
+    """Has a model read answers without tags. One pass serves both baselines."""
+
+    def __init__(self, model: str, cache: Cache) -> None:
+        self._checkpoint = Checkpoint.find(model)
+        self._cache = cache
+
+    def token_probabilities(self, rows: Sequence[RatedAnswer]) -> list[list[float]]:
+        """The exponential of each sentence's mean token log-probability."""
+        return [np.exp(read["logprobs"]).tolist() for read in self._read(rows)]
+
+    def probe(self, train: Sequence[RatedAnswer], rows: Sequence[RatedAnswer]) -> list[list[float]]:
+        """The guesses of a ridge regression on three middle layers, fitted on `train`."""
+        ratings = np.array([rating for row in train for rating in row.ratings], dtype=float) / 10
+        probe = fit_probe(np.concatenate(self._features(train)), ratings)
+        return [probe.predict(features).clip(0, 1).tolist() for features in self._features(rows)]
+
+    def _features(self, rows: Sequence[RatedAnswer]) -> list[np.ndarray]:
+        return [
+            np.frombuffer(base64.b64decode(read["states"]), np.float16)
+            .reshape(len(read["logprobs"]), -1)
+            .astype(np.float32)
+            for read in self._read(rows)
+        ]
+
+    def _read(self, rows: Sequence[RatedAnswer]) -> list[dict[str, Any]]:
+        return self._cache.map(
+            self._compute,
+            rows,
+            key=lambda row: [row.question, row.context, row.answer, row.texts],
+            scope=["states", self._checkpoint.fingerprint(), _PROBE_DEPTHS],
+            chunk=ANSWERS_PER_PASS,
+            label="Hidden states",
+        )
+
+    def _compute(self, rows: list[RatedAnswer]) -> list[dict[str, Any]]:
+        model, prompter = self._model
+        values = list(value_projections(model).items())
+        watched = dict(values[int(depth * len(values))] for depth in _PROBE_DEPTHS)
+        return [
+            {
+                "logprobs": reading["sentence_logprobs"],
+                "states": base64.b64encode(reading["states"].numpy().tobytes()).decode(),
+            }
+            for reading in read_answers(model, prompter, rows, watched)
+        ]
+
+    @cached_property
+    def _model(self) -> tuple[Any, Prompter]:
+        weights = self._checkpoint.weights
+        device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        dtype = "auto" if device.type == "cuda" else torch.float32
+        with loading(f"the model {weights}"):
+            model = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype, device_map=device)
+        return model, Prompter(Settings(), load_tokenizer(weights))

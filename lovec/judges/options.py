@@ -1,0 +1,78 @@
+"""The options by which recipes and configs choose a judge."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Self, cast
+
+from lovec.cache import Place
+from lovec.data.loading import with_evidence
+from lovec.data.questions import Question
+from lovec.errors import InputError
+from lovec.judges.alias import AliasJudge
+from lovec.judges.base import Judge
+from lovec.judges.llm import LLMJudge, Mode
+from lovec.judges.local import LocalJudge
+from lovec.model import ConfidenceLM
+from lovec.plain import load_plain
+
+
+@dataclass
+class JudgeOptions:
+    """Which judge to use. docs/judges.md explains the fields."""
+
+    judge: str = field(
+        default="local",
+        metadata={"help": "local, alias, self, or a model's folder, Hub id or name on a server"},
+    )
+    judge_url: str | None = field(default=None, metadata={"help": "an OpenAI-compatible API"})
+    judge_mode: str = field(default="graded", metadata={"help": "graded or yes_no"})
+    judge_evidence: str = field(default="use", metadata={"help": "use or ignore"})
+
+    @classmethod
+    def add_to(cls, parser: ArgumentParser) -> None:
+        """Give a parser a flag for each field."""
+        for option in fields(cls):
+            flag = "--" + option.name.replace("_", "-")
+            parser.add_argument(flag, default=option.default, help=option.metadata["help"])
+
+    @classmethod
+    def from_args(cls, args: Namespace) -> Self:
+        """Read those flags."""
+        options = cls(**{option.name: getattr(args, option.name) for option in fields(cls)})
+        options.check_judge()
+        return options
+
+    @property
+    def description(self) -> str:
+        """The judge in a few words, without its address."""
+        mode = "" if self.judge_mode == "graded" else f", {self.judge_mode}"
+        return self.judge + mode + ("" if self.judge_evidence == "use" else ", no evidence")
+
+    def checkable(self, questions: Sequence[Question], *, short: bool = False) -> list[Question]:
+        """The questions whose answers this judge can rate. For `alias`, in their short form."""
+        if short or self.judge == "alias":
+            questions = [question.shortened() for question in questions]
+        return with_evidence(questions) if self.judge_evidence == "use" else list(questions)
+
+    def check_judge(self) -> None:
+        """Raise if the fields don't go together."""
+        if self.judge_mode not in ("graded", "yes_no"):
+            raise InputError(f"judge_mode must be graded or yes_no, not {self.judge_mode!r}.")
+        if self.judge_evidence not in ("use", "ignore"):
+            raise InputError(f"judge_evidence must be use or ignore, not {self.judge_evidence!r}.")
+        for_llms = self.judge_url or self.judge_mode != "graded" or self.judge_evidence != "use"
+        if self.judge in ("local", "alias") and for_llms:
+            raise InputError("judge_url, judge_mode and judge_evidence need a model as the judge.")
+        if self.judge == "self" and self.judge_url:
+            raise InputError("With judge_url, give the model's name on that server as the judge.")
+
+    def load_judge(self, own_model: Callable[[], ConfidenceLM], cache: Place = True) -> Judge:
+        """The judge. `own_model` gives the model that wrote the answers, for `self`."""
+        if self.judge == "local":
+            return LocalJudge(cache=cache)
+        if self.judge == "alias":
+            return AliasJudge()
+        lm = own_model() if self.judge == "self" else load_plain(self.judge, self.judge_url)
+        mode = cast(Mode, self.judge_mode)
+        return LLMJudge(lm, mode, use_evidence=self.judge_evidence == "use", cache=cache)

@@ -1,0 +1,62 @@
+"""What every training recipe's config has, and reading one from YAML and flags."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from transformers import TrainingArguments
+from trl import TrlParser
+from yaml import YAMLError
+
+from lovec.errors import InputError
+
+Config = TypeVar("Config", bound="RunConfig")
+
+
+@dataclass
+class RunConfig(TrainingArguments):
+    """The fields that lovec adds to each of TRL's configs. docs/training.md explains them."""
+
+    model: str | None = None
+    data: list[str] = field(default_factory=lambda: ["data/answers.jsonl"])
+    resume: bool = False
+    lora_rank: int = 8
+    lora_modules: list[str] = field(
+        default_factory=lambda: [f"{n}_proj" for n in ("q", "k", "v", "o", "gate", "up", "down")]
+    )
+
+    remove_unused_columns: bool = False
+    activation_checkpointing: bool | None = False
+    bf16: bool = False
+
+    def __post_init__(self) -> None:
+        if self.lora_rank < 1:
+            raise InputError(f"lora_rank must be 1 or more, not {self.lora_rank}.")
+        if isinstance(self.data, str):
+            self.data = [self.data]
+        if "activation_checkpointing" not in TrainingArguments.__dataclass_fields__:  # Before 5.23.
+            self.gradient_checkpointing = bool(self.activation_checkpointing)
+        super().__post_init__()
+
+    def check_choice(self, name: str, choices: Any) -> None:
+        """Raise unless a field has one of the allowed values."""
+        if (value := getattr(self, name)) not in choices:
+            raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def parse_config(kind: type[Config], arguments: list[str], default_file: Path) -> Config:
+    """The config in `--config`, or else in `default_file`, with the other flags applied."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    arguments = [
+        part for a in arguments for part in (a.split("=", 1) if a.startswith("--config=") else [a])
+    ]
+    if "--config" not in arguments:
+        arguments = ["--config", str(default_file), *arguments]
+    elif arguments[-1] == "--config":
+        raise InputError("--config needs the name of a YAML file.")
+    try:
+        config: Config = TrlParser(kind).parse_args_and_config(arguments)[0]  # type: ignore[arg-type,assignment]
+    except (ValueError, TypeError, YAMLError) as error:
+        raise InputError(f"Bad config. {error}") from error
+    return config

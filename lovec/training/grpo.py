@@ -1,0 +1,114 @@
+"""GRPO: on fixed, rated text, or free-form with a judge in the loop."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from datasets import Dataset
+from trl import GRPOConfig
+
+from lovec.data.loading import load_questions
+from lovec.errors import InputError
+from lovec.judges.options import JudgeOptions
+from lovec.plain import load_plain
+from lovec.rated import read_rated
+from lovec.training.config import RunConfig
+from lovec.training.grpo_fixed import FixedTextGRPOTrainer
+from lovec.training.grpo_free import FreeFormGRPOTrainer
+from lovec.training.rewards import (
+    RULES,
+    format_reward,
+    informativeness_reward,
+    make_confidence_reward,
+    make_paper_reward,
+)
+from lovec.training.run import Run
+from lovec.training.start import Start
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class ScoreGRPOConfig(JudgeOptions, RunConfig, GRPOConfig):
+    """TRL's `GRPOConfig` with what `train_grpo` adds. docs/training.md explains each field."""
+
+    mode: str = "fixed"
+    reward: str = "log"
+    dataset: str = "questions"
+    evidence: str | None = None
+    max_length: int | None = 1024
+
+    scale_rewards: str = "none"  # Dividing by a group's spread would make a proper rule improper.
+
+    def __post_init__(self) -> None:
+        self.check_choice("mode", ("fixed", "free-form"))
+        self.check_choice("reward", RULES)
+        self.check_judge()
+        super().__post_init__()
+        if self.mode == "fixed":
+            self._check_fixed()
+
+    def _check_fixed(self) -> None:
+        if self.per_device_train_batch_size % (self.num_generations or 1):
+            raise InputError("per_device_train_batch_size must be a multiple of num_generations.")
+        if self.use_vllm or self.scale_rewards != "none" or self.temperature != 1:
+            raise InputError("use_vllm, scale_rewards and temperature are for mode: free-form.")
+
+
+def train_grpo(config: ScoreGRPOConfig) -> Path:
+    """Train on the `train` split of `config.data`; return the folder that holds the adapter."""
+    run = Run(config, f"{config.mode} GRPO, {config.reward} reward")
+    return _train_fixed(config, run) if config.mode == "fixed" else _train_free_form(config, run)
+
+
+def _train_fixed(config: ScoreGRPOConfig, run: Run) -> Path:
+    rows = read_rated(config.data, "train")
+    start = Start(config)
+    rows = start.usable(rows, config.max_length)
+    _check_enough(config, len(rows))
+    trainer = FixedTextGRPOTrainer(
+        start.load_policy(), config, start.prompter, rows, RULES[config.reward]
+    )
+    return run.train(trainer, start.prompter.settings, trained_on=f"{len(rows)} rated answers")
+
+
+def _train_free_form(config: ScoreGRPOConfig, run: Run) -> Path:
+    questions = load_questions(config.dataset, config.data, config.evidence)
+    questions = [q for q in config.checkable(questions) if q.settled_split == "train"]
+    start = Start(config)
+    rows = [
+        {
+            "prompt": start.prompter.render(question.question, question.passages),
+            "question": question.question,
+            "evidence": question.evidence,
+        }
+        for question in questions
+    ]
+    limit = config.max_length or math.inf
+    fitting = [row for row in rows if start.prompter.count_tokens(str(row["prompt"])) <= limit]
+    if left_out := len(rows) - len(fitting):
+        logger.warning("%d prompts are longer than max_length=%d: left out.", left_out, limit)
+    _check_enough(config, len(fitting))
+
+    judge = config.load_judge(lambda: load_plain(start.checkpoint.weights))
+    if config.reward == "paper":
+        rewards = [make_paper_reward(judge), informativeness_reward]
+    else:
+        confidence = make_confidence_reward(judge, RULES[config.reward])
+        rewards = [confidence, informativeness_reward, format_reward]
+    trainer = FreeFormGRPOTrainer(
+        model=start.load_policy(),
+        args=config,
+        reward_funcs=rewards,
+        processing_class=start.tokenizer,
+        train_dataset=Dataset.from_list(fitting),
+    )
+    trained_on = f"{len(fitting)} questions, with the judge '{judge.name}'"
+    return run.train(trainer, start.prompter.settings, trained_on=trained_on)
+
+
+def _check_enough(config: ScoreGRPOConfig, rows: int) -> None:
+    """TRL drops a batch that is not full, and would then train on nothing."""
+    if rows < (needed := (config.generation_batch_size or 1) // (config.num_generations or 1)):
+        raise InputError(f"A batch takes {needed} rows of the train split, and there are {rows}.")

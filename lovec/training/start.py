@@ -1,0 +1,86 @@
+"""The model that a run starts from, and the rated answers that it can train on."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, set_seed
+
+from lovec.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.errors import InputError
+from lovec.prompts import Prompter
+from lovec.rated import RatedAnswer
+from lovec.tags import format_tag
+from lovec.training.config import RunConfig
+
+logger = logging.getLogger(__name__)
+
+
+class Start:
+    """`config.model`: its settings and tokenizer at once, its weights on request.
+
+    Attributes:
+        prompter: Has the settings of the adapter to be. An earlier calibrator would not fit that.
+    """
+
+    def __init__(self, config: RunConfig, **settings: object) -> None:
+        self.config = config
+        self.checkpoint = Checkpoint.find(config.model)
+        self.tokenizer = load_tokenizer(self.checkpoint.weights)
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.prompter = Prompter(self.checkpoint.settings, self.tokenizer).changed(
+            base_model=self.checkpoint.weights, trained=True, calibrator=None, **settings
+        )
+
+    def load_base(self) -> Any:
+        """The model without an adapter."""
+        dtype = torch.bfloat16 if self.config.bf16 else torch.float32
+        with loading(f"the model {self.checkpoint.weights}"):
+            base: Any = AutoModelForCausalLM.from_pretrained(self.checkpoint.weights, dtype=dtype)
+        return base.to(self.config.device)
+
+    def load_policy(self) -> Any:
+        """The model to go on training: with its own adapter, or a new one if it has none."""
+        if not self.checkpoint.settings.trained:
+            logger.warning("%s has had no SFT, which this method builds on.", self.checkpoint.name)
+        base = self.load_base()
+        if self.checkpoint.adapter is None:
+            return self.add_lora(base)
+        with loading(f"the adapter in {self.checkpoint.adapter}"):
+            return PeftModel.from_pretrained(base, self.checkpoint.adapter, is_trainable=True)
+
+    def add_lora(self, base: Any, layers: Sequence[int] | None = None) -> Any:
+        """`base` with a new adapter, on all layers or some."""
+        set_seed(self.config.seed)
+        lora = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=self.config.lora_rank,
+            lora_alpha=2 * self.config.lora_rank,
+            target_modules=self.config.lora_modules,
+            layers_to_transform=None if layers is None else list(layers),
+        )
+        with loading(f"an adapter on {', '.join(self.config.lora_modules)}"):
+            return get_peft_model(base, lora)
+
+    def usable(self, rows: Sequence[RatedAnswer], limit: int | None) -> list[RatedAnswer]:
+        """The rated rows that fit the length limit. Leaving others out gives a warning."""
+        prompter, tag = self.prompter, self.prompter.count_tokens(format_tag(10))
+
+        def length(row: RatedAnswer) -> int:
+            text = prompter.render(row.question, row.passages) + row.answer
+            return prompter.count_tokens(text) + tag * len(row.sentences) + 1
+
+        kept = list(rows)
+        for fault, is_fine in {
+            "have no rated sentence": lambda row: row.is_rated,
+            "hold tags or chat tokens": lambda row: prompter.escape(row.answer) == row.answer,
+            f"are longer than max_length={limit}": lambda row: not limit or length(row) <= limit,
+        }.items():
+            count, kept = len(kept), list(filter(is_fine, kept))
+            if len(kept) < count:
+                logger.warning("%d answers %s: left out.", count - len(kept), fault)
+            if not kept:
+                raise InputError(f"There is nothing to train on: all {count} answers {fault}.")
+        return kept

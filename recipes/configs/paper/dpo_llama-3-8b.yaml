@@ -1,0 +1,19 @@
+# The paper's DPO; not run at this size. Beta and the learning rate are our guesses.
+model: runs/llama-3-8b/sft
+data: [runs/llama-3-8b/rated.jsonl]
+output_dir: runs/llama-3-8b/dpo
+
+beta: 0.1
+max_length: 2048
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 8
+learning_rate: 1.0e-5
+bf16: true
+activation_checkpointing: true
+num_train_epochs: 1
+warmup_steps: 0.03
+
+logging_steps: 10
+save_steps: 100
+save_total_limit: 2
+report_to: none

@@ -1,0 +1,27 @@
+# The paper's GRPO; not run at this size. The group, weights and learning rate are our guesses.
+model: runs/llama-3-8b/sft
+dataset: wildhallucinations
+data: [wentingzhao/WildHallucinations]
+output_dir: runs/llama-3-8b/grpo
+
+mode: free-form
+reward: paper
+judge: judge  # vllm serve MODEL --served-model-name judge --port 8001
+judge_url: http://127.0.0.1:8001/v1
+use_vllm: true
+vllm_mode: colocate
+scale_rewards: group
+num_generations: 8
+max_completion_length: 512
+per_device_train_batch_size: 8
+gradient_accumulation_steps: 4
+learning_rate: 1.0e-5
+bf16: true
+activation_checkpointing: true
+num_train_epochs: 1
+warmup_steps: 0.03
+
+logging_steps: 10
+save_steps: 100
+save_total_limit: 2
+report_to: none

@@ -1,0 +1,117 @@
+"""Users' question files, and the public sets' formats. All rows here are made up."""
+
+import json
+
+import pytest
+from datasets import Dataset
+
+from lovec import InputError
+from lovec.data.loading import load_questions
+from tests.helpers import write
+
+ROWS = [{"entity": "Zoë, Jr.", "evidence": "A; b.\nC."}, {"entity": "1984", "evidence": "D."}]
+
+
+def load(folder, name, content, dataset="questions", **options):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_questions(dataset, [folder / name], **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("q.jsonl", "".join(json.dumps(row) + "\r\n\r\n" for row in ROWS)),
+        ("q.JSON", json.dumps([ROWS[0], {"Entity": 1984, "EVIDENCE": ["D."], "split": None}])),
+        ("q.csv", 'entity,evidence\n"Zoë, Jr.","A; b.\nC."\n1984,D.\n'),
+        (
+            "q.csv",
+            'My list\r\n\r\nId; Entity ;EVIDENCE\r\n1;Zoë, Jr.;"A; b.\r\nC."\r\n;;\r\n2;1984;D.;',
+        ),
+        ("q.tsv", 'entity\tevidence\nZoë, Jr.\t"A; b.\nC."\n1984\tD.\n'),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_files_as_people_save_them_read_the_same(tmp_path, name, content, encoding):
+    questions = load(tmp_path, name, content.encode(encoding))
+    assert [q.model_dump(include={"entity", "evidence"}) for q in questions] == ROWS
+    assert questions[1].question.endswith("what you know about 1984?")
+
+
+def test_names_get_their_evidence_and_split_from_another_file(tmp_path):
+    evidence = write(tmp_path / "e.jsonl", [{**ROWS[0], "split": "dev"}])
+    found = load(tmp_path, "names.txt", "Zoë, Jr. \r\n\r\nBob", evidence=evidence)
+    assert [(q.entity, q.evidence, q.split) for q in found] == [
+        ("Zoë, Jr.", "A; b.\nC.", "dev"),
+        ("Bob", "", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("q.csv", 'entity,split\n"A\nB",dev\nC,val\n', "q.csv, line 4: split"),
+        ("q.csv", "entity,evidence\n,Some.\n", "line 2: .*question or entity"),
+        ("q.csv", "entity\nParis, Texas\n", "line 2: more cells"),
+        ("q.csv", 'entity\n"Open\nB\n', "line 2: .*quotation"),
+        ("q.csv", "name\nA\n", "no header with a column question or entity"),
+        ("q.csv", "entity,Entity\nA,B\n", "two columns"),
+        ("q.jsonl", '"A"\n\n{"entity": {}}', "q.jsonl, line 3: entity"),
+        ("q.jsonl", "{", "line 1: Invalid JSON"),
+        ("q.json", '["A", {"evidence": "B"}]', "item 2"),
+        ("q.txt", "Zoë".encode("utf-16"), "UTF-8"),
+        ("q.txt", "\n", "no questions"),
+        ("q.xlsx", "", "must end in"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path, name, content)
+
+
+def test_wildhallucinations_has_the_papers_split_in_any_form(tmp_path):
+    pages = [{"text": "Good.", "status_code": 200}, {"text": "Not found", "status_code": 404}]
+    table = Dataset.from_list([{"entity": f"E{i}", "info": pages} for i in range(50)])
+    table.to_parquet(tmp_path / "w.parquet")
+    questions = load_questions("wildhallucinations", [write(tmp_path / "w.jsonl", table)])
+    assert load_questions("wildhallucinations", [tmp_path / "w.parquet"]) == questions
+    held_out = table.train_test_split(test_size=0.2, seed=42)["test"]
+    test = held_out.train_test_split(test_size=0.5, seed=42)["test"]
+    assert [q.entity for q in questions if q.split == "test"] == list(test["entity"])
+    assert [q.split for q in questions].count("train") == 40
+    assert questions[0].evidence == "Good."
+
+
+def test_factscore_rates_by_the_share_of_supported_facts(tmp_path):
+    facts = [{"label": label} for label in ("S", "S", "NS", "IR", "S")]
+    annotations = [
+        {"text": "A.", "human-atomic-facts": facts},
+        {"text": "B.", "human-atomic-facts": None},
+    ]
+    rows = [
+        {"input": "Question: Who?", "topic": "T", "annotations": a} for a in (annotations, None)
+    ]
+    (question,) = load_questions("factscore", [write(tmp_path / "f.jsonl", rows)])
+    assert (question.question, question.rated.ratings) == ("Who?", [6, None])
+
+
+def test_wikibio_has_three_ratings_and_evidence(tmp_path):
+    labels = ["accurate", "minor_inaccurate", "major_inaccurate"]
+    bio = {"wiki_bio_text": "Al Bo (1900) was", "gpt3_sentences": ["A."] * 3, "annotation": labels}
+    (question,) = load_questions("wikibio", [write(tmp_path / "w.jsonl", [bio])])
+    assert (question.entity, question.evidence) == ("Al Bo", "Al Bo (1900) was")
+    assert (question.rated.answer, question.rated.ratings) == ("A. A. A.", [10, 5, 0])
+
+
+def test_popqa_has_a_long_and_a_short_question(tmp_path):
+    table = (
+        'id\ts_wiki_title\tquestion\tpossible_answers\n0\tAl (poet)\tJob?\t"[""poet"", ""bard""]"\n'
+    )
+    (question,) = load(tmp_path, "p.tsv", table, "popqa")
+    assert question.question.endswith("about Al (poet)?")
+    assert (question.shortened().question, question.shortened().evidence) == ("Job?", "poet\nbard")
+
+
+def test_triviaqa_and_bios(tmp_path):
+    official = {"Data": [{"Question": "Q?", "Answer": {"Value": "A", "Aliases": ["B"]}}]}
+    assert load(tmp_path, "t.json", json.dumps(official), "triviaqa")[0].aliases == ["A", "B"]
+    assert [q.source for q in load(tmp_path, "b.txt", "Al\nBo\n", "bios")] == ["bios"] * 2

@@ -1,0 +1,141 @@
+"""`recipes/label.py`, with a writer, a judge and Wikipedia all on mock servers."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+from urllib.parse import parse_qs, urlparse
+
+import pytest
+
+from lovec import ConfidenceLM
+from lovec.drafts import abstains
+from lovec.rated import to_rated
+from tests.helpers import ROOT, read, recipe, row, write
+
+NAMES = [f"Name{i}" for i in range(6)]
+
+
+def respond(handler, body):
+    if body["model"] == "judge":
+        return handler.stream(["Rating: 9/10" if "purrs" in body["text"] else "Hm."])
+    if "Nobody" in body["text"]:
+        return handler.stream(["I'm sorry, but I don't know. Ask again."])
+    return handler.stream(["It purrs.\n\nIt flies. It is cu"], "length")
+
+
+@pytest.fixture
+def server(serve):
+    server = serve(owner="hosted")
+    server.fault = respond
+    return server
+
+
+@pytest.fixture
+def flags(server, tmp_path):
+    rows = [{"entity": name, "evidence": "E."} for name in [*NAMES, "Nobody", NAMES[0]]]
+    flags = [
+        write(tmp_path / "q.jsonl", rows),
+        "--output",
+        tmp_path / "out.jsonl",
+        "--batch-size",
+        2,
+    ]
+    return [*flags, "--url", server.url, "--judge", "judge", "--judge-url", server.url]
+
+
+def entities(tmp_path):
+    return [one.entity for one in to_rated(tmp_path / "out.jsonl")]
+
+
+def test_rows_have_the_format_of_the_bundled_ratings(flags, tmp_path, caplog):
+    recipe("label", *flags)
+    assert entities(tmp_path) == NAMES
+    first, bundled = read(tmp_path / "out.jsonl")[0], read(ROOT / "data/answers.jsonl")[0]
+    assert first.keys() >= bundled.keys()
+    assert first["sentences"][0].keys() == bundled["sentences"][0].keys()
+    assert (first["answer"], first["complete"]) == ("It purrs.\n\nIt flies.", False)
+    assert [sentence["factuality"] for sentence in first["sentences"]] == [9, None]
+    assert "1 answers abstain" in caplog.text
+
+
+def test_a_killed_run_loses_and_repeats_no_row(server, flags, tmp_path, monkeypatch):
+    reached = threading.Event()
+    server.fault = lambda h, body: (
+        (reached.set() or True) if "Name4" in body["text"] else respond(h, body)
+    )
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    with subprocess.Popen([sys.executable, ROOT / "recipes/label.py", *map(str, flags)]) as process:
+        assert reached.wait(120)
+        process.kill()
+    assert (process.returncode, entities(tmp_path)) == (-signal.SIGKILL, NAMES[:4])
+    output = tmp_path / "out.jsonl"
+    output.write_bytes(output.read_bytes()[:-40])  # As if the kill had come in mid-write.
+    server.fault = respond
+    recipe("label", *flags)
+    recipe("label", *flags)
+    assert entities(tmp_path) == NAMES
+
+
+def test_a_judge_that_is_down_costs_no_answer(server, flags, tmp_path):
+    server.fault = lambda h, b: h.refuse(503) if b["model"] == "judge" else respond(h, b)
+    with pytest.raises(SystemExit, match="503"):
+        recipe("label", *flags)
+    server.fault = respond
+    recipe("label", *flags)
+    assert entities(tmp_path) == NAMES
+    assert sum(body["model"] != "judge" for body in server.bodies) == len(NAMES) + 1
+
+
+@pytest.mark.parametrize("content", [json.dumps(row(("A.", 5))), "My notes"])
+def test_another_file_is_left_alone(flags, tmp_path, content):
+    (tmp_path / "out.jsonl").write_text(content)
+    with pytest.raises(SystemExit, match=r"out\.jsonl"):
+        recipe("label", *flags)
+    assert (tmp_path / "out.jsonl").read_text() == content
+
+
+def test_evidence_comes_from_wikipedia(serve, server, flags, tmp_path, caplog):
+    pages = {
+        "A & B": {"extract": "A duo."},
+        "Mercury": {"extract": "Or", "pageprops": {"disambiguation": ""}},
+    }
+
+    def page(handler, _):
+        (title,) = parse_qs(urlparse(handler.path).query)["titles"]
+        return handler.reply({"query": {"pages": [pages.get(title, {"missing": True})]}})
+
+    wikipedia = serve()
+    wikipedia.fault = lambda handler, _: handler.refuse(429)
+    (tmp_path / "names.txt").write_text("A & B\nMercury\nZzz\n")
+    flags = [tmp_path / "names.txt", *flags[1:], "--wikipedia", "--wikipedia-api", wikipedia.url]
+    with pytest.raises(SystemExit, match=r"Can't get 'A & B'.*429"):
+        recipe("label", *flags)
+    wikipedia.fault = page
+    recipe("label", *flags)
+    assert entities(tmp_path) == ["A & B"]
+    assert 'Evidence: "A duo."' in server.bodies[-1]["text"]
+    assert "2 questions have no evidence" in caplog.text
+
+
+def test_the_real_model_writes_and_the_local_judge_rates(lm, tmp_path, monkeypatch):
+    monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda *_, **__: lm)
+    data = tmp_path / "q.csv"
+    data.write_text("Question;Evidence\nWhat is the capital of France?;Paris is France's capital.")
+    recipe("label", data, "--output", tmp_path / "out.jsonl", "--max-new-tokens", 9)
+    sentence = read(tmp_path / "out.jsonl")[0]["sentences"][0]
+    assert "Paris" in sentence["text"]
+    assert (sentence["factuality"] >= 8, -1 < sentence["mean_logprob"] < 0) == (True, True)
+
+
+def test_abstentions():
+    refusals = [
+        "I don’t have data on him.",
+        "Unfortunately, I couldn't find it.",
+        "I'm not aware of it.",
+    ]
+    assert all(map(abstains, refusals))
+    assert not any(
+        map(abstains, ["I, Claudius is a novel.", "He said: I don't know.", "India is big."])
+    )

@@ -1,0 +1,51 @@
+import json
+
+import pytest
+
+from lovec import ConfidenceLM
+from lovec.evaluation.corpus import BM25Retriever
+from tests.fakes import PASSAGE, QUESTION, WRONG, learns_from_passage
+from tests.helpers import recipe, row, write
+
+
+def test_bm25_cuts_articles_and_finds_the_named_one():
+    articles = {"Ada Lovelace": "She wrote notes. " * 40 + "She rode horses.", "Rome": "A city."}
+    retriever = BM25Retriever(articles, k=1)
+    (found,) = retriever("Tell me about Ada Lovelace and horses.")
+    assert found.text.startswith("Ada Lovelace: She wrote")
+    assert found.text.endswith("horses.")
+    assert retriever("Tell me about zebras.") == []
+
+
+def test_the_rag_recipe_rates_blind_resumes_and_reports(scripted, tmp_path, monkeypatch):
+    lm = scripted(learns_from_passage)
+    monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name: lm)
+    rows = [row(("A.", 5), entity=e, question=f"{QUESTION} {e}", split="dev") for e in "abc"]
+    data = write(tmp_path / "data.jsonl", rows)
+    evidence = write(tmp_path / "evidence.jsonl", [{"entity": "Ada", "evidence": PASSAGE}])
+    options = ["--data", data, "--evidence", evidence, "--entities", 3, "--output", tmp_path]
+
+    def run(*more):
+        recipe("evaluate_rag", *options, *more)
+
+    with pytest.raises(SystemExit, match="await their ratings"):
+        run()
+    sheet = (tmp_path / "to_rate.jsonl").read_text()
+    assert not any(word in sheet for word in ("never", "always", "confidence"))
+    ratings = [
+        {"id": name, "ratings": [1 if sentence == WRONG else 10 for sentence in sentences]}
+        for line in sheet.splitlines()
+        for name, sentences in json.loads(line)["answers"].items()
+    ]
+    write(tmp_path / "ratings.jsonl", ratings)
+    lm.backend.seen.clear()
+    run()
+
+    results = json.loads((tmp_path / "results.json").read_text())
+    values = {p: (r["factuality"]["value"], r["searches"]["value"]) for p, r in results.items()}
+    assert values["never"] == pytest.approx((0.7, 0))
+    assert values["always"] == values["confidence < 0.6"] == pytest.approx((1, 1))
+    assert (len(results), lm.backend.seen) == (7, [])
+    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(SystemExit, match="another setup"):
+        run("--passages", 2)
