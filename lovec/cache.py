@@ -61,6 +61,11 @@ class Cache:
                 bar.update(len(some))
         return [json.loads(found.get(name, "null")) for name in names]
 
+    def clear(self) -> None:
+        """Forget all values."""
+        if self.file:
+            self.file.unlink(missing_ok=True)
+
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
         try:

@@ -107,7 +107,9 @@ class Checkpoint:
 
     def fingerprint(self) -> list[object]:
         """Values that change when the weights do: an adapter's hash, a model's file times."""
-        files = sorted(Path(self.weights).glob("*.safetensors"))
+        files = sorted(
+            f for kind in ("*.safetensors", "*.bin") for f in Path(self.weights).glob(kind)
+        )
         marks: list[object] = [self.weights, *(file.stat().st_mtime_ns for file in files)]
         if self.adapter is not None:
             marks.append(hashlib.sha256((self.adapter / ADAPTER_WEIGHTS).read_bytes()).hexdigest())

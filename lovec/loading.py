@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -30,15 +31,20 @@ _API_BY_OWNER: dict[str, Api] = {"vllm": "vllm", "llamacpp": "llama.cpp"}
 
 def load(checkpoint: Checkpoint, engine: str, options: dict[str, Any]) -> tuple[Backend, Prompter]:
     """Load a model into this process."""
-    make: Any
+    make: Callable[..., Backend]
     if engine == "transformers":
-        from lovec.backends.transformers import TransformersBackend as make
+        from lovec.backends.transformers import TransformersBackend
+
+        make = TransformersBackend.load
     elif engine == "vllm":
-        from lovec.backends.vllm import VLLMBackend as make
+        from lovec.backends.vllm import VLLMBackend
+
+        make = VLLMBackend
     else:
         raise InputError(f"backend must be 'transformers' or 'vllm', not {engine!r}.")
-    prompter = Prompter(checkpoint.settings, load_tokenizer(checkpoint.weights))
-    backend: Backend = make(checkpoint, prompter.tokenizer, **options)
+    tokenizer = load_tokenizer(checkpoint.weights)
+    prompter = Prompter(checkpoint.settings, tokenizer)
+    backend = make(checkpoint, tokenizer, **options)
     if not checkpoint.settings.trained:
         _warn(prompter, f"{checkpoint.name} has no {SETTINGS_FILE} from training")
     elif engine == "vllm":  # The transformers backend checks an adapter weight by weight.

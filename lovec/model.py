@@ -42,8 +42,8 @@ _shared_lock = threading.Lock()
 class ConfidenceLM:
     """Writes answers with a confidence for each sentence, and scores answers that others wrote.
 
-    Build one with `from_pretrained` or `from_server`. It keeps nothing between calls, so threads
-    and tasks can share it; calls made at the same time are batched.
+    Build one with `from_pretrained` or `from_server`. Only `calibrate` changes it, so threads and
+    tasks can share it; calls made at the same time are batched.
 
     Example:
         >>> lm = ConfidenceLM.from_pretrained()
@@ -51,13 +51,18 @@ class ConfidenceLM:
     """
 
     def __init__(
-        self, backend: Backend, prompter: Prompter, name: str, checkpoint: Checkpoint | None = None
+        self,
+        backend: Backend,
+        prompter: Prompter,
+        name: str,
+        checkpoint: Checkpoint | None = None,
+        origin: Sequence[object] = (),
     ) -> None:
         self.backend = backend
         self.prompter = prompter
         self.name = name
         self._checkpoint = checkpoint
-        self._origin: list[object] = [uuid.uuid4().hex]
+        self._origin = list(origin) or [uuid.uuid4().hex]  # What tells its weights from others.
 
     @classmethod
     def from_pretrained(
@@ -84,9 +89,8 @@ class ConfidenceLM:
                 "the folder that huggingface_hub.snapshot_download returns."
             )
         checkpoint = Checkpoint.find(model, base_model)
-        lm = cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint)
-        lm._origin = [*checkpoint.fingerprint(), backend, repr(sorted(options.items()))]
-        return lm
+        origin = [*checkpoint.fingerprint(), backend, repr(sorted(options.items()))]
+        return cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint, origin)
 
     @classmethod
     def from_server(
@@ -110,9 +114,9 @@ class ConfidenceLM:
             options: `api_key`, `timeout`, `max_retries`, `max_concurrency`, `context_window`
                 and `extra_body`.
         """
-        lm = cls(*connect(base_url, model, settings, tokenizer, api, options), model)
-        lm._origin = [base_url, model, lm.backend.steerable, repr(options.get("extra_body"))]
-        return lm
+        backend, prompter = connect(base_url, model, settings, tokenizer, api, options)
+        origin = [base_url, model, backend.steerable, options.get("extra_body")]
+        return cls(backend, prompter, model, origin=origin)
 
     @property
     def settings(self) -> Settings:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lovec import runtime
 from lovec.backends.base import Chunk, Sampling, Transcript
-from lovec.errors import ContextWindowError, UncalibratedWarning
+from lovec.errors import ContextWindowError, InputError, UncalibratedWarning
 from lovec.loading import Engine
 from lovec.model import ConfidenceLM
 from lovec.prompts import Prompt
@@ -41,9 +41,13 @@ def load_plain(
         return ConfidenceLM.from_server(url, str(model), api="chat", **options)
 
 
-def load_base(lm: ConfidenceLM) -> ConfidenceLM:
+def load_base(lm: ConfidenceLM, name: str | None = None) -> ConfidenceLM:
     """The model that `lm` was trained from, which is `lm` itself if it is untrained."""
-    return load_plain(lm.settings.base_model or lm.name) if lm.settings.trained else lm
+    if name is None and not lm.settings.trained:
+        return lm
+    if (name := name or lm.settings.base_model) is None:
+        raise InputError(f"The settings of {lm.name} don't name its base model: pass --base-model.")
+    return load_plain(name)
 
 
 def plain_transcript(

@@ -44,7 +44,10 @@ class RatedAnswer(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _place_sentences(cls, row: Any) -> Any:
-        sentences = row.get("sentences") if isinstance(row, dict) else None
+        if not isinstance(row, dict):
+            return row
+        row = {str(name).strip().lower(): value for name, value in row.items()}
+        sentences = row.get("sentences")
         if not isinstance(sentences, list) or not all(
             isinstance(s, dict) and isinstance(s.get("text"), str) and "start" not in s
             for s in sentences
@@ -115,6 +118,9 @@ def to_rated(rated: Rated) -> list[RatedAnswer]:
         rows = [validate(f"Rated answer {i}", row, RatedAnswer) for i, row in enumerate(rated)]
     else:
         raise InputError(f"Give a ratings file or a list of rows, not {type(rated).__name__}.")
+    ratings = {rating for row in rows for rating in row.ratings}
+    if ratings - {None} == {0, 1}:
+        raise InputError("Ratings run from 0 to 10, and these are all 0 or 1. Rate true ones 10.")
     return [row for row in rows if row.is_rated]
 
 

@@ -11,7 +11,7 @@ import json
 from collections.abc import Callable
 
 from lovec.errors import exit_on_error
-from lovec.evaluation.sampling import sample_questions
+from lovec.evaluation.selection import sample_questions
 from lovec.evaluation.speed import Figures, SpeedBenchmark
 from lovec.rated import read_rated
 

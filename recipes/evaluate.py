@@ -9,22 +9,20 @@ Run the same command again to go on after a stop. docs/evaluation.md explains th
 
 import argparse
 import sys
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from lovec import ConfidenceLM
-from lovec.data.loading import READERS, load_questions
+from lovec.curves import Curve
+from lovec.data.catalog import READERS, load_questions
 from lovec.decoding import Decoding
 from lovec.errors import exit_on_error
 from lovec.evaluation.answers import MODES
 from lovec.evaluation.experiment import Experiment, Plan
 from lovec.evaluation.methods import METHODS, OURS
 from lovec.evaluation.report import Report
-from lovec.evaluation.sampling import GROUPS
-from lovec.judges import Judge
+from lovec.evaluation.selection import GROUPS
 from lovec.judges.options import JudgeOptions
-from lovec.judges.sheet import SheetJudge
-from lovec.training.curves import Curve
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -33,11 +31,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--backend", default="transformers", choices=["transformers", "vllm"])
     parser.add_argument("--url", help="an OpenAI-compatible server that has --model")
     parser.add_argument("--settings", help="the served model's settings file or folder")
+    parser.add_argument("--base-model", help="for the baselines, if the settings name none")
     parser.add_argument("--dataset", default="rated", choices=READERS, help="the format of --data")
     parser.add_argument("--data", nargs="+", default=["data/answers.jsonl"])
     parser.add_argument("--evidence", help="a file of entity and evidence")
     parser.add_argument("--mode", default="iterative", choices=MODES)
-    parser.add_argument("--split", default="test", choices=["train", "dev", "test"])
+    parser.add_argument("--split", default="test", choices=["train", "dev", "test", "all"])
     parser.add_argument("--groups", nargs="+", default=list(GROUPS), choices=GROUPS)
     parser.add_argument("--methods", nargs="+", default=[OURS], choices=METHODS)
     parser.add_argument("--compare", nargs="+", default=[], help="other models to show beside it")
@@ -66,18 +65,23 @@ def main(arguments: list[str]) -> None:
     if plan.mode != "iterative" or not all(question.rated for question in questions):
         questions = judging.checkable(questions, short=plan.mode == "short-form")
     plan.select(questions)
-    private = ("output", "overwrite", "url", "judge_url")  # An address may hold a password.
+    private = (
+        "output",
+        "overwrite",
+        "cache",
+        "url",
+        "judge_url",
+    )  # An address may hold a password.
     setup = {name: value for name, value in vars(args).items() if name not in private}
     report = Report(args.output, setup, overwrite=args.overwrite)
-
-    def judge(base: Callable[[], ConfidenceLM]) -> Judge:
-        return SheetJudge(args.output) if args.judge == "sheet" else judging.load_judge(base)
 
     if args.url:
         lm = ConfidenceLM.from_server(args.url, args.model, settings=args.settings)
     else:
         lm = ConfidenceLM.from_pretrained(args.model, backend=args.backend)
-    sections = Experiment(lm, questions, plan, judge).run()
+    cache = args.cache or (report.own_cache if args.url else True)
+    judge = partial(judging.load_judge, sheets=args.output)
+    sections = Experiment(lm, questions, plan, judge, cache).run()
     curves = [Curve.find(folder) for folder in [args.model, *args.compare] if folder]
     print(report.write(sections, [curve for curve in curves if curve]))
     print(f"The report is {args.output / 'report.html'}")

@@ -16,7 +16,7 @@ from lovec.errors import exit_on_error
 from lovec.evaluation.corpus import BM25Retriever, read_articles
 from lovec.evaluation.rag_report import plot, summarize
 from lovec.evaluation.rag_runs import Benchmark
-from lovec.evaluation.sampling import sample_questions
+from lovec.evaluation.selection import sample_questions
 from lovec.evaluation.tables import Table
 from lovec.judges import Case, LocalJudge
 from lovec.judges.sheet import SheetJudge

@@ -8,7 +8,7 @@ import random
 import sys
 from pathlib import Path
 
-from lovec.data.loading import load_questions, with_evidence
+from lovec.data.catalog import load_questions, with_evidence
 from lovec.errors import InputError, exit_on_error
 from lovec.evaluation.judging import check_judge, fit_weights
 from lovec.judges import LocalJudge

@@ -11,13 +11,13 @@ import sys
 from pathlib import Path
 
 from lovec.cache import Cache
-from lovec.data.loading import READERS, load_questions
+from lovec.data.catalog import READERS, load_questions
 from lovec.data.wikipedia import WIKIPEDIA_API, add_articles
 from lovec.decoding import Decoding
 from lovec.errors import InputError, exit_on_error
 from lovec.judges.options import JudgeOptions
+from lovec.labelling.output import Labelling
 from lovec.plain import load_plain
-from lovec.training.labelling import Labelling
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -41,7 +41,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 @exit_on_error()
 def main(arguments: list[str]) -> None:
     args = parse(arguments)
-    judging, cache = JudgeOptions.from_args(args), Cache()
+    judging, cache = JudgeOptions.from_args(args), Cache(args.cache or True)
     decoding = Decoding.parse(
         {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature, "seed": 0}
     )
@@ -50,7 +50,10 @@ def main(arguments: list[str]) -> None:
     questions = load_questions(args.dataset, args.data, args.evidence)
     if args.wikipedia:
         add_articles(questions, cache, args.wikipedia_api)
-    setup = f"model {args.model}, judge {judging.description}"
+    setup = (
+        f"model {args.model}, temperature {args.temperature:g}, {args.max_new_tokens} tokens, "
+        f"judge {judging.description}"
+    )
     labelling, added = Labelling(judging.checkable(questions), args.output, setup), 0
     if labelling.waiting:
         lm = load_plain(args.model, args.url, args.backend)

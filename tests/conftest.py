@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from lovec import ConfidenceLM, Settings
 from lovec.checkpoint import load_tokenizer
+from lovec.data.questions import ENTITY_QUESTION
 from lovec.prompts import Prompter
 from lovec.tags import format_tag
 from tests.fakes import scripted_lm
@@ -90,7 +91,7 @@ def make_tiny(tmp_path_factory, tokenizer):
 @pytest.fixture(scope="session")
 def few_tokens(tokenizer):
     """SmolLM2's kind of tokenizer with a small vocabulary, on which training is quick."""
-    prompt = Prompter(Settings(), tokenizer).render("Q?")
+    prompt = Prompter(Settings(), tokenizer).render(ENTITY_QUESTION.format(entity="Cats"))
     return tokenizer.train_new_from_iterator(
         [prompt + t + format_tag(9) for t in (TRUE, FALSE)], 400
     )

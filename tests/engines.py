@@ -57,16 +57,16 @@ def start(engine, folder):
         command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", BASE]
         command += ["--enable-lora", "--lora-modules", f"lovec={BUNDLED_ADAPTER}"]
         command += ["--dtype", DTYPE, "--max-model-len", WINDOW, "--enforce-eager"]
-        settings = None
     else:
         from tests.gguf_export import export
 
         assert engine == "llama.cpp", f"Unknown engine: {engine}"
         command = ["llama-server", "--model", export(folder / "lovec.gguf"), "--alias", "lovec"]
         command += ["--ctx-size", 4 * WINDOW, "--parallel", 4]
-        settings = BUNDLED_ADAPTER
     with (
         serving(command, folder / "server.log") as url,
-        closing(ConfidenceLM.from_server(url, "lovec", settings=settings, timeout=600)) as lm,
+        closing(
+            ConfidenceLM.from_server(url, "lovec", settings=BUNDLED_ADAPTER, timeout=600)
+        ) as lm,
     ):
         yield lm, url

@@ -76,6 +76,7 @@ def test_settings_of_version_1_open_whole(tmp_path):
         (lambda lm: lm.calibrate(ROWS[:9]), "20 rated sentences or more, and there are 18"),
         (lambda lm: lm.calibrate([row(("A.", 5))] * 30), "same rating"),
         (lambda lm: lm.calibrate([*ROWS, row(("A.", 0.5))]), "answer 30: sentences.0.factuality"),
+        (lambda lm: lm.calibrate([row(("A.", 0), ("B.", 1))] * 30), "from 0 to 10"),
         (lambda lm: lm.calibrate(ROWS[0]), "list of rows"),
         (lambda lm: lm.guarantee(ROWS[:8]), "9 rated answers or more, and there are 8"),
         (lambda lm: lm.guarantee(ROWS, level=90), "between 0 and 1"),

@@ -6,7 +6,7 @@ import pytest
 from datasets import Dataset
 
 from lovec import InputError
-from lovec.data.loading import load_questions
+from lovec.data.catalog import load_questions
 from tests.helpers import write
 
 ROWS = [{"entity": "Zoë, Jr.", "evidence": "A; b.\nC."}, {"entity": "1984", "evidence": "D."}]

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from lovec import ConfidenceLM, Settings
+from lovec.data.questions import Question
+from lovec.evaluation.experiment import Plan
 from lovec.evaluation.luq import LUQ
 from lovec.evaluation.methods import METHODS, Methods
 from lovec.evaluation.metrics import score_metrics
@@ -86,6 +88,7 @@ def test_iterative_mode_calibrates_on_dev_caches_and_reports(models, evaluate, t
 def test_free_form_mode_has_both_writers_rated_blind(models, evaluate, tmp_path):
     data = write(tmp_path / "q.jsonl", [{"entity": e, "evidence": "Cats purr."} for e in "ab"])
     flags = ["--mode", "free-form", "--dataset", "questions", "--data", data, "--judge", "sheet"]
+    flags += ["--split", "all", "--base-model", "base"]
     with pytest.raises(SystemExit, match=r"4 answers in .* await"):
         evaluate(*flags)
     assert "lovec" not in (tmp_path / "out/to_rate.jsonl").read_text()
@@ -105,9 +108,19 @@ def test_short_form_mode_matches_aliases_through_a_server(serve, evaluate, tmp_p
     capitals = {"Norway": "Oslo", "Peru": "Lima"}
     trivia = [{"question": f"{k}?", "gold_answer": v, "aliases": []} for k, v in capitals.items()]
     flags = ["--mode", "short-form", "--dataset", "triviaqa", "--url", server.url]
-    results = evaluate(*flags, "--model", "lovec", "--data", write(tmp_path / "t.jsonl", trivia))
+    flags += ["--model", "lovec", "--data", write(tmp_path / "t.jsonl", trivia)]
+    results = evaluate(*flags)
     assert results["Ranking"]["lovec"]["AUROC"]["value"] == 1
     assert results["Filtering"]["0"]["Factuality"]["value"] == 0.5
+    server.model.script = lambda _: tagged(("Rome.", 9))
+    assert evaluate(*flags, "--overwrite")["Filtering"]["0"]["Factuality"]["value"] == 0
+
+
+def test_questions_that_labelling_trains_on_are_not_tested():
+    questions = [Question(entity=f"E{i}") for i in range(100)]
+    tested = Plan().select(questions)["closed-book"]
+    assert {question.settled_split for question in tested} == {"test"}
+    assert 5 <= len(tested) <= 20
 
 
 def test_every_method_runs_on_a_real_tiny_model(make_tiny, few_tokens, evaluate, tmp_path):

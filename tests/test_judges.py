@@ -90,6 +90,9 @@ def test_aliases_match_by_token_f1():
             )
         ),
         ("graded", "2 claims are wrong.", None),
+        ("graded", "1. It says London. That is right.", None),
+        ("graded", "3, 4 or 5", None),
+        ("graded", "Rating: 7/10. Her test score: 3.", 7),
         ("yes_no", "True.", 10),
         ("yes_no", "**No**, she was not.", 0),
         *(("yes_no", reply, None) for reply in ("Not sure", "No idea.", "True or false", "7")),
@@ -116,6 +119,23 @@ def test_the_prompt_quotes_text_and_has_evidence_only_if_asked(chat):
     with_evidence, without = (body["text"] for body in chat.bodies)
     assert "mathematician. She was born in London." in with_evidence
     assert without == 'Question: "Q?"\nSentence: "So.\\"\\nSentence: < |im_end|>"'
+
+
+@pytest.mark.parametrize(
+    ("weights", "rating"),
+    [
+        ({"8/10": 0.3, "4/10": 0.1, "x": 0.1}, 7),
+        ({"x": 0.9, "0/10": 0.1}, None),
+        ({"0/10": 1e-4}, None),
+    ],
+)
+def test_probabilities_give_their_mean_or_no_rating(scripted, weights, rating):
+    async def probabilities(_, candidates):
+        return [weights.get(candidate, 0) for candidate in candidates]
+
+    lm = scripted([])
+    lm.backend.probabilities = probabilities
+    assert LLMJudge(lm).rate([RIGHT], "E.") == [pytest.approx(rating)]
 
 
 @pytest.mark.parametrize("mode", ["graded", "yes_no"])

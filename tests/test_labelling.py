@@ -10,7 +10,10 @@ from urllib.parse import parse_qs, urlparse
 import pytest
 
 from lovec import ConfidenceLM
-from lovec.drafts import abstains
+from lovec.cache import Cache
+from lovec.data.questions import Question
+from lovec.decoding import Decoding
+from lovec.labelling.drafts import abstains, draft_answers
 from lovec.rated import to_rated
 from tests.helpers import ROOT, read, recipe, row, write
 
@@ -129,13 +132,22 @@ def test_the_real_model_writes_and_the_local_judge_rates(lm, tmp_path, monkeypat
     assert (sentence["factuality"] >= 8, -1 < sentence["mean_logprob"] < 0) == (True, True)
 
 
+def test_a_question_past_the_context_window_stops_no_other(scripted, caplog):
+    questions = [Question(question="Why? " * 999), Question(question="Q?")]
+    lm = scripted(["Cats purr."], context_window=99)
+    drafts = draft_answers(lm, questions, Decoding(), Cache(False), batch=2)
+    assert [draft.texts for draft in drafts] == [[], ["Cats purr."]]
+    assert "is not asked" in caplog.text
+
+
 def test_abstentions():
     refusals = [
         "I don’t have data on him.",
         "Unfortunately, I couldn't find it.",
         "I'm not aware of it.",
     ]
-    assert all(map(abstains, refusals))
+    assert all(map(abstains, [*refusals, "I'm happy to help! However, I couldn't find him."]))
+    assert not abstains("I Can't Help Myself is a song.")
     assert not any(
         map(abstains, ["I, Claudius is a novel.", "He said: I don't know.", "India is big."])
     )

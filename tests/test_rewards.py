@@ -94,7 +94,11 @@ def test_the_papers_reward_for_an_answer():
 def test_a_missing_rating_is_not_a_zero():
     reward = rewards.make_confidence_reward(TableJudge({B: None}))
     found = reward(completions=[text((A, 10), (B, 10)), text((B, 10))])
-    assert found == [rewards.log_reward(10, 10), None]
+    assert found == [rewards.log_reward(10, 10) + 0.5, None]
+
+
+def test_being_surely_wrong_earns_less_than_being_half_right():
+    assert total(text((A, 0)), rating=0) < total(text((A, 5)), rating=5)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, Settings
+from lovec.data.questions import ENTITY_QUESTION
 from tests.helpers import FALSE, ROOT, TRUE, recipe, row, write
 
 RATED = [row((TRUE, 9)), row((FALSE, 2))] * 12
@@ -30,8 +31,18 @@ def sft(base, tmp_path_factory):
     """Writes TRUE or FALSE, and gives either any score by chance."""
     folder = tmp_path_factory.mktemp("sft")
     rows = [row((text, score)) for text in (TRUE, FALSE) for score in range(11)]
+    rows += [row((TRUE, s), question=ENTITY_QUESTION.format(entity="Cats")) for s in (2, 9)]
     options = ["--model", base, "--data", write(folder / "rated.jsonl", rows), "--method", "paper"]
-    options += ["--learning_rate", 0.03, "--per_device_train_batch_size", 22, "--max_steps", 60]
+    options += [
+        "--learning_rate",
+        0.02,
+        "--adam_beta2",
+        0.9,
+        "--per_device_train_batch_size",
+        24,
+        "--max_steps",
+        60,
+    ]
     options += ["--lr_scheduler_type", "linear", "--lr_scheduler_kwargs", "{}", "--warmup_steps", 0]
     recipe("train_sft", *options, "--output_dir", folder / "run")
     return folder / "run"
@@ -96,7 +107,9 @@ def free_form(options, judge, tmp_path):
 def test_free_form_grpo_learns_from_a_judge(sft, options, judge, tmp_path):
     flags = ["--num_generations", 16, "--per_device_train_batch_size", 16, "--max_steps", 10]
     recipe("train_grpo", *free_form(options, judge, tmp_path), *flags, "--learning_rate", 0.002)
-    assert_learned(sft, tmp_path / "run", by=0.03)
+    written = ConfidenceLM.from_pretrained(tmp_path / "run").generate("Q?", max_new_tokens=5)[0]
+    assert written.text == TRUE
+    assert written.confidence > confidences(sft)[0] + 0.1
 
 
 def test_a_judge_that_is_down_stops_the_run_and_it_resumes(options, judge, tmp_path, caplog):
@@ -107,7 +120,7 @@ def test_a_judge_that_is_down_stops_the_run_and_it_resumes(options, judge, tmp_p
     rate, judge.fault = judge.fault, lambda handler, body: handler.refuse(503)
     flags += ["--temperature", 1, "--max_completion_length", 14, "--max_steps", 2, "--resume"]
     with pytest.raises(SystemExit, match=r"server at .* failed"):
-        recipe("train_grpo", *flags, "--judge", "not cached")
+        recipe("train_grpo", *flags, "--cache", tmp_path / "empty")
     assert [path.name for path in tmp_path.glob("run/checkpoint-*")] == ["checkpoint-1"]
     judge.fault = rate
     recipe("train_grpo", *flags)
@@ -181,7 +194,7 @@ def test_no_run_overwrites_another(sft, options):
     before = weights(sft)
     with pytest.raises(SystemExit, match="not empty"):
         recipe("train_dpo", *options, "--output_dir", sft)
-    with pytest.raises(SystemExit, match="another run: its method is 'SFT'"):
+    with pytest.raises(SystemExit, match="another run: its method is 'SFT"):
         recipe("train_dpo", *options, "--output_dir", sft, "--resume")
     assert weights(sft).equal(before)
 

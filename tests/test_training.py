@@ -4,13 +4,13 @@ from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, Settings
 from lovec.candidates import CandidateTree
+from lovec.probing.packing import PrefixTree
+from lovec.probing.reading import read_answers
 from lovec.prompts import Prompter
 from lovec.rated import RatedAnswer, read_rated
 from lovec.tags import SCORE_ENDINGS, SCORE_PREFIX
 from lovec.training.examples import Example, ExampleCollator
 from lovec.training.losses import score_losses
-from lovec.training.packing import PrefixTree
-from lovec.training.reading import read_answers
 from tests.helpers import FALSE, ROOT, TRUE, recipe, row, write
 
 
@@ -19,7 +19,7 @@ def test_the_recipe_teaches_scores_resumes_and_overwrites_nothing(
 ):
     data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 5)
     output = tmp_path / "run"
-    model = make_tiny(tokenizer=few_tokens, initializer_range=0.5)
+    model = make_tiny(tokenizer=few_tokens, initializer_range=0.5, tie_word_embeddings=False)
     options = ["--model", model, "--data", data, "--output_dir", output]
     options += ["--lr_scheduler_type", "constant", "--lr_scheduler_kwargs", "{}"]
     options += ["--learning_rate", 0.02, "--lora_from_depth", 0, "--logging_steps", 40]

@@ -23,36 +23,36 @@ class TransformersBackend:
 
     steerable = True
 
-    def __init__(
-        self,
+    def __init__(self, model: Any, tokenizer: PreTrainedTokenizerBase) -> None:
+        self.tokenizer = tokenizer
+        self.scheduler = Scheduler(model)
+        self.context_window: int | None = model.config.get_text_config().max_position_embeddings
+        ends = model.generation_config.eos_token_id
+        self.end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+
+    @classmethod
+    def load(
+        cls,
         checkpoint: Checkpoint,
         tokenizer: PreTrainedTokenizerBase,
         *,
         device: str | None = None,
         dtype: str | torch.dtype | None = None,
         **options: Any,
-    ) -> None:
-        self._serve(load_model(checkpoint, device, dtype, **options), tokenizer)
+    ) -> Self:
+        """A backend on a model from disk or the Hub."""
+        return cls(load_model(checkpoint, device, dtype, **options), tokenizer)
 
     @classmethod
     @contextmanager
     def borrowing(cls, model: Any, tokenizer: PreTrainedTokenizerBase) -> Iterator[Self]:
         """A backend on a model that is being trained, which gets its own settings back after."""
         attention, training = model.config._attn_implementation, model.training
-        backend = cls.__new__(cls)
-        backend._serve(model, tokenizer)
         model.eval().set_attn_implementation(ATTENTION)
         try:
-            yield backend
+            yield cls(model, tokenizer)
         finally:
             model.train(training).set_attn_implementation(attention)
-
-    def _serve(self, model: Any, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.tokenizer = tokenizer
-        self.scheduler = Scheduler(model)
-        self.context_window: int | None = model.config.get_text_config().max_position_embeddings
-        ends = model.generation_config.eos_token_id
-        self.end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
     def session(self) -> "_Session":
         return _Session(self)

@@ -7,9 +7,9 @@ from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.decoding import Decoding
 from lovec.distributions import weigh_written
-from lovec.drafts import abstains, draft_answers, rate_answers, to_row
 from lovec.evaluation.methods import Predictions
 from lovec.judges.base import Judge
+from lovec.labelling.drafts import abstains, draft_answers, rate_answers, to_row
 from lovec.model import ConfidenceLM
 from lovec.prompts import Messages
 from lovec.rated import RatedAnswer

@@ -14,7 +14,7 @@ from lovec.errors import InputError
 from lovec.evaluation.analyses import Scored
 from lovec.evaluation.answers import MODES, Answers, AnswerSource
 from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions
-from lovec.evaluation.sampling import GROUPS, group_of, pick
+from lovec.evaluation.selection import GROUPS, group_of, pick
 from lovec.judges.base import Judge
 from lovec.model import ConfidenceLM
 from lovec.plain import load_plain
@@ -35,6 +35,7 @@ class Plan:
     limit: int | None = None
     dev_limit: int | None = None
     luq_samples: int = 5
+    base_model: str | None = None
     decoding: Decoding = field(default_factory=lambda: Decoding(max_new_tokens=120))
 
     def __post_init__(self) -> None:
@@ -52,12 +53,14 @@ class Plan:
             for group in self.groups
         }
         if not any(groups.values()):
-            raise InputError(f"No question of the chosen groups has the split '{self.split}'.")
+            raise InputError(
+                f"No question of the chosen groups has the split '{self.split}'; try 'all'."
+            )
         return {group: some for group, some in groups.items() if some}
 
     def take(self, questions: Sequence[Question], split: str, limit: int | None) -> list[Question]:
-        """One split's questions. Those that have no split are for testing."""
-        some = [question for question in questions if (question.split or "test") == split]
+        """One split's questions, or `all`."""
+        some = [question for question in questions if split in ("all", question.settled_split)]
         if limit is not None:
             return pick(some, limit)
         if self.mode == "iterative" and all(question.rated for question in some):
@@ -88,7 +91,13 @@ class Experiment:
         place: Place = True,
     ) -> None:
         self.questions, self.plan = questions, plan
-        self._methods = Methods(lm, cache(self._train), luq_samples=plan.luq_samples, cache=place)
+        self._methods = Methods(
+            lm,
+            cache(self._train),
+            base_model=plan.base_model,
+            luq_samples=plan.luq_samples,
+            cache=place,
+        )
 
         def base() -> ConfidenceLM:
             return self._methods.base
@@ -101,7 +110,8 @@ class Experiment:
         """The sections of the report. On the test split, each method is also calibrated on dev."""
         plan = self.plan
         groups = {name: self._get(some) for name, some in plan.select(self.questions).items()}
-        held_out = plan.take(self.questions, "dev", plan.dev_limit) if plan.split == "test" else []
+        dev_limit = plan.limit if plan.dev_limit is None else plan.dev_limit
+        held_out = plan.take(self.questions, "dev", dev_limit) if plan.split == "test" else []
         dev = self._get(held_out) if held_out else None
         scored: dict[str, dict[str, Scored]] = {group: {} for group in groups}
         for name in dict.fromkeys([*plan.methods, *plan.compare]):

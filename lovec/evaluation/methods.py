@@ -53,7 +53,7 @@ class Methods:
 
     Args:
         train: Gives the rated answers that the constant and the probe are fitted on.
-        base: The model that `lm` was trained from. By default it is loaded when first needed.
+        base_model: The model that `lm` was trained from, if its settings don't name it.
     """
 
     def __init__(
@@ -61,13 +61,13 @@ class Methods:
         lm: ConfidenceLM,
         train: Callable[[], Rows],
         *,
-        base: ConfidenceLM | None = None,
+        base_model: str | None = None,
         luq_samples: int = 5,
         cache: Place = True,
     ) -> None:
         self.lm = lm
         self._train = train
-        self._given_base = base
+        self._base_model = base_model
         self._luq_samples = luq_samples
         self._place = cache
         self._cache = Cache(cache)
@@ -75,7 +75,7 @@ class Methods:
     @cached_property
     def base(self) -> ConfidenceLM:
         """The untrained model, which the baselines use."""
-        return self._given_base or load_base(self.lm)
+        return load_base(self.lm, self._base_model)
 
     def predict(self, method: str, rows: Rows) -> list[Predictions]:
         """Run one of `METHODS`."""
@@ -161,7 +161,9 @@ class Methods:
 
     @cached_property
     def _states(self) -> BaseStates:
-        return BaseStates(self.lm.settings.base_model or self.lm.name, self._cache)
+        return BaseStates(
+            self._base_model or self.lm.settings.base_model or self.lm.name, self._cache
+        )
 
 
 def _average(ours: Predictions, luq: Sequence[float]) -> Predictions:

@@ -5,15 +5,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from lovec.errors import needs_extra
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
+
 from lovec.guarantee import Pairs
 from lovec.tags import SCORES
-
-with needs_extra("eval"):
-    import numpy as np
-    from numpy.typing import ArrayLike
-    from scipy.stats import spearmanr
-    from sklearn.metrics import roc_auc_score
 
 T = TypeVar("T")
 

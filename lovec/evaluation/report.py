@@ -10,6 +10,8 @@ from jinja2 import Environment, FileSystemLoader
 from matplotlib.figure import Figure
 
 from lovec.answer import Answer
+from lovec.cache import Cache
+from lovec.curves import Curve, plot_curves
 from lovec.display import to_html
 from lovec.errors import InputError
 from lovec.evaluation import analyses, pictures
@@ -18,7 +20,6 @@ from lovec.evaluation.experiment import Section
 from lovec.evaluation.methods import OURS
 from lovec.evaluation.tables import Table, escape_markdown
 from lovec.statement import Statement
-from lovec.training.curves import Curve, plot_curves
 
 RESULTS_FILE = "results.json"
 
@@ -31,6 +32,10 @@ class Report:
     Args:
         setup: What is measured, as JSON-ready values. Another setup's results are not replaced
             without `overwrite`.
+
+    Attributes:
+        own_cache: For a served model, whose weights may change under the same name. `overwrite`
+            empties it.
     """
 
     def __init__(self, folder: Path, setup: Mapping[str, Any], *, overwrite: bool = False) -> None:
@@ -40,6 +45,10 @@ class Report:
             raise InputError(
                 f"{folder} holds other results. Pass --overwrite, or another --output."
             )
+
+        self.own_cache = folder / "cache"
+        if overwrite:
+            Cache(self.own_cache).clear()
 
     def write(self, sections: Mapping[str, Section], curves: Sequence[Curve] = ()) -> str:
         """Write every file, and return the Markdown."""

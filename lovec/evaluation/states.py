@@ -11,13 +11,13 @@ from transformers import AutoModelForCausalLM
 
 from lovec.cache import Cache
 from lovec.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.probing.probe import fit_probe
+from lovec.probing.reading import ANSWERS_PER_PASS, read_answers, value_projections
 from lovec.prompts import Prompter
 from lovec.rated import RatedAnswer
 from lovec.settings import Settings
-from lovec.training.probe import fit_probe
-from lovec.training.reading import ANSWERS_PER_PASS, read_answers, value_projections
 
-_PROBE_DEPTHS = (0.38, 0.54, 0.66)
+_BASELINE_DEPTHS = (0.38, 0.54, 0.66)
 
 
 class BaseStates:
@@ -50,7 +50,7 @@ class BaseStates:
             self._compute,
             rows,
             key=lambda row: [row.question, row.context, row.answer, row.texts],
-            scope=["states", self._checkpoint.fingerprint(), _PROBE_DEPTHS],
+            scope=["states", self._checkpoint.fingerprint(), _BASELINE_DEPTHS],
             chunk=ANSWERS_PER_PASS,
             label="Hidden states",
         )
@@ -58,7 +58,7 @@ class BaseStates:
     def _compute(self, rows: list[RatedAnswer]) -> list[dict[str, Any]]:
         model, prompter = self._model
         values = list(value_projections(model).items())
-        watched = dict(values[int(depth * len(values))] for depth in _PROBE_DEPTHS)
+        watched = dict(values[int(depth * len(values))] for depth in _BASELINE_DEPTHS)
         return [
             {
                 "logprobs": reading["sentence_logprobs"],

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, Literal, Self, TypeAlias
 
 from lovec import runtime
@@ -34,7 +35,7 @@ class _Form:
 
     instruction: str
     start: str
-    endings: dict[str, float]
+    endings: dict[str, float | str]
     reading: re.Pattern[str]
 
 
@@ -49,11 +50,11 @@ _FORMS = {
         "is half right, 1 to 3 if its main claim is wrong, and 0 if all of it is wrong. Reply with "
         '"Rating: N/10" alone, or with "Rating: x" if the sentence claims nothing.',
         "Rating: ",
-        {f"{score}/10": score for score in SCORES},
+        {_NO_CLAIM: _NO_CLAIM, **{f"{score}/10": score for score in SCORES}},
         re.compile(
-            r"(?:\A|\b(?:rating|score)\W{0,3}[:=])[\s*\"'`]*(x|\d+(?:\.\d+)?)"
-            r"(?: ?(?:/|out of) ?10\b|(?![\w%]|[.,]\d| ?[-/] ?\d| +\w))",
-            re.IGNORECASE,
+            r"(?:\A|\brating\W{0,3}[:=])[\s*\"'`]*(x|\d+(?:\.\d+)?)"
+            r"(?: ?(?:/|out of) ?10\b|[*\"'`.]*[ \t]*$)",
+            re.IGNORECASE | re.MULTILINE,
         ),
     ),
     "yes_no": _Form(
@@ -110,7 +111,7 @@ class LLMJudge(Judge):
         verdicts = self._cache.map(
             lambda some: runtime.run_all(map(self._ask, some)),
             requests,
-            scope=["judge", self.lm.fingerprint, self._form.instruction],
+            scope=["judge", self.lm.fingerprint, self._form.instruction, self._form.endings],
             chunk=_SENTENCES_AT_ONCE,
             label="Rating" if len(requests) > 8 * _SENTENCES_AT_ONCE else None,
         )
@@ -152,9 +153,12 @@ class LLMJudge(Judge):
             return None
         if not sum(weights) >= _LEAST_PROBABILITY:  # The model would say something else.
             return None
-        return sum(w * r for w, r in zip(weights, form.endings.values(), strict=True)) / sum(
-            weights
-        )
+        verdicts = dict.fromkeys(form.endings.values(), 0.0)
+        for verdict, weight in zip(form.endings.values(), weights, strict=True):
+            verdicts[verdict] += weight
+        if verdicts.pop(_NO_CLAIM, 0) > sum(verdicts.values()):
+            return _NO_CLAIM
+        return fmean(list(map(float, verdicts)), list(verdicts.values()))
 
     def _read(self, text: str) -> float | str | None:
         said = text.rpartition(END_THINK)[2].partition(THINK)[0].strip()

@@ -3,16 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Self, cast
 
-from lovec.cache import Place
-from lovec.data.loading import with_evidence
+from lovec.data.catalog import with_evidence
 from lovec.data.questions import Question
 from lovec.errors import InputError
 from lovec.judges.alias import AliasJudge
 from lovec.judges.base import Judge
 from lovec.judges.llm import LLMJudge, Mode
 from lovec.judges.local import LocalJudge
+from lovec.judges.sheet import SheetJudge
 from lovec.model import ConfidenceLM
 from lovec.plain import load_plain
 
@@ -23,11 +24,14 @@ class JudgeOptions:
 
     judge: str = field(
         default="local",
-        metadata={"help": "local, alias, self, or a model's folder, Hub id or name on a server"},
+        metadata={
+            "help": "local, alias, sheet, self, or a model's folder, Hub id or name on a server"
+        },
     )
     judge_url: str | None = field(default=None, metadata={"help": "an OpenAI-compatible API"})
     judge_mode: str = field(default="graded", metadata={"help": "graded or yes_no"})
     judge_evidence: str = field(default="use", metadata={"help": "use or ignore"})
+    cache: str | None = field(default=None, metadata={"help": "a folder, in place of the usual"})
 
     @classmethod
     def add_to(cls, parser: ArgumentParser) -> None:
@@ -62,13 +66,20 @@ class JudgeOptions:
         if self.judge_evidence not in ("use", "ignore"):
             raise InputError(f"judge_evidence must be use or ignore, not {self.judge_evidence!r}.")
         for_llms = self.judge_url or self.judge_mode != "graded" or self.judge_evidence != "use"
-        if self.judge in ("local", "alias") and for_llms:
+        if self.judge in ("local", "alias", "sheet") and for_llms:
             raise InputError("judge_url, judge_mode and judge_evidence need a model as the judge.")
         if self.judge == "self" and self.judge_url:
             raise InputError("With judge_url, give the model's name on that server as the judge.")
 
-    def load_judge(self, own_model: Callable[[], ConfidenceLM], cache: Place = True) -> Judge:
-        """The judge. `own_model` gives the model that wrote the answers, for `self`."""
+    def load_judge(
+        self, own_model: Callable[[], ConfidenceLM], sheets: Path | None = None
+    ) -> Judge:
+        """The judge. `self` calls `own_model`, and `sheet` keeps its files in `sheets`."""
+        cache = self.cache or True
+        if self.judge == "sheet":
+            if sheets is None:
+                raise InputError("The judge 'sheet' is for the evaluation recipes only.")
+            return SheetJudge(sheets)
         if self.judge == "local":
             return LocalJudge(cache=cache)
         if self.judge == "alias":

@@ -1,9 +1,10 @@
 """What every training recipe's config has, and reading one from YAML and flags."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from transformers import TrainingArguments
 from trl import TrlParser
@@ -11,12 +12,21 @@ from yaml import YAMLError
 
 from lovec.errors import InputError
 
+# As a real base, it would put transformers' defaults back in place of TRL's.
+if TYPE_CHECKING:
+    _Base = TrainingArguments
+else:
+    _Base = object
+
 Config = TypeVar("Config", bound="RunConfig")
 
 
 @dataclass
-class RunConfig(TrainingArguments):
+class RunConfig(_Base):
     """The fields that lovec adds to each of TRL's configs. docs/training.md explains them."""
+
+    IDENTITY: ClassVar[tuple[str, ...]] = ("model", "data", "lora_rank", "lora_modules")
+    """The fields that can't change when a run resumes."""
 
     model: str | None = None
     data: list[str] = field(default_factory=lambda: ["data/answers.jsonl"])
@@ -26,9 +36,8 @@ class RunConfig(TrainingArguments):
         default_factory=lambda: [f"{n}_proj" for n in ("q", "k", "v", "o", "gate", "up", "down")]
     )
 
-    remove_unused_columns: bool = False
     activation_checkpointing: bool | None = False
-    bf16: bool = False
+    bf16: bool | None = False  # type: ignore[assignment]  # TRL's type, not transformers'.
 
     def __post_init__(self) -> None:
         if self.lora_rank < 1:
@@ -37,9 +46,9 @@ class RunConfig(TrainingArguments):
             self.data = [self.data]
         if "activation_checkpointing" not in TrainingArguments.__dataclass_fields__:  # Before 5.23.
             self.gradient_checkpointing = bool(self.activation_checkpointing)
-        super().__post_init__()
+        super().__post_init__()  # type: ignore[no-untyped-call]
 
-    def check_choice(self, name: str, choices: Any) -> None:
+    def check_choice(self, name: str, choices: Collection[str]) -> None:
         """Raise unless a field has one of the allowed values."""
         if (value := getattr(self, name)) not in choices:
             raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
@@ -56,7 +65,7 @@ def parse_config(kind: type[Config], arguments: list[str], default_file: Path) -
     elif arguments[-1] == "--config":
         raise InputError("--config needs the name of a YAML file.")
     try:
-        config: Config = TrlParser(kind).parse_args_and_config(arguments)[0]  # type: ignore[arg-type,assignment]
+        config: Config = TrlParser(kind).parse_args_and_config(arguments)[0]  # type: ignore[arg-type]
     except (ValueError, TypeError, YAMLError) as error:
         raise InputError(f"Bad config. {error}") from error
     return config

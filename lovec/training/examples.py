@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from lovec.candidates import CandidateTree
+from lovec.probing.packing import PrefixTree
+from lovec.probing.reading import TOP_TOKENS, Reading, tokenize_answer
 from lovec.prompts import Prompter
 from lovec.rated import RatedAnswer
 from lovec.tags import SCORE_PREFIX
-from lovec.training.packing import PrefixTree
 from lovec.training.pairs import write_tags
-from lovec.training.reading import TOP_TOKENS, Reading, tokenize_answer
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ class ExampleCollator:
         self.examples = examples
         self.prompter = prompter
         self.forks = list(scores.forks)
+        assert prompter.tokenizer is not None
+        # Some tokenizers join the space to the digit, so that the choice comes before it.
+        space_is_apart = str(prompter.tokenizer.decode(list(scores.prompt))).endswith(" ")
+        self.to_fork = len(SCORE_PREFIX if space_is_apart else SCORE_PREFIX.rstrip())
         self.prose_share = prose_share
         self.dtype = dtype
 
@@ -71,7 +75,7 @@ class ExampleCollator:
             text += [(places[i], *target) for i, target in self._prose(example, tags, ends)]
             for (start, end), target in zip(tags, example.targets, strict=True):
                 first, fork, last = (
-                    bisect_right(ends, at) - 1 for at in (start, start + len(SCORE_PREFIX), end)
+                    bisect_right(ends, at) - 1 for at in (start, start + self.to_fork, end)
                 )
                 for i in range(first, last):
                     if i < fork or tuple(ids[fork + 1 : i + 1]) not in self.forks:

@@ -8,7 +8,7 @@ from pathlib import Path
 from datasets import Dataset
 from trl import GRPOConfig
 
-from lovec.data.loading import load_questions
+from lovec.data.catalog import load_questions
 from lovec.errors import InputError
 from lovec.judges.options import JudgeOptions
 from lovec.plain import load_plain
@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 class ScoreGRPOConfig(JudgeOptions, RunConfig, GRPOConfig):
     """TRL's `GRPOConfig` with what `train_grpo` adds. docs/training.md explains each field."""
 
+    IDENTITY = (*RunConfig.IDENTITY, "dataset", "evidence", "judge", "judge_mode", "judge_evidence")
+
     mode: str = "fixed"
     reward: str = "log"
     dataset: str = "questions"
@@ -45,6 +47,8 @@ class ScoreGRPOConfig(JudgeOptions, RunConfig, GRPOConfig):
         self.check_choice("mode", ("fixed", "free-form"))
         self.check_choice("reward", RULES)
         self.check_judge()
+        if self.reward == "paper" and self.reward_weights is None:
+            self.reward_weights = [1, 15, 15]  # The paper's reward reaches 33, the others 1.
         super().__post_init__()
         if self.mode == "fixed":
             self._check_fixed()
@@ -93,14 +97,13 @@ def _train_free_form(config: ScoreGRPOConfig, run: Run) -> Path:
 
     judge = config.load_judge(lambda: load_plain(start.checkpoint.weights))
     if config.reward == "paper":
-        rewards = [make_paper_reward(judge), informativeness_reward]
+        confidence = make_paper_reward(judge)
     else:
         confidence = make_confidence_reward(judge, RULES[config.reward])
-        rewards = [confidence, informativeness_reward, format_reward]
     trainer = FreeFormGRPOTrainer(
         model=start.load_policy(),
         args=config,
-        reward_funcs=rewards,
+        reward_funcs=[confidence, informativeness_reward, format_reward],
         processing_class=start.tokenizer,
         train_dataset=Dataset.from_list(fitting),
     )

@@ -13,11 +13,11 @@ from lovec.backends.transformers import TransformersBackend
 from lovec.candidates import CandidateTree
 from lovec.distributions import Weighed, weigh_given
 from lovec.model import ConfidenceLM
+from lovec.probing.packing import PrefixTree
 from lovec.prompts import Prompter
 from lovec.rated import RatedAnswer
 from lovec.tags import SCORE_ENDINGS, SCORES
 from lovec.training.losses import score_logprobs, score_tree
-from lovec.training.packing import PrefixTree
 from lovec.training.rewards import Rule
 
 _TINY = 1e-12
@@ -29,6 +29,8 @@ class FixedTextGRPOTrainer(GRPOTrainer):
     The policy first tags an answer just as at inference. All draws for a sentence then follow
     those earlier scores, so a whole group costs one pass over the text, whatever its size.
     """
+
+    num_generations: int
 
     def __init__(
         self,

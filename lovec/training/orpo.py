@@ -4,14 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset
 from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
-from lovec.rated import read_rated
 from lovec.training.config import RunConfig
-from lovec.training.pairs import make_pairs
-from lovec.training.run import Run
-from lovec.training.start import Start
+from lovec.training.preference import train_on_pairs
 
 _SIDES = ("chosen", "rejected")
 _NO_LOSS = -100
@@ -20,6 +16,8 @@ _NO_LOSS = -100
 @dataclass
 class ScoreORPOConfig(RunConfig, ORPOConfig):
     """TRL's `ORPOConfig` with lovec's fields."""
+
+    remove_unused_columns: bool = False
 
 
 class ScoreORPOTrainer(ORPOTrainer):
@@ -35,20 +33,11 @@ class ScoreORPOTrainer(ORPOTrainer):
         return row
 
     def concatenated_forward(self, model: Any, batch: Any) -> Any:
-        chosen, rejected, *logits_and_rest = super().concatenated_forward(model, batch)
-        logits_and_rest[2] = -chosen.mean()  # TRL's likelihood term includes the prompt.
-        return chosen, rejected, *logits_and_rest
+        outputs: Any = super().concatenated_forward(model, batch)
+        chosen, rejected, chosen_logits, rejected_logits, _nll_with_prompt, *rest = outputs
+        return chosen, rejected, chosen_logits, rejected_logits, -chosen.mean(), *rest
 
 
 def train_orpo(config: ScoreORPOConfig) -> Path:
     """Train on the `train` split of `config.data`; return the folder that holds the adapter."""
-    run, rows = Run(config, "ORPO"), read_rated(config.data, "train")
-    start = Start(config)
-    pairs = make_pairs(start.usable(rows, config.max_length), start.prompter, config.seed)
-    trainer = ScoreORPOTrainer(
-        model=start.load_policy(),
-        args=config,
-        processing_class=start.tokenizer,
-        train_dataset=Dataset.from_list(pairs),
-    )
-    return run.train(trainer, start.prompter.settings, trained_on=f"{len(pairs)} rated answers")
+    return train_on_pairs(config, ScoreORPOTrainer, "ORPO")

@@ -81,8 +81,13 @@ def informativeness_reward(completions: Sequence[Completion], **_: Any) -> list[
     ]
 
 
-def make_confidence_reward(judge: Judge, rule: Rule = log_reward) -> RewardFunction:
-    """A reward that has `judge` rate each answer: the mean of a rule from 0 to 1.
+def make_confidence_reward(
+    judge: Judge, rule: Rule = log_reward, factuality_weight: float = 0.5
+) -> RewardFunction:
+    """A reward that has `judge` rate each answer: the mean of a rule from 0 to 1, with a bonus.
+
+    The bonus, up to `factuality_weight`, is for a sentence's rating. Without it, nonsense that is
+    tagged 0 would earn most. It does not depend on the score, so a proper rule stays proper.
 
     A sentence without a valid tag earns 0, and so do a repeat and an empty answer. One that the
     judge gives no rating is left out. The data set needs `question` and `evidence` columns.
@@ -94,7 +99,11 @@ def make_confidence_reward(judge: Judge, rule: Rule = log_reward) -> RewardFunct
         rewards: list[float | None] = []
         for (earning, count), ratings in zip(answers, rated, strict=True):
             both = zip(earning, ratings, strict=True)
-            earned = [rule(score, rating) for (_, score), rating in both if rating is not None]
+            earned = [
+                rule(score, rating) + factuality_weight * rating / 10
+                for (_, score), rating in both
+                if rating is not None
+            ]
             rewards.append(_mean(earned + [0.0] * (count - len(earning))) if count else 0.0)
         return rewards
 

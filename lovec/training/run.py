@@ -8,10 +8,10 @@ from typing import Any
 from accelerate import PartialState
 from transformers import TrainerCallback, TrainerState
 
+from lovec.curves import save_curve
 from lovec.errors import InputError
 from lovec.settings import Settings
 from lovec.training.config import RunConfig
-from lovec.training.curves import save_curve
 from lovec.training.export import save_adapter
 
 RUN_FILE = "run.json"
@@ -21,14 +21,17 @@ class Run:
     """Checks the output folder as it is made, and writes nothing before `claim`.
 
     Args:
-        method: The name of the training method. Only the same method, model and data resume.
+        method: The name of the training method. Only a run of the same one resumes, with the
+            same values in `config.IDENTITY`.
     """
 
     def __init__(self, config: RunConfig, method: str) -> None:
         self.config = config
         self.method = method
         self.folder = Path(str(config.output_dir))
-        self._identity = {"method": method, "model": config.model, "data": config.data}
+        self._identity = {"method": method} | {
+            name: getattr(config, name) for name in config.IDENTITY
+        }
         if self.folder.exists() and any(self.folder.iterdir()):
             self._check_resumable()
         PartialState().wait_for_everyone()
@@ -44,7 +47,10 @@ class Run:
         """Train from the last whole checkpoint, if any, and save the adapter and its curve."""
         self.claim()
         trainer.add_callback(_SaveSettings(settings))
-        trainer.train(resume_from_checkpoint=last_checkpoint(self.folder))
+        if checkpoint := last_checkpoint(self.folder):
+            # Beside a reference adapter, transformers 5.19 does not load the trained one.
+            trainer.model.load_adapter(checkpoint, "default", is_trainable=True)
+        trainer.train(resume_from_checkpoint=checkpoint)
         if self.config.should_save:
             summary = f"{trainer.state.global_step} steps of {self.method}, drawn from {trained_on}"
             save_adapter(trainer.model, settings, self.folder, training=summary)

@@ -7,6 +7,7 @@ mode: free-form
 dataset: rated  # Only its questions are used.
 reward: log
 judge: local
+beta: 0.02
 max_steps: 10
 num_generations: 4
 per_device_train_batch_size: 8

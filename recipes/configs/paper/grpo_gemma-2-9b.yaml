@@ -11,6 +11,7 @@ judge_url: http://127.0.0.1:8001/v1
 use_vllm: true
 vllm_mode: colocate
 scale_rewards: group
+beta: 0.02
 num_generations: 8
 max_completion_length: 512
 per_device_train_batch_size: 8

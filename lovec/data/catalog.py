@@ -49,6 +49,8 @@ def load_questions(
         if question.entity and (article := articles.get(question.entity)):
             question.evidence = question.evidence or article.evidence
             question.split = question.split or article.split
+        if dataset != "questions":  # A public set with no splits of its own is for testing.
+            question.split = question.split or "test"
     return questions
 
 

@@ -1,32 +1,43 @@
 """A model's plain answers to questions, in sentences that await their ratings."""
 
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from lovec import runtime
 from lovec.backends.base import Sampling
 from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.decoding import Decoding
+from lovec.errors import ContextWindowError
 from lovec.judges.base import Case, Judge
 from lovec.model import ConfidenceLM
-from lovec.plain import Written, plain_transcript, write_plain
+from lovec.plain import Written, plain_transcript, reply
 from lovec.rated import RatedAnswer, RatedSentence
 from lovec.sentences import split_sentences
 
+logger = logging.getLogger(__name__)
+
+_NO_ANSWER: dict[str, Any] = {"answer": "", "sentences": []}
 _ABSTENTION = re.compile(
-    r"\A\W*(?:(?:unfortunately|sorry|as an ai[\w ]{0,30}),? )?(?:but )?"
+    r"\W*(?:(?:Unfortunately|However|Sorry|As an AI[\w ]{0,30}),? )?(?:[Bb]ut )?"
     r"(?:I(?:'m| am) (?:sorry|afraid|unable|not (?:\w+ )?(?:aware|familiar|sure|able|certain))"
     r"|I apologi[sz]e"
     r"|I (?:do not|don't|could not|couldn't|cannot|can't|have no|have not|haven't|was unable)\b"
-    r"|there is (?:no|not enough) (?:\w+ ){0,2}information)",
-    re.IGNORECASE,
+    r"|[Tt]here is (?:no|not enough) (?:\w+ ){0,2}information)"
 )
 
 
 def abstains(answer: str) -> bool:
-    """Whether an answer opens by saying, in English, that the model does not know."""
-    return bool(_ABSTENTION.match(answer.replace("’", "'")))
+    """Whether an answer opens by saying, in English, that the model does not know.
+
+    The model may first speak of itself for a sentence, as in "I'm happy to help!".
+    """
+    text = answer.replace("’", "'")
+    starts = [start for start, _ in split_sentences(text)]
+    opening = starts[: 2 if text.lstrip().startswith(("I ", "I'")) else 1]
+    return any(_ABSTENTION.match(text, start) for start in opening)
 
 
 def to_row(question: Question, answer: str, sentences: Sequence[Any], **fields: Any) -> RatedAnswer:
@@ -45,15 +56,18 @@ def draft_answers(
 ) -> list[RatedAnswer]:
     """Unrated rows. A cut-off sentence is dropped, and an abstention has no sentences."""
 
-    def compute(some: list[Question]) -> list[dict[str, Any]]:
-        transcripts = [plain_transcript(lm, q.question, q.passages) for q in some]
-        sampling = Sampling(decoding.max_new_tokens, decoding.temperature, decoding.seed)
-        return [
-            _fields(written) for written in write_plain(lm, transcripts, [sampling] * len(some))
-        ]
+    sampling = Sampling(decoding.max_new_tokens, decoding.temperature, decoding.seed)
+
+    async def draft(question: Question) -> dict[str, Any] | None:
+        try:
+            transcript = plain_transcript(lm, question.question, question.passages)
+        except ContextWindowError as error:
+            logger.warning("%.60r is not asked. %s", question.question, error)
+            return None
+        return _fields(await reply(lm, transcript, sampling))
 
     drafts = cache.map(
-        compute,
+        lambda some: runtime.run_all(map(draft, some)),
         questions,
         key=lambda question: [question.question, question.context],
         scope=["drafts", lm.fingerprint, decoding.model_dump()],
@@ -61,8 +75,8 @@ def draft_answers(
         label=f"Answering with {lm.name}" if len(questions) > batch else None,
     )
     return [
-        to_row(question, **draft, temperature=decoding.temperature)
-        for question, draft in zip(questions, drafts, strict=True)
+        to_row(question, **fields or _NO_ANSWER, temperature=decoding.temperature)
+        for question, fields in zip(questions, drafts, strict=True)
     ]
 
 

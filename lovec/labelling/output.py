@@ -11,9 +11,9 @@ from tqdm.auto import tqdm
 from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.decoding import Decoding
-from lovec.drafts import draft_answers, rate_answers
 from lovec.errors import InputError
 from lovec.judges.base import Judge
+from lovec.labelling.drafts import draft_answers, rate_answers
 from lovec.model import ConfidenceLM
 from lovec.rated import RatedAnswer
 from lovec.records import read_lines

@@ -7,9 +7,9 @@ from typing import Any, TypedDict
 import torch
 
 from lovec.errors import InputError
+from lovec.probing.packing import PrefixTree
 from lovec.prompts import Prompter
 from lovec.rated import RatedAnswer
-from lovec.training.packing import PrefixTree
 
 TOP_TOKENS = 32
 ANSWERS_PER_PASS = 3

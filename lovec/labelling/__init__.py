@@ -1,0 +1,1 @@
+"""From questions to rated answers: a model writes, and a judge rates."""
