@@ -13,7 +13,7 @@ from lovec import runtime
 from lovec.answer import Answer
 from lovec.backends.base import Backend
 from lovec.batch import as_list, run_batch
-from lovec.calibration import Calibrator, check_ratings
+from lovec.calibration import DEFAULT_PULL, Calibrator, check_fit
 from lovec.checkpoint import Checkpoint
 from lovec.decoding import Decoding, DecodingOptions
 from lovec.errors import InputError
@@ -236,18 +236,19 @@ class ConfidenceLM:
             progress,
         )
 
-    def calibrate(self, rated: Rated) -> Self:
+    def calibrate(self, rated: Rated, *, pull: float = DEFAULT_PULL) -> Self:
         """Fit this model's confidences to your ratings, in place. `save_pretrained` keeps the fit.
 
         Args:
             rated: A ratings file, or its rows as dicts or `RatedAnswer`s. All of them are used,
                 and the model should not have been trained on any.
+            pull: How strongly the map is held to no change.
         """
         rows = to_rated(rated)
-        check_ratings([r for row in rows for r in row.ratings if r is not None])
+        check_fit([r for row in rows for r in row.ratings if r is not None], pull)
         raw = ConfidenceLM(self.backend, self.prompter.changed(calibrator=None), self.name)
         pairs = [pair for answer in raw._pairs(rows) for pair in answer]
-        self.prompter = self.prompter.changed(calibrator=Calibrator.fit(pairs))
+        self.prompter = self.prompter.changed(calibrator=Calibrator.fit(pairs, pull))
         return self
 
     def guarantee(self, rated: Rated, *, level: float = 0.9, false_below: float = 5) -> Guarantee:

@@ -38,6 +38,11 @@ def test_calibration_brings_confidences_to_the_ratings_and_does_not_stack(overco
     assert lm.calibrate(write(tmp_path / "r.jsonl", ROWS * 10)).settings.calibrator == first
 
 
+def test_a_strong_pull_changes_next_to_nothing(overconfident):
+    answer = overconfident.calibrate(ROWS, pull=1e4).generate("Q?")
+    assert [s.confidence for s in answer] == pytest.approx([0.9, 0.7], abs=0.01)
+
+
 def test_rows_need_no_offsets(overconfident):
     sentences = [{"text": "Cats purr.", "factuality": 6}, {"text": "Pigs fly.", "factuality": 1}]
     fitted = overconfident.calibrate([{"question": "Q?", "sentences": sentences}] * 30).settings
@@ -77,6 +82,7 @@ def test_settings_of_version_1_open_whole(tmp_path):
         (lambda lm: lm.calibrate([row(("A.", 5))] * 30), "same rating"),
         (lambda lm: lm.calibrate([*ROWS, row(("A.", 0.5))]), "answer 30: sentences.0.factuality"),
         (lambda lm: lm.calibrate([row(("A.", 0), ("B.", 1))] * 30), "from 0 to 10"),
+        (lambda lm: lm.calibrate(ROWS, pull=-1), "above 0"),
         (lambda lm: lm.calibrate(ROWS[0]), "list of rows"),
         (lambda lm: lm.guarantee(ROWS[:8]), "9 rated answers or more, and there are 8"),
         (lambda lm: lm.guarantee(ROWS, level=90), "between 0 and 1"),

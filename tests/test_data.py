@@ -39,7 +39,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path, name, content, encodi
 
 def test_names_get_their_evidence_and_split_from_another_file(tmp_path):
     evidence = write(tmp_path / "e.jsonl", [{**ROWS[0], "split": "dev"}])
-    found = load(tmp_path, "names.txt", "Zoë, Jr. \r\n\r\nBob", evidence=evidence)
+    found = load(tmp_path, "names.txt", "Zoe\u0308,\xa0Jr. \r\n\r\nBob", evidence=evidence)
     assert [(q.entity, q.evidence, q.split) for q in found] == [
         ("Zoë, Jr.", "A; b.\nC.", "dev"),
         ("Bob", "", None),
@@ -53,6 +53,7 @@ def test_names_get_their_evidence_and_split_from_another_file(tmp_path):
         ("q.csv", "entity,evidence\n,Some.\n", "line 2: .*question or entity"),
         ("q.csv", "entity\nParis, Texas\n", "line 2: more cells"),
         ("q.csv", 'entity\n"Open\nB\n', "line 2: .*quotation"),
+        ("q.csv", "```\nentity\nA\n```", "line 4: .*letter or digit"),
         ("q.csv", "name\nA\n", "no header with a column question or entity"),
         ("q.csv", "entity,Entity\nA,B\n", "two columns"),
         ("q.jsonl", '"A"\n\n{"entity": {}}', "q.jsonl, line 3: entity"),

@@ -1,6 +1,7 @@
 """A question with what it takes to check an answer, and the files that users keep them in."""
 
 import hashlib
+import unicodedata
 from pathlib import Path
 from typing import Any, Self
 
@@ -58,8 +59,9 @@ class Question(BaseModel):
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
-        if not self.question and not self.entity:
-            raise ValueError("question or entity is needed")
+        self.entity = " ".join(unicodedata.normalize("NFC", self.entity).split())
+        if not any(map(str.isalnum, self.question + self.entity)):
+            raise ValueError("question or entity is needed, with a letter or digit in it")
         self.question = self.question or ENTITY_QUESTION.format(entity=self.entity)
         return self
 
