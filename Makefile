@@ -15,8 +15,9 @@ CONTRACT := -m pytest tests/test_contract.py -rP --show-capture=stdout
 demo: $(VENV)/.base
 	$(BIN)/lovec ask "$(QUESTION)" --max-new-tokens 120
 
+# Two processes of one thread each are faster than one of two.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations 10
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from lovec import ConfidenceLM, Settings
 from lovec.data.questions import ENTITY_QUESTION
 from tests.helpers import FALSE, ROOT, TRUE, recipe, row, write
 
+CATS = ENTITY_QUESTION.format(entity="Cats")
 RATED = [row((TRUE, 9)), row((FALSE, 2))] * 12
 STEADY = ["--lr_scheduler_type", "constant", "--lr_scheduler_kwargs", "{}"]
 FREE_FORM = ["--config", ROOT / "recipes/configs/grpo_free_cpu.yaml", "--dataset", "questions"]
@@ -28,10 +29,10 @@ def base(make_tiny, few_tokens):
 
 @pytest.fixture(scope="module")
 def sft(base, tmp_path_factory):
-    """Writes TRUE or FALSE, and gives either any score by chance."""
+    """Gives TRUE any odd score and FALSE any even one. Asked CATS, it writes TRUE with 2 or 9."""
     folder = tmp_path_factory.mktemp("sft")
-    rows = [row((text, score)) for text in (TRUE, FALSE) for score in range(11)]
-    rows += [row((TRUE, s), question=ENTITY_QUESTION.format(entity="Cats")) for s in (2, 9)]
+    rows = [row((TRUE if score % 2 else FALSE, score)) for score in range(1, 11)]
+    rows += [row((TRUE, s), question=CATS) for s in (2, 9)]
     options = ["--model", base, "--data", write(folder / "rated.jsonl", rows), "--method", "paper"]
     options += [
         "--learning_rate",
@@ -39,7 +40,7 @@ def sft(base, tmp_path_factory):
         "--adam_beta2",
         0.9,
         "--per_device_train_batch_size",
-        24,
+        12,
         "--max_steps",
         60,
     ]
@@ -67,10 +68,10 @@ def confidences(folder):
     return [answer[0].confidence for answer in answers]
 
 
-def assert_learned(sft, folder, by=0.1):
+def assert_learned(sft, folder):
     (true_before, false_before), (true, false) = confidences(sft), confidences(folder)
-    assert true > true_before + by
-    assert false < false_before - by
+    assert true > true_before + 0.1
+    assert false < false_before - 0.1
 
 
 def weights(folder):
@@ -99,7 +100,7 @@ def test_training_moves_scores_toward_the_ratings(sft, options, tmp_path, method
 
 
 def free_form(options, judge, tmp_path):
-    data = write(tmp_path / "q.jsonl", [{"question": "Q?", "evidence": "E.", "split": "train"}] * 4)
+    data = write(tmp_path / "q.jsonl", [{"question": CATS, "evidence": "E.", "split": "train"}] * 4)
     judging = ["--judge", "j", "--judge_url", judge.url, "--max_completion_length", 14]
     return [*FREE_FORM, *options, "--data", data, *judging, "--temperature", 1]
 
@@ -107,18 +108,19 @@ def free_form(options, judge, tmp_path):
 def test_free_form_grpo_learns_from_a_judge(sft, options, judge, tmp_path):
     flags = ["--num_generations", 16, "--per_device_train_batch_size", 16, "--max_steps", 10]
     recipe("train_grpo", *free_form(options, judge, tmp_path), *flags, "--learning_rate", 0.002)
-    written = ConfidenceLM.from_pretrained(tmp_path / "run").generate("Q?", max_new_tokens=5)[0]
-    assert written.text == TRUE
-    assert written.confidence > confidences(sft)[0] + 0.1
+    before, after = (
+        ConfidenceLM.from_pretrained(folder).generate(CATS)[0] for folder in (sft, tmp_path / "run")
+    )
+    assert after.text == TRUE
+    assert after.confidence > before.confidence + 0.1
 
 
 def test_a_judge_that_is_down_stops_the_run_and_it_resumes(options, judge, tmp_path, caplog):
-    flags = [*free_form(options, judge, tmp_path), "--save_steps", 1, "--temperature", 5]
-    flags += ["--max_completion_length", 12]
-    recipe("train_grpo", *flags, "--max_steps", 1)
+    flags = [*free_form(options, judge, tmp_path), "--save_steps", 1]
+    recipe("train_grpo", *flags, "--max_steps", 1, "--max_completion_length", 2)
     assert "All rollouts of step 1 were truncated" in caplog.text
     rate, judge.fault = judge.fault, lambda handler, body: handler.refuse(503)
-    flags += ["--temperature", 1, "--max_completion_length", 14, "--max_steps", 2, "--resume"]
+    flags += ["--max_steps", 2, "--resume"]
     with pytest.raises(SystemExit, match=r"server at .* failed"):
         recipe("train_grpo", *flags, "--cache", tmp_path / "empty")
     assert [path.name for path in tmp_path.glob("run/checkpoint-*")] == ["checkpoint-1"]
@@ -149,7 +151,7 @@ def test_two_processes_train(sft, options, tmp_path, unused_tcp_port):
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
     launch += ["--num_processes", 2, "--main_process_ip", "127.0.0.1"]
     launch += ["--main_process_port", unused_tcp_port, ROOT / "recipes/train_grpo.py"]
-    flags = [*options, "--learning_rate", 0.002, "--max_steps", 10]
+    flags = [*options, "--learning_rate", 0.002, "--max_steps", 12]
     env = {**os.environ, "OMP_NUM_THREADS": "1"}
     subprocess.run(list(map(str, launch + flags)), check=True, env=env, timeout=300)
     assert (tmp_path / "run/checkpoint-10/rng_state_1.pth").exists()

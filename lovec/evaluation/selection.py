@@ -10,12 +10,15 @@ from lovec.rated import RatedAnswer
 
 Row = TypeVar("Row", Question, RatedAnswer)
 
-GROUPS = ("closed-book", "bios", "context")
+GROUPS = ("closed-book", "bios", "context", "wrong-context")
 
 
 def group_of(row: Question | RatedAnswer) -> str:
     """Rows with a passage, and FActScore's people, who are out of domain, are reported apart."""
-    return "context" if row.context else "bios" if row.source == "bios" else "closed-book"
+    rated = row.rated if isinstance(row, Question) else row
+    if row.context:
+        return "wrong-context" if rated and rated.context_relevant is False else "context"
+    return "bios" if row.source == "bios" else "closed-book"
 
 
 def pick(rows: Sequence[Row], count: int) -> list[Row]:
