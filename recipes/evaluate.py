@@ -24,6 +24,8 @@ from lovec.evaluation.report import Report
 from lovec.evaluation.selection import GROUPS
 from lovec.judges.options import JudgeOptions
 
+NOT_STORED = ("output", "overwrite", "cache", "url", "judge_url")  # A URL may hold a password.
+
 
 def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -65,14 +67,7 @@ def main(arguments: list[str]) -> None:
     if plan.mode != "iterative" or not all(question.rated for question in questions):
         questions = judging.checkable(questions, short=plan.mode == "short-form")
     plan.select(questions)
-    private = (
-        "output",
-        "overwrite",
-        "cache",
-        "url",
-        "judge_url",
-    )  # An address may hold a password.
-    setup = {name: value for name, value in vars(args).items() if name not in private}
+    setup = {name: value for name, value in vars(args).items() if name not in NOT_STORED}
     report = Report(args.output, setup, overwrite=args.overwrite)
 
     if args.url:

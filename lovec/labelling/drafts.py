@@ -55,7 +55,6 @@ def draft_answers(
     lm: ConfidenceLM, questions: Sequence[Question], decoding: Decoding, cache: Cache, batch: int
 ) -> list[RatedAnswer]:
     """Unrated rows. A cut-off sentence is dropped, and an abstention has no sentences."""
-
     sampling = Sampling(decoding.max_new_tokens, decoding.temperature, decoding.seed)
 
     async def draft(question: Question) -> dict[str, Any] | None:
