@@ -8,20 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lovec import Calibrator, ConfidenceLM, Guarantee, InputError, Settings
+from lovec import Calibrator, ConfidenceLM, Guarantee, InputError
 from lovec.evaluation.analyses import check_guarantee
 from tests.fakes import tagged
 from tests.helpers import recipe, row, write
 
 ROWS = [row(("Cats purr.", 6), ("Pigs fly.", 1), ("So.", None))] * 30
-VERSION_1 = {
-    "format_version": 1,
-    "base_model": "some/model",
-    "instruction": "Tag.",
-    "context_template": "{question} {context}",
-    "passage_separator": "|",
-    "trained": True,
-}
 
 
 @pytest.fixture
@@ -68,11 +60,6 @@ def test_a_calibrator_is_saved_with_the_model(tiny, tmp_path):
         lm = ConfidenceLM.from_pretrained(tmp_path / "m")
     mean = np.mean([s.confidence for s in lm.tag("Q?", ["Cats purr.", "Pigs fly."])])
     assert mean == pytest.approx(0.35, abs=0.05)
-
-
-def test_settings_of_version_1_open_whole(tmp_path):
-    (tmp_path / "lovec_config.json").write_text(json.dumps(VERSION_1))
-    assert dict(Settings.load(tmp_path)) == {**VERSION_1, "format_version": 2, "calibrator": None}
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_plain_model_warns_once_also_after_saving(tiny, tmp_path):
         (lambda a: (a / WEIGHTS).write_bytes((a / WEIGHTS).read_bytes()[:-9]), "corrupt"),
         (lambda a: edit(a / CONFIG, base_model_name_or_path="a/b"), "another base model"),
         (lambda a: edit(a / CONFIG, target_modules=["q_proj"]), "don't fit"),
-        (lambda a: edit(a / SETTINGS_FILE, format_version=2, new=1), "newer release"),
+        (lambda a: edit(a / SETTINGS_FILE, format_version=3, new=1), "newer release"),
         (lambda a: edit(a / SETTINGS_FILE, context_template="{a}"), "context_template"),
         (lambda a: (a / SETTINGS_FILE).write_text("[]"), SETTINGS_FILE),
     ],
@@ -117,7 +117,10 @@ def test_settings_of_format_version_1_open_also_as_windows_saves_them(tmp_path):
     }
     text = json.dumps(stored, indent=2).replace("\n", "\r\n")
     (tmp_path / SETTINGS_FILE).write_bytes(text.encode("utf-8-sig"))
-    assert Settings.load(tmp_path).model_dump() == stored
+    assert Settings.load(tmp_path).model_dump() == stored | {
+        "format_version": 2,
+        "calibrator": None,
+    }
 
 
 def python(code):
@@ -135,6 +138,7 @@ def test_importing_lovec_loads_nothing_heavy():
         ("langchain_core", "import langchain_lovec", "langchain"),
         ("llama_index", "import llama_index_lovec", "llama-index"),
         ("numpy", "import lovec.training.sft", "train"),
+        ("datasets", "import lovec.training.grpo", "train"),
         ("numpy", "import lovec.evaluation.metrics", "eval"),
         ("vllm", "lovec.ConfidenceLM.from_pretrained(backend='vllm')", "vllm"),
         ("openai", "lovec.ConfidenceLM.from_server('http://127.0.0.1', 'm')", "server"),

@@ -5,11 +5,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from datasets import Dataset
-from trl import GRPOConfig
+from lovec.errors import InputError, needs_extra
+
+with needs_extra("train"):
+    from datasets import Dataset
+    from trl import GRPOConfig
 
 from lovec.data.catalog import load_questions
-from lovec.errors import InputError
 from lovec.judges.options import JudgeOptions
 from lovec.plain import load_plain
 from lovec.rated import read_rated

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trl.experimental.orpo import ORPOConfig, ORPOTrainer
+from lovec.errors import needs_extra
+
+with needs_extra("train"):
+    from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
 from lovec.training.config import RunConfig
 from lovec.training.preference import train_on_pairs

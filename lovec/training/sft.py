@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from datasets import Dataset
-from trl import SFTConfig, SFTTrainer
+from lovec.errors import InputError, needs_extra
 
-from lovec.errors import InputError
+with needs_extra("train"):
+    from datasets import Dataset
+    from trl import SFTConfig, SFTTrainer
+
 from lovec.rated import RatedAnswer, read_rated
 from lovec.training.config import RunConfig
 from lovec.training.pairs import make_pairs
