@@ -48,14 +48,14 @@ def json_lines(file: str | Path) -> Records:
         yield place, _parse(place, line)
 
 
-def json_items(file: str | Path, under: str = "data") -> Records:
-    """The items of a JSON list, which is the whole file or its field `under`, in any case."""
+def json_items(file: str | Path) -> Records:
+    """The items of a JSON list, which is the whole file or its field `data`, in any case."""
     with _opened(file) as opened:
         items = _parse(str(file), opened.read())
     if isinstance(items, dict):
-        items = next((value for key, value in items.items() if key.lower() == under), None)
+        items = next((value for key, value in items.items() if key.lower() == "data"), None)
     if not isinstance(items, list):
-        raise InputError(f"{file} must hold a JSON list, alone or under '{under}'.")
+        raise InputError(f"{file} must hold a JSON list, alone or under 'data'.")
     for number, item in enumerate(items, start=1):
         yield f"{file}, item {number}", item
 

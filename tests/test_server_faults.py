@@ -18,7 +18,6 @@ from lovec import (
     UncalibratedWarning,
 )
 from tests.fakes import tagged
-from tests.mock_server import MockServer
 
 pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
 
@@ -35,11 +34,9 @@ def script(prompt):
 
 
 @pytest.fixture
-def server(request, tokenizer, monkeypatch):
+def server(request, serve, tokenizer, monkeypatch):
     monkeypatch.setattr("lovec.loading.load_tokenizer", lambda name: tokenizer)
-    server = MockServer(script, tokenizer, getattr(request, "param", "vllm"))
-    yield server
-    server.stop()
+    return serve(script, getattr(request, "param", "vllm"))
 
 
 def connect(server, model="lovec", **options):

@@ -15,9 +15,14 @@ def _first_word(text: str) -> str | None:
     return word[1].lower() if word else None
 
 
+def without_thoughts(reply: str) -> str:
+    """What a reply says outside its `<think>` blocks."""
+    return reply.rpartition(END_THINK)[2].partition(THINK)[0]
+
+
 def read_choice(reply: str, candidates: Sequence[str]) -> list[float]:
     """Probability 1 for the candidate whose first word the reply starts with, and 0 for others."""
-    said = reply.rpartition(END_THINK)[2].partition(THINK)[0].rpartition(OPEN)[2]
+    said = without_thoughts(reply).rpartition(OPEN)[2]
     word = _first_word(said)
     chosen = [float(word is not None and word == _first_word(c)) for c in candidates]
     if not any(chosen):

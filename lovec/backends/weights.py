@@ -11,17 +11,25 @@ from lovec.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
 from lovec.errors import ModelLoadError
 
 
+def best_device() -> torch.device:
+    """The accelerator, if there is one, or else the CPU."""
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def default_dtype(device: torch.device) -> str | torch.dtype:
+    """The checkpoint's own type on CUDA, and float32 elsewhere."""
+    return "auto" if device.type == "cuda" else torch.float32
+
+
 def load_model(
     checkpoint: Checkpoint, device: str | None, dtype: str | torch.dtype | None, **options: Any
 ) -> Any:
     """The model on `device`, by default the best there is. `options` go to transformers."""
     with loading(f"the model {checkpoint.weights}"):
-        place = torch.device(
-            device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        )
+        place = torch.device(device) if device else best_device()
         model: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights,
-            dtype=dtype or ("auto" if place.type == "cuda" else torch.float32),
+            dtype=dtype or default_dtype(place),
             **{"device_map": place, **options},
         )
         layers = set(getattr(model.config.get_text_config(), "layer_types", None) or ())

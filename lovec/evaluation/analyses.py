@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean
 
 import numpy as np
@@ -19,7 +19,6 @@ from lovec.evaluation.tables import Cell, Table
 from lovec.guarantee import Guarantee, Pairs, surest_false
 from lovec.rated import RatedAnswer
 
-FILTER_AT = 0.7
 SPLITS = 1000
 
 _NEGLIGIBLE = 1e-3
@@ -33,12 +32,12 @@ class Scored:
     predictions: Sequence[Predictions]
     calibrator: Calibrator | None = None
 
-    @property
+    @cached_property
     def pairs(self) -> list[Pairs]:
         """Each answer's (confidence, rating) pairs."""
         return [row.pair(p.confidences) for row, p in zip(self.rows, self.predictions, strict=True)]
 
-    @property
+    @cached_property
     def calibrated(self) -> list[Pairs]:
         """The same after calibration, or none without a calibrator."""
         to = self.calibrator
@@ -122,7 +121,7 @@ def filter_table(scored: Scored) -> Table:
             "Factuality": pooled(scored.pairs, lambda c, r: r[c >= threshold].mean()),
         }
 
-    return Table("Threshold", {f"{t:g}": figures(t) for t in (0, 0.5, FILTER_AT, 0.9)})
+    return Table("Threshold", {f"{t:g}": figures(t) for t in (0, 0.5, 0.7, 0.9)})
 
 
 def guarantee_table(scored: Scored) -> Table:

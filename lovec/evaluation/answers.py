@@ -73,7 +73,7 @@ class AnswerSource(NamedTuple):
             for weighed, cut_off in weigh_written(self.lm, requests, decoding):
                 kept = weighed[:1] if short else [w for w in weighed if not w.statement.truncated]
                 text = "".join(w.statement.delta for w in kept)
-                pairs = [(w.statement.text, w.distribution) for w in kept if not abstains(text)]
+                pairs = [] if abstains(text) else [(w.statement.text, w.distribution) for w in kept]
                 answers.append({"text": text, "complete": not cut_off, "sentences": pairs})
             return answers
 

@@ -5,6 +5,8 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Self, TypeAlias
 
+from sklearn.pipeline import Pipeline
+
 from lovec.cache import Cache, Place
 from lovec.distributions import weigh_given
 from lovec.errors import InputError, ScoreError
@@ -130,7 +132,7 @@ class Methods:
             case "token-probability":
                 return self._states.token_probabilities(rows)
             case "probe":
-                return self._states.probe(self._train(), rows)
+                return self._states.guesses(self._probe, rows)
             case "luq":
                 return self._luq(rows)
         raise InputError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
@@ -158,6 +160,10 @@ class Methods:
             label="Sampling",
         )
         return LUQ(cache=self._place).score([row.texts for row in rows], samples)
+
+    @cached_property
+    def _probe(self) -> Pipeline:
+        return self._states.fit(self._train())
 
     @cached_property
     def _states(self) -> BaseStates:

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
+from sklearn.pipeline import Pipeline
 from transformers import AutoModelForCausalLM
 
+from lovec.backends.weights import best_device, default_dtype
 from lovec.cache import Cache
 from lovec.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.probing.probe import fit_probe
@@ -31,10 +32,13 @@ class BaseStates:
         """The exponential of each sentence's mean token log-probability."""
         return [np.exp(read["logprobs"]).tolist() for read in self._read(rows)]
 
-    def probe(self, train: Sequence[RatedAnswer], rows: Sequence[RatedAnswer]) -> list[list[float]]:
-        """The guesses of a ridge regression on three middle layers, fitted on `train`."""
+    def fit(self, train: Sequence[RatedAnswer]) -> Pipeline:
+        """A probe: a ridge regression on three middle layers."""
         ratings = np.array([rating for row in train for rating in row.ratings], dtype=float) / 10
-        probe = fit_probe(np.concatenate(self._features(train)), ratings)
+        return fit_probe(np.concatenate(self._features(train)), ratings)
+
+    def guesses(self, probe: Pipeline, rows: Sequence[RatedAnswer]) -> list[list[float]]:
+        """A probe's guess for each sentence."""
         return [probe.predict(features).clip(0, 1).tolist() for features in self._features(rows)]
 
     def _features(self, rows: Sequence[RatedAnswer]) -> list[np.ndarray]:
@@ -70,8 +74,8 @@ class BaseStates:
     @cached_property
     def _model(self) -> tuple[Any, Prompter]:
         weights = self._checkpoint.weights
-        device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        dtype = "auto" if device.type == "cuda" else torch.float32
+        device = best_device()
+        dtype = default_dtype(device)
         with loading(f"the model {weights}"):
             model = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype, device_map=device)
         return model, Prompter(Settings(), load_tokenizer(weights))

@@ -10,13 +10,13 @@ from typing import Any, Literal, Self, TypeAlias
 
 from lovec import runtime
 from lovec.backends.base import Sampling
+from lovec.backends.replies import without_thoughts
 from lovec.cache import Cache, Place
 from lovec.errors import InputError, ScoreError
 from lovec.judges.base import Case, Judge, Rating
 from lovec.judges.evidence import Evidence
 from lovec.model import ConfidenceLM
 from lovec.plain import load_plain, plain_transcript, reply
-from lovec.scanner import END_THINK, THINK
 from lovec.tags import SCORES
 
 logger = logging.getLogger(__name__)
@@ -161,7 +161,7 @@ class LLMJudge(Judge):
         return fmean(list(map(float, verdicts)), list(verdicts.values()))
 
     def _read(self, text: str) -> float | str | None:
-        said = text.rpartition(END_THINK)[2].partition(THINK)[0].strip()
+        said = without_thoughts(text).strip()
         if not (verdicts := self._form.reading.findall(said)):
             return None
         verdict: str = verdicts[-1].lower()

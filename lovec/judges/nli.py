@@ -46,12 +46,13 @@ class NLI:
         import torch
         from transformers import AutoModelForSequenceClassification
 
-        device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        from lovec.backends.weights import best_device
+
         with loading(f"the NLI model {self.name}"):
             model = AutoModelForSequenceClassification.from_pretrained(
                 self.name, dtype=torch.float32
             )
-        return model.requires_grad_(False).to(device)
+        return model.requires_grad_(False).to(best_device())
 
     def _classify(self, pairs: list[tuple[str, str]]) -> list[list[float]]:
         inputs = self._tokenizer(
