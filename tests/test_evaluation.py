@@ -135,6 +135,14 @@ def test_every_method_runs_on_a_real_tiny_model(make_tiny, few_tokens, evaluate,
     assert results["Calibration"]["lovec-scores-hidden"] != results["Calibration"]["lovec"]
 
 
+@pytest.mark.parametrize("method", ["lovec", "lovec-uncalibrated"])
+def test_an_unreadable_score_is_a_missing_confidence(models, method):
+    lm, _ = models
+    lm.backend.score_of = lambda *_: None
+    (found,) = Methods(lm, list).predict(method, [RatedAnswer(**row(*RATED))])
+    assert found.confidences == [None, None]
+
+
 def test_hidden_scores_are_not_in_the_prompt(models):
     lm, _ = models
     Methods(lm, list).predict("lovec-scores-hidden", [RatedAnswer(**row(*RATED))])

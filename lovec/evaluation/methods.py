@@ -85,7 +85,8 @@ class Methods:
             case "lovec":
                 return self.tag(self.lm, rows)
             case "lovec-uncalibrated":
-                return [Predictions.of(p.distributions or ()) for p in self.tag(self.lm, rows)]
+                tagged = self.tag(self.lm, rows)
+                return [Predictions.of(p.distributions) if p.distributions else p for p in tagged]
             case "lovec-scores-hidden":
                 return self.tag(self.lm, rows, hide_scores=True)
             case "vanilla":
