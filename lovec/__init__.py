@@ -1,8 +1,10 @@
 """Know which sentences of an LLM's answer to trust."""
 
-from lovec.answer import Answer, Step, Usage
-from lovec.calibration import Calibrator
-from lovec.checkpoint import BUNDLED_ADAPTER
+from lovec import _moved  # noqa: F401
+from lovec.calibration.calibrator import Calibrator
+from lovec.calibration.guarantee import Guarantee
+from lovec.checkpoints.checkpoint import BUNDLED_ADAPTER
+from lovec.checkpoints.settings import Settings
 from lovec.errors import (
     BackendError,
     BatchError,
@@ -15,12 +17,11 @@ from lovec.errors import (
     ScoreError,
     UncalibratedWarning,
 )
-from lovec.guarantee import Guarantee
 from lovec.model import ConfidenceLM
-from lovec.rated import RatedAnswer
-from lovec.retrieval import AdaptiveRAG
-from lovec.settings import Settings
-from lovec.statement import Passage, Statement
+from lovec.retrieval.adaptive import AdaptiveRAG
+from lovec.types.answer import Answer, Step, Usage
+from lovec.types.rated import RatedAnswer
+from lovec.types.statement import Evidence, Passage, Span, Statement
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ __all__ = [
     "Calibrator",
     "ConfidenceLM",
     "ContextWindowError",
+    "Evidence",
     "Guarantee",
     "InputError",
     "LovecError",
@@ -43,6 +45,7 @@ __all__ = [
     "RetrievalError",
     "ScoreError",
     "Settings",
+    "Span",
     "Statement",
     "Step",
     "UncalibratedWarning",

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lovec.display import printable
-
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-    from lovec.answer import Answer
+    from lovec.types.answer import Answer
+
+# Control characters but tab and newline, and the overrides that reorder text.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class LovecError(Exception):
@@ -91,6 +93,13 @@ def exit_on_error() -> Iterator[None]:
         yield
     except (LovecError, OSError) as error:
         raise SystemExit(f"error: {printable(str(error))}") from error
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a terminal shows them."""
+    return _CONTROL.sub(
+        lambda m: m[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n")
+    )
 
 
 def describe(error: ValidationError) -> str:

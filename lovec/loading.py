@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ValidationError
 
 from lovec import runtime
-from lovec.backends.base import Backend, Sampling, Transcript
-from lovec.checkpoint import Checkpoint, find_folder, load_tokenizer
+from lovec.backends.base import Backend, Transcript
+from lovec.checkpoints.checkpoint import Checkpoint, find_folder, load_tokenizer
+from lovec.checkpoints.settings import SETTINGS_FILE, Settings
 from lovec.errors import InputError, ModelLoadError, UncalibratedWarning, describe
-from lovec.prompts import Prompter
-from lovec.settings import SETTINGS_FILE, Settings
-from lovec.tags import OPEN
+from lovec.text.prompts import Prompter
+from lovec.text.tags import OPEN
+from lovec.types.decoding import Decoding
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -146,7 +147,7 @@ async def _writes_tags(backend: Backend, prompter: Prompter) -> bool:
     transcript = Transcript(
         prompter.messages(question), prompter.render(question), "The capital of France is Paris."
     )
-    chunks = backend.session().continue_text(transcript, Sampling(max_tokens=6))
+    chunks = backend.session().continue_text(transcript, Decoding(max_new_tokens=6))
     return OPEN in "".join([chunk.text async for chunk in chunks])
 
 

@@ -7,25 +7,25 @@ import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias, Unpack
+from typing import Any, Self, TypeAlias
 
 from lovec import runtime
-from lovec.answer import Answer
 from lovec.backends.base import Backend
-from lovec.batch import as_list, run_batch
-from lovec.calibration import DEFAULT_PULL, Calibrator, check_fit
-from lovec.checkpoint import Checkpoint
-from lovec.decoding import Decoding, DecodingOptions
+from lovec.calibration.calibrator import DEFAULT_PULL, Calibrator, check_fit
+from lovec.calibration.guarantee import Guarantee, Pairs, check_request
+from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
-from lovec.guarantee import Guarantee, Pairs, check_request
+from lovec.generation.batch import as_list, run_batch
+from lovec.generation.draft import Turn
+from lovec.generation.loop import check_taggable, free_form, iterative
+from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.loading import Api, Engine, connect, load
-from lovec.prompts import Prompt, Prompter, to_messages
-from lovec.rated import Rated, RatedAnswer, to_rated
-from lovec.settings import Settings
-from lovec.statement import Passage, Statement, to_passages
-from lovec.streams import AsyncStatementStream, StatementStream
-from lovec.tagging import check_taggable, free_form, iterative
-from lovec.turn import Turn
+from lovec.text.prompts import Prompt, Prompter, to_messages
+from lovec.types.answer import Answer
+from lovec.types.decoding import Decoding
+from lovec.types.rated import Rated, RatedAnswer, to_rated
+from lovec.types.statement import Passage, Statement, to_passages
 
 Context: TypeAlias = Iterable[str | Passage] | None
 """Passages to put in the prompt."""
@@ -115,7 +115,7 @@ class ConfidenceLM:
                 and `extra_body`.
         """
         backend, prompter = connect(base_url, model, settings, tokenizer, api, options)
-        origin = [base_url, model, backend.steerable, options.get("extra_body")]
+        origin = [base_url, model, backend.continues_answers, options.get("extra_body")]
         return cls(backend, prompter, model, origin=origin)
 
     @property
@@ -139,9 +139,7 @@ class ConfidenceLM:
         """Free the model, or the connections to its server."""
         runtime.run(self.backend.close())
 
-    def generate(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
-    ) -> Answer:
+    def generate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
         """Answer a question or a chat, scoring each sentence as it is written.
 
         Args:
@@ -151,21 +149,17 @@ class ConfidenceLM:
         """
         return runtime.run(_collect(self._generate(prompt, context, options)))
 
-    async def agenerate(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
-    ) -> Answer:
+    async def agenerate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
         """`generate`, without blocking the event loop."""
         return await runtime.arun(_collect(self._generate(prompt, context, options)))
 
-    def stream(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
-    ) -> StatementStream:
+    def stream(self, prompt: Prompt, *, context: Context = None, **options: Any) -> StatementStream:
         """The statements of `generate`, each as soon as it is scored."""
         statements, answer = self._generate(prompt, context, options)
         return StatementStream(runtime.iterate(statements), answer)
 
     def astream(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
+        self, prompt: Prompt, *, context: Context = None, **options: Any
     ) -> AsyncStatementStream:
         """`stream`, for `async for`."""
         statements, answer = self._generate(prompt, context, options)
@@ -194,7 +188,7 @@ class ConfidenceLM:
         contexts: Iterable[Context] | None = None,
         batch_size: int = 16,
         progress: bool | None = None,
-        **options: Unpack[DecodingOptions],
+        **options: Any,
     ) -> list[Answer]:
         """`generate` for each prompt, in order.
 
@@ -270,7 +264,7 @@ class ConfidenceLM:
         )
         return [row.pair(s.confidence for s in a) for row, a in zip(rows, answers, strict=True)]
 
-    def _generate(self, prompt: Prompt, context: Context, options: DecodingOptions) -> _Work:
+    def _generate(self, prompt: Prompt, context: Context, options: dict[str, Any]) -> _Work:
         turn = Turn(self.backend, self.prompter, to_messages(prompt))
         return free_form(turn, to_passages(context), Decoding.parse(options)), turn.answer
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from lovec.errors import exit_on_error
 from lovec.evaluation.selection import sample_questions
 from lovec.evaluation.speed import Figures, SpeedBenchmark
-from lovec.rated import read_rated
+from lovec.types.rated import read_rated
 
 PARTS: dict[str, Callable[[SpeedBenchmark], Figures]] = {
     "free-form-1": lambda benchmark: benchmark.free_form(batch=1, tokens=100),

@@ -7,9 +7,9 @@ import argparse
 import sys
 
 from lovec import ConfidenceLM
-from lovec.calibration import DEFAULT_PULL
+from lovec.calibration.calibrator import DEFAULT_PULL
 from lovec.errors import exit_on_error
-from lovec.rated import read_rated
+from lovec.types.rated import read_rated
 
 
 @exit_on_error()

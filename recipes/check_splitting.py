@@ -8,8 +8,8 @@ import argparse
 from pydantic import BaseModel
 
 from lovec.errors import exit_on_error
-from lovec.records import read_lines
-from lovec.sentences import split_sentences
+from lovec.text.sentences import split_sentences
+from lovec.types.records import read_lines
 
 
 class Case(BaseModel):

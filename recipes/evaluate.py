@@ -13,9 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from lovec import ConfidenceLM
-from lovec.curves import Curve
 from lovec.data.catalog import READERS, load_questions
-from lovec.decoding import Decoding
 from lovec.errors import exit_on_error
 from lovec.evaluation.answers import MODES
 from lovec.evaluation.experiment import Experiment, Plan
@@ -23,6 +21,8 @@ from lovec.evaluation.methods import METHODS, OURS
 from lovec.evaluation.report import Report
 from lovec.evaluation.selection import GROUPS
 from lovec.judges.options import JudgeOptions
+from lovec.training.curves import Curve
+from lovec.types.decoding import Decoding
 
 NOT_STORED = ("output", "overwrite", "cache", "url", "judge_url")  # A URL may hold a password.
 

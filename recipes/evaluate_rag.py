@@ -20,8 +20,8 @@ from lovec.evaluation.selection import sample_questions
 from lovec.evaluation.tables import Table
 from lovec.judges import Case, LocalJudge
 from lovec.judges.sheet import SheetJudge
-from lovec.rated import read_rated
-from lovec.statement import check_threshold
+from lovec.types.rated import read_rated
+from lovec.types.statement import check_threshold
 
 
 @exit_on_error()

@@ -13,11 +13,11 @@ from pathlib import Path
 from lovec.cache import Cache
 from lovec.data.catalog import READERS, load_questions
 from lovec.data.wikipedia import WIKIPEDIA_API, add_articles
-from lovec.decoding import Decoding
 from lovec.errors import InputError, exit_on_error
+from lovec.generation.plain import load_plain
 from lovec.judges.options import JudgeOptions
 from lovec.labelling.output import Labelling
-from lovec.plain import load_plain
+from lovec.types.decoding import Decoding
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

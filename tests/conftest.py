@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lovec import ConfidenceLM, Settings
-from lovec.checkpoint import load_tokenizer
+from lovec.checkpoints.checkpoint import load_tokenizer
 from lovec.data.questions import ENTITY_QUESTION
-from lovec.prompts import Prompter
-from lovec.tags import format_tag
+from lovec.text.prompts import Prompter
+from lovec.text.tags import format_tag
 from tests.fakes import scripted_lm
 from tests.helpers import FALSE, TRUE
 from tests.mock_server import MockServer

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from lovec import ConfidenceLM, Settings
 from lovec.backends.base import Chunk
-from lovec.prompts import Prompter
-from lovec.tags import CLOSE, SCORE_PREFIX, format_tag
+from lovec.text.prompts import Prompter
+from lovec.text.tags import CLOSE, SCORE_PREFIX, format_tag
 
 
 def tagged(*sentences):
@@ -20,11 +20,13 @@ class ScriptedBackend:
     It gives a sentence the score that the script has after it, and any other sentence a 5.
     """
 
-    def __init__(self, script, tokenizer, *, cuts=None, steerable=True, context_window=2048):
+    def __init__(
+        self, script, tokenizer, *, cuts=None, continues_answers=True, context_window=2048
+    ):
         self.script = script if callable(script) else lambda _: script
         self.tokenizer = tokenizer
         self.cuts = cuts
-        self.steerable = steerable
+        self.continues_answers = continues_answers
         self.context_window = context_window
         self.seen = []
         self.chunks_sent = 0

@@ -6,7 +6,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from math import log
 
-from lovec.tags import SCORE_PREFIX
+from lovec.text.tags import SCORE_PREFIX
 from tests.fakes import ScriptedBackend
 
 

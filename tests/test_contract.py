@@ -18,7 +18,7 @@ from lovec import (
     ModelLoadError,
     UncalibratedWarning,
 )
-from lovec.rated import read_rated
+from lovec.types.rated import read_rated
 from tests import engines
 
 ENGINES = os.getenv("LOVEC_TEST_ENGINES", "transformers").split(",")

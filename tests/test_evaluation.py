@@ -10,7 +10,7 @@ from lovec.evaluation.experiment import Plan
 from lovec.evaluation.luq import LUQ
 from lovec.evaluation.methods import METHODS, Methods
 from lovec.evaluation.metrics import score_metrics
-from lovec.rated import RatedAnswer, read_rated
+from lovec.types.rated import RatedAnswer, read_rated
 from tests.fakes import tagged
 from tests.helpers import ROOT, read, recipe, row, write
 

@@ -4,9 +4,9 @@ from lovec import BackendError, InputError
 from lovec.data.questions import Question
 from lovec.evaluation.judging import check_judge, fit_weights
 from lovec.judges import AliasJudge, Case, LLMJudge, LocalJudge
-from lovec.judges.evidence import Evidence
-from lovec.judges.nli import NLI
-from lovec.rated import RatedAnswer
+from lovec.scorers.nli import NLI
+from lovec.text.quotes import Quotes
+from lovec.types.rated import RatedAnswer
 from tests.helpers import row
 
 ARTICLE = (
@@ -26,7 +26,7 @@ def chat(serve):
 
 
 def test_evidence_is_the_opening_and_what_bears_on_the_claim():
-    selected = Evidence(ARTICLE).select(WRONG, 90)
+    selected = Quotes(ARTICLE).select(WRONG, 90)
     assert selected.startswith("Ada Lovelace (1815")
     assert selected.endswith("mathematician. She was born in London.")
 

@@ -12,9 +12,9 @@ import pytest
 from lovec import ConfidenceLM
 from lovec.cache import Cache
 from lovec.data.questions import Question
-from lovec.decoding import Decoding
 from lovec.labelling.drafts import abstains, draft_answers
-from lovec.rated import to_rated
+from lovec.types.decoding import Decoding
+from lovec.types.rated import to_rated
 from tests.helpers import ROOT, read, recipe, row, write
 
 NAMES = [f"Name{i}" for i in range(6)]

@@ -9,7 +9,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, ModelLoadError, Settings, UncalibratedWarning
-from lovec.settings import SETTINGS_FILE
+from lovec.checkpoints.settings import SETTINGS_FILE
 
 pytestmark = pytest.mark.filterwarnings("error::lovec.UncalibratedWarning")
 

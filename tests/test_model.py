@@ -113,9 +113,9 @@ def test_a_text_too_long_to_tag_is_refused_before_any_is_scored(scripted):
     assert not lm.backend.seen
 
 
-@pytest.mark.parametrize("steerable", [True, False])
-def test_a_stream_is_lazy_and_closing_it_stops_the_model(scripted, steerable):
-    lm = scripted(SCRIPT, steerable=steerable)
+@pytest.mark.parametrize("continues_answers", [True, False])
+def test_a_stream_is_lazy_and_closing_it_stops_the_model(scripted, continues_answers):
+    lm = scripted(SCRIPT, continues_answers=continues_answers)
     with closing(lm.stream("Q?")) as stream:
         assert next(stream).text == "Cats purr."
     runtime.run(lm.backend.close())  # Waits for the loop to get to the closing.

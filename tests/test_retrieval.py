@@ -23,9 +23,12 @@ class Retriever:
         return result
 
 
-@pytest.mark.parametrize("steerable", [True, False])
-def test_an_unsure_sentence_is_written_again_from_passages(scripted, steerable):
-    lm, retriever = scripted(learns_from_passage, steerable=steerable), Retriever([PASSAGE])
+@pytest.mark.parametrize("continues_answers", [True, False])
+def test_an_unsure_sentence_is_written_again_from_passages(scripted, continues_answers):
+    lm, retriever = (
+        scripted(learns_from_passage, continues_answers=continues_answers),
+        Retriever([PASSAGE]),
+    )
     answer = AdaptiveRAG(lm, retriever).generate(QUESTION)
 
     assert answer.text == f"{FIRST} {RIGHT} {LAST}"

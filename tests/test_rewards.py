@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lovec import Settings
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
-from lovec.tags import SCORES, format_tag
+from lovec.text.prompts import Prompter
+from lovec.text.tags import SCORES, format_tag
 from lovec.training import rewards
 from lovec.training.completions import without_last_sentence
 from lovec.training.pairs import make_pairs, pair_scores
+from lovec.types.rated import RatedAnswer
 from tests.helpers import TableJudge, row
 
 SENTENCES = ["Cats purr softly.", "Pigs fly south.", "Rome lies in Italy.", "Owls hunt at night."]
@@ -102,11 +102,11 @@ def test_being_surely_wrong_earns_less_than_being_half_right():
 
 
 @pytest.mark.parametrize(
-    "stump", [" Pigs f", f" {B} <conf", f" {B} <confidence> 1", f" {B} <confidence> 1 </"]
+    "ending", [" Pigs f", f" {B} <conf", f" {B} <confidence> 1", f" {B} <confidence> 1 </"]
 )
-def test_only_the_sentence_under_way_is_forgiven(stump):
-    assert without_last_sentence(text((A, 9)) + stump).strip() == text((A, 9))
-    assert without_last_sentence("No tag." + stump).strip() == "No tag."
+def test_only_the_sentence_under_way_is_forgiven(ending):
+    assert without_last_sentence(text((A, 9)) + ending).strip() == text((A, 9))
+    assert without_last_sentence("No tag." + ending).strip() == "No tag."
 
 
 def test_rejected_scores_are_all_the_other_ten():

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lovec.sentences import split_sentences
+from lovec.text.sentences import split_sentences
 
 CODE = "```python\nx = 1. Y = 2\n\nprint(x). Done\n```"
 

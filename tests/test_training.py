@@ -3,14 +3,14 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, Settings
-from lovec.candidates import CandidateTree
 from lovec.probing.packing import PrefixTree
 from lovec.probing.reading import read_answers
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer, read_rated
-from lovec.tags import SCORE_ENDINGS, SCORE_PREFIX
+from lovec.text.candidates import CandidateTree
+from lovec.text.prompts import Prompter
+from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX
 from lovec.training.examples import Example, ExampleCollator
 from lovec.training.losses import score_losses
+from lovec.types.rated import RatedAnswer, read_rated
 from tests.helpers import FALSE, ROOT, TRUE, recipe, row, write
 
 

@@ -9,9 +9,10 @@ from transformers import AutoModelForCausalLM
 
 from lovec import BackendError, ConfidenceLM, runtime
 from lovec.backends import scheduler
-from lovec.backends.base import Sampling, Transcript
+from lovec.backends.base import Transcript
 from lovec.backends.kv_cache import KVCache
-from lovec.tags import SCORE_PREFIX, format_tag
+from lovec.text.tags import SCORE_PREFIX, format_tag
+from lovec.types.decoding import Decoding
 
 pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
 
@@ -71,7 +72,9 @@ def test_scores_and_text_equal_those_of_plain_transformers(make_tiny, kind, chan
         text += format_tag(statement.score)
 
     async def write():
-        chunks = model.backend.session().continue_text(Transcript([], prompt), Sampling(12))
+        chunks = model.backend.session().continue_text(
+            Transcript([], prompt), Decoding(max_new_tokens=12)
+        )
         return "".join([chunk.text async for chunk in chunks])
 
     ids = torch.tensor([tokenizer.encode(prompt)])

@@ -1,11 +1,11 @@
-"""From a model's raw output to statements, for steerable engines and for chat APIs."""
+"""From a model's raw output to statements, for continues_answers engines and for chat APIs."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lovec import segments
-from lovec.scanner import TagEnded, TagScanner
+from lovec.text import segments
+from lovec.text.scanner import TagEnded, TagScanner
 from tests.fakes import tagged
 
 A, B = "Cats purr.", "Dogs bark."
@@ -20,7 +20,7 @@ CASES = {
     "out of range": ([A + " <confidence> 11 </confidence>"], A, [(A, 5)]),
     "a word for a score": ([A + " <confidence> high </confidence>"], A, [(A, 5)]),
     "ends inside a tag": ([A + T9, f" {B} <confidence> 1"], f"{A} {B}", [(A, 9), (B, 5)]),
-    "ends in a stump": ([A + " <confid"], A, [(A, 5)]),
+    "ends in part of a tag": ([A + " <confid"], A, [(A, 5)]),
     "colon": ([A + " <confidence: 8>", " " + B + T2], f"{A} {B}", [(A, 5), (B, 2)]),
     "decimal": ([A + " <confidence>8.5", " " + B + T2], f"{A} {B}", [(A, 5), (B, 2)]),
     "loose end": ([A + " <confidence> 8 < /confidence"], A, [(A, None)]),
@@ -55,11 +55,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("steerable", [True, False])
+@pytest.mark.parametrize("continues_answers", [True, False])
 @pytest.mark.parametrize("case", CASES)
-def test_output_becomes_statements(scripted, case, steerable):
+def test_output_becomes_statements(scripted, case, continues_answers):
     script, text, expected = CASES[case]
-    answer = scripted(script, steerable=steerable).generate("Q?")
+    answer = scripted(script, continues_answers=continues_answers).generate("Q?")
     assert answer.text == text
     assert [text[s.start : s.end] for s in answer] == [sentence for sentence, _ in expected]
     assert all(score in (None, s.score) for s, (_, score) in zip(answer, expected, strict=True))
@@ -68,10 +68,10 @@ def test_output_becomes_statements(scripted, case, steerable):
 
 @settings(max_examples=200)
 @given(st.sampled_from(list(CASES)), st.booleans(), st.lists(st.integers(0, 120), min_size=1))
-def test_a_stream_equals_generate_wherever_chunks_are_cut(scripted, case, steerable, cuts):
+def test_a_stream_equals_generate_wherever_chunks_are_cut(scripted, case, continues_answers, cuts):
     script = CASES[case][0]
-    whole = scripted(script, steerable=steerable).generate("Q?")
-    stream = scripted(script, steerable=steerable, cuts=cuts).stream("Q?")
+    whole = scripted(script, continues_answers=continues_answers).generate("Q?")
+    stream = scripted(script, continues_answers=continues_answers, cuts=cuts).stream("Q?")
     assert list(stream) == whole
     assert stream.answer.to_dict() == whole.to_dict()
 
@@ -96,12 +96,14 @@ def test_the_context_window_ends_an_answer(scripted):
     assert max(map(lm.prompter.count_tokens, lm.backend.seen)) <= 100
 
 
-@pytest.mark.parametrize("steerable", [True, False])
+@pytest.mark.parametrize("continues_answers", [True, False])
 @pytest.mark.parametrize(
     ("stop", "text"), [("bark", f"{A} Dogs"), ("Cats", ""), ("confidence", f"{A} {B}"), (". D", A)]
 )
-def test_stop_strings_apply_to_the_prose(scripted, steerable, stop, text):
-    answer = scripted(tagged((A, 9), (B, 2)), steerable=steerable).generate("Q?", stop=[stop])
+def test_stop_strings_apply_to_the_prose(scripted, continues_answers, stop, text):
+    answer = scripted(tagged((A, 9), (B, 2)), continues_answers=continues_answers).generate(
+        "Q?", stop=[stop]
+    )
     assert (answer.text, answer.truncated) == (text, False)
 
 

@@ -16,8 +16,8 @@ from pydantic import Field
 
 from langchain_lovec.messages import message_fields, to_passages, to_prompt
 from lovec import Answer, Passage
-from lovec.options import FrameworkOptions
-from lovec.streams import AsyncStatementStream, StatementStream
+from lovec.generation.streams import AsyncStatementStream, StatementStream
+from lovec.retrieval.options import FrameworkOptions
 
 
 class ChatLoVeC(FrameworkOptions, BaseChatModel):

@@ -16,7 +16,7 @@ from langchain_core.messages import (
 from langchain_core.messages.block_translators import register_translator
 
 from lovec import Answer, InputError, Passage
-from lovec.prompts import Messages
+from lovec.text.prompts import Messages
 
 PROVIDER = "lovec"
 

@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from langchain_lovec.messages import message_fields, to_answer
 from lovec import Answer, InputError
-from lovec.statement import check_threshold
+from lovec.types.statement import check_threshold
 
 
 class StatementParser(BaseGenerationOutputParser[Answer]):

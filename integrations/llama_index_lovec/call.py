@@ -7,9 +7,9 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore
 
 from lovec import Answer, Passage
-from lovec.options import FrameworkOptions
-from lovec.prompts import Prompt
-from lovec.streams import AsyncStatementStream, StatementStream
+from lovec.generation.streams import AsyncStatementStream, StatementStream
+from lovec.retrieval.options import FrameworkOptions
+from lovec.text.prompts import Prompt
 
 
 class Call:

@@ -23,9 +23,9 @@ from pydantic import Field
 
 from llama_index_lovec.call import Call
 from lovec import Answer, InputError
-from lovec.options import FrameworkOptions
-from lovec.prompts import Messages
-from lovec.streams import AsyncStatementStream, StatementStream
+from lovec.generation.streams import AsyncStatementStream, StatementStream
+from lovec.retrieval.options import FrameworkOptions
+from lovec.text.prompts import Messages
 
 Response = TypeVar("Response")
 

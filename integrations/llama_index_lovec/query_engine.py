@@ -17,8 +17,8 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_lovec.call import Call
 from lovec import Answer, ConfidenceLM, InputError
-from lovec.options import FrameworkOptions
-from lovec.streams import AsyncStatementStream, StatementStream
+from lovec.generation.streams import AsyncStatementStream, StatementStream
+from lovec.retrieval.options import FrameworkOptions
 
 
 class LoVeCQueryEngine(BaseQueryEngine):

@@ -5,10 +5,15 @@ Every method runs on lovec's own event loop (`lovec.runtime`) and must not block
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from lovec.answer import Usage
-from lovec.prompts import Messages
+from lovec.text.candidates import Tokens
+from lovec.text.prompts import Messages
+from lovec.types.answer import Usage
+from lovec.types.decoding import Decoding
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,9 @@ class Transcript:
         return self.prompt + self.answer
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """How to continue: for how many tokens at most, and how randomly."""
-
-    max_tokens: int
-    temperature: float = 0.0
-    seed: int | None = None
+def Sampling(max_tokens: int, temperature: float = 0.0, seed: int | None = None) -> Decoding:
+    """The `Decoding` that this name stood for in version 0.1."""
+    return Decoding(max_new_tokens=max_tokens, temperature=temperature, seed=seed)
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,29 @@ class Chunk:
 class Session(Protocol):
     """The calls for one answer, made one at a time. An engine may keep a cache between them."""
 
-    def continue_text(self, transcript: Transcript, sampling: Sampling) -> AsyncGenerator[Chunk]:
+    def continue_text(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
         """Stream the model's continuation. Closing the generator stops the decoding."""
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         """The probability that each candidate comes next. They need not sum to 1."""
+
+
+@runtime_checkable
+class OpenSession(Session, Protocol):
+    """A session on a model in this process, whose insides can be read.
+
+    These calls may come between two chunks of `continue_text`, which then goes on unaffected.
+    Tokens that the session has already read or written are not computed again.
+    """
+
+    async def states(self, tokens: Tokens, start: int) -> "np.ndarray":
+        """The float32 (token, layer, width) states of `tokens[start:]`, at the backend's `layers`.
+
+        Layer n is the residual stream after n blocks: transformers' `hidden_states[n]`.
+        """
+
+    async def token_logprobs(self, tokens: Tokens, start: int) -> list[float]:
+        """The log-probability of each of `tokens[start:]`, given those before it."""
 
 
 class Backend(Protocol):
@@ -71,12 +90,17 @@ class Backend(Protocol):
 
     Attributes:
         context_window: The most tokens of prompt and answer together, if known.
-        steerable: Whether the model can go on from any text as if it had written it. A chat API
-            can't, so it writes a whole answer, scores included, in one go.
+        continues_answers: Whether the model can go on from any text as if it had written it.
+            A chat API can't, so it writes a whole answer, scores included, in one go.
     """
 
     context_window: int | None
-    steerable: bool
+    continues_answers: bool
+
+    @property
+    def steerable(self) -> bool:
+        """The name of `continues_answers` in version 0.1. An engine may still define it instead."""
+        return self.continues_answers
 
     def session(self) -> Session:
         """A session for a new answer. What it holds is freed with it."""

@@ -4,11 +4,12 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Self
 
-from lovec.answer import Usage
-from lovec.backends.base import Chunk, Sampling, Transcript
+from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.connection import Connection, RequestRefused
 from lovec.backends.replies import read_choice
-from lovec.prompts import Messages, fold_system_messages
+from lovec.text.prompts import Messages, fold_system_messages
+from lovec.types.answer import Usage
+from lovec.types.decoding import Decoding
 
 _GO_ON = (
     "Go on with your answer from where it stops, in the same format. Repeat nothing. "
@@ -18,10 +19,10 @@ _CHOOSE = "Your message broke off. Reply with nothing but its next words, which 
 _TOKENS_TO_CHOOSE = 1024  # A reasoning model thinks first.
 
 
-class ChatBackend:
+class ChatBackend(Backend):
     """A model behind `/chat/completions`."""
 
-    steerable = False
+    continues_answers = False
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -34,35 +35,35 @@ class ChatBackend:
     async def close(self) -> None:
         await self.connection.close()
 
-    def continue_text(self, transcript: Transcript, sampling: Sampling) -> AsyncGenerator[Chunk]:
-        return self._reply(_with_request(transcript, _GO_ON), sampling)
+    def continue_text(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
+        return self._reply(_with_request(transcript, _GO_ON), decoding)
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         messages = _with_request(transcript, _CHOOSE.format(" | ".join(candidates)))
-        chunks = self._reply(messages, Sampling(_TOKENS_TO_CHOOSE))
+        chunks = self._reply(messages, Decoding(max_new_tokens=_TOKENS_TO_CHOOSE))
         return read_choice("".join([chunk.text async for chunk in chunks]), candidates)
 
-    async def _reply(self, messages: Messages, sampling: Sampling) -> AsyncGenerator[Chunk]:
+    async def _reply(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
         if self._has_system_role:
             try:
-                async with aclosing(self._stream(messages, sampling)) as chunks:
+                async with aclosing(self._stream(messages, decoding)) as chunks:
                     async for chunk in chunks:
                         yield chunk
                 return
             except RequestRefused as error:
                 if "system" not in str(error).lower():
                     raise
-        async with aclosing(self._stream(fold_system_messages(messages), sampling)) as chunks:
+        async with aclosing(self._stream(fold_system_messages(messages), decoding)) as chunks:
             async for chunk in chunks:
                 self._has_system_role = False  # Only now is it known to have been the cause.
                 yield chunk
 
-    async def _stream(self, messages: Messages, sampling: Sampling) -> AsyncGenerator[Chunk]:
+    async def _stream(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
         body = {
             "messages": messages,
-            "max_completion_tokens": sampling.max_tokens,
-            "temperature": sampling.temperature,
-            "seed": sampling.seed,
+            "max_completion_tokens": decoding.max_new_tokens,
+            "temperature": decoding.temperature,
+            "seed": decoding.seed,
             "stream_options": {"include_usage": True},
         }
         cut_off, usage = False, None

@@ -7,11 +7,12 @@ from typing import Literal, Self
 
 from transformers import PreTrainedTokenizerBase
 
-from lovec.backends.base import Chunk, Sampling, Transcript
+from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.connection import Connection, Json, RequestRefused
 from lovec.backends.replies import read_choice
-from lovec.candidates import CandidateTree, Tokens, encode
 from lovec.errors import UncalibratedWarning
+from lovec.text.candidates import CandidateTree, Tokens, encode
+from lovec.types.decoding import Decoding
 
 _PLAIN_SAMPLING = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 """Left out, these would be the server's or the model's own defaults."""
@@ -27,10 +28,10 @@ class _NoLogprobs(Exception):
     """The server won't give log-probabilities."""
 
 
-class CompletionsBackend:
+class CompletionsBackend(Backend):
     """A model behind `/completions`. Prompts go as token ids, so the server adds none."""
 
-    steerable = True
+    continues_answers = True
 
     def __init__(
         self,
@@ -52,13 +53,13 @@ class CompletionsBackend:
         await self.connection.close()
 
     async def continue_text(
-        self, transcript: Transcript, sampling: Sampling
+        self, transcript: Transcript, decoding: Decoding
     ) -> AsyncGenerator[Chunk]:
         body = {
             "prompt": encode(self.tokenizer, transcript.text),
-            "max_tokens": sampling.max_tokens,
-            "temperature": sampling.temperature,
-            "seed": sampling.seed,
+            "max_tokens": decoding.max_new_tokens,
+            "temperature": decoding.temperature,
+            "seed": decoding.seed,
             **_PLAIN_SAMPLING,
         }
         async with aclosing(self.connection.stream("/completions", body)) as events:
@@ -71,7 +72,7 @@ class CompletionsBackend:
             return await tree.weigh(self._next_logprobs)
         except _NoLogprobs:
             warnings.warn(_DIGITS_ONLY, UncalibratedWarning, stacklevel=1)
-            chunks = self.continue_text(transcript, Sampling(_TOKENS_TO_CHOOSE))
+            chunks = self.continue_text(transcript, Decoding(max_new_tokens=_TOKENS_TO_CHOOSE))
             return read_choice("".join([chunk.text async for chunk in chunks]), candidates)
 
     async def _next_logprobs(self, prompt: Tokens, wanted: list[int]) -> dict[int, float]:

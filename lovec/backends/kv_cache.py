@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-from lovec.candidates import Tokens, shared_length
 from lovec.errors import BackendError
+from lovec.text.candidates import Tokens, shared_length
 
 ATTENTION = "lovec_packed"
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from lovec.errors import ScoreError
-from lovec.scanner import END_THINK, THINK
-from lovec.tags import OPEN
+from lovec.text.scanner import END_THINK, THINK
+from lovec.text.tags import OPEN
 
 _FIRST_WORD = re.compile(r"[\s*\"'`]*(-?\w+(?:[.,]\d+)?)")
 

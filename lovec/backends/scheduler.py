@@ -11,8 +11,8 @@ from weakref import WeakSet
 import torch
 
 from lovec.backends.kv_cache import KVCache, forward
-from lovec.candidates import Tokens, shared_length
 from lovec.errors import BackendError
+from lovec.text.candidates import Tokens, shared_length
 
 _TOKENS_PER_PASS = 768
 """Bounds the memory of a pass, and how long a cancelled call can keep the model busy."""

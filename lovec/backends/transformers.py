@@ -7,21 +7,22 @@ from typing import Any, Self
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from lovec.backends.base import Chunk, Sampling, Transcript
+from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.kv_cache import ATTENTION, KVCache
 from lovec.backends.scheduler import Scheduler
 from lovec.backends.weights import load_model
-from lovec.candidates import CandidateTree, Tokens, encode
-from lovec.checkpoint import Checkpoint
+from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.text.candidates import CandidateTree, Tokens, encode
+from lovec.types.decoding import Decoding
 
 _DECODING_CONTEXT = 4
 """Tokens decoded along with new ones: some tokenizers drop a first token's leading space."""
 
 
-class TransformersBackend:
+class TransformersBackend(Backend):
     """A causal language model that batches all the calls under way."""
 
-    steerable = True
+    continues_answers = True
 
     def __init__(self, model: Any, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
@@ -69,14 +70,14 @@ class _Session:
         self.cache = KVCache()
 
     async def continue_text(
-        self, transcript: Transcript, sampling: Sampling
+        self, transcript: Transcript, decoding: Decoding
     ) -> AsyncGenerator[Chunk]:
         tokens = encode(self.backend.tokenizer, transcript.text)
-        generator = None if sampling.seed is None else torch.Generator().manual_seed(sampling.seed)
+        generator = None if decoding.seed is None else torch.Generator().manual_seed(decoding.seed)
         sent = len(tokens)
-        for _ in range(sampling.max_tokens):
+        for _ in range(decoding.max_new_tokens):
             (logprobs,) = await self.backend.scheduler.logprobs(self.cache, tokens)
-            token = _choose(logprobs, sampling.temperature, generator)
+            token = _choose(logprobs, decoding.temperature, generator)
             if token in self.backend.end_tokens:
                 return
             tokens += (token,)

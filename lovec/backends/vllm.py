@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any, Self
 
-from lovec.backends.base import Chunk, Sampling, Transcript
-from lovec.candidates import CandidateTree, Tokens, encode
-from lovec.checkpoint import ADAPTER_CONFIG, Checkpoint, loading
+from lovec.backends.base import Backend, Chunk, Transcript
+from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, Checkpoint, loading
 from lovec.errors import BackendError, needs_extra
+from lovec.text.candidates import CandidateTree, Tokens, encode
+from lovec.types.decoding import Decoding
 
 with needs_extra("vllm"):
     from vllm import AsyncEngineArgs, SamplingParams
@@ -22,10 +23,10 @@ from transformers import PreTrainedTokenizerBase
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
-class VLLMBackend:
+class VLLMBackend(Backend):
     """vLLM's asynchronous engine. `options` are its engine arguments."""
 
-    steerable = True
+    continues_answers = True
 
     def __init__(
         self, checkpoint: Checkpoint, tokenizer: PreTrainedTokenizerBase, **options: Any
@@ -50,13 +51,13 @@ class VLLMBackend:
         self._engine.shutdown()
 
     async def continue_text(
-        self, transcript: Transcript, sampling: Sampling
+        self, transcript: Transcript, decoding: Decoding
     ) -> AsyncGenerator[Chunk]:
         outputs = self._request(
             encode(self.tokenizer, transcript.text),
-            max_tokens=sampling.max_tokens,
-            temperature=sampling.temperature,
-            seed=sampling.seed,
+            max_tokens=decoding.max_new_tokens,
+            temperature=decoding.temperature,
+            seed=decoding.seed,
             output_kind=RequestOutputKind.DELTA,
         )
         async with aclosing(outputs):

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec.backends.kv_cache import ATTENTION
-from lovec.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
+from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
 from lovec.errors import ModelLoadError
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from lovec.data import public
 from lovec.data.questions import Question, read_questions
 from lovec.errors import InputError
-from lovec.rated import RatedAnswer
-from lovec.records import read_lines
+from lovec.types.rated import RatedAnswer
+from lovec.types.records import read_lines
 
 logger = logging.getLogger(__name__)
 

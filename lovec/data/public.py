@@ -9,8 +9,8 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, Json
 
 from lovec.data.questions import ENTITY_QUESTION, Question
 from lovec.errors import InputError, needs_extra
-from lovec.rated import RatedAnswer, Split
-from lovec.records import json_items, json_lines, table_rows, text_lines, validate
+from lovec.types.rated import RatedAnswer, Split
+from lovec.types.records import json_items, json_lines, table_rows, text_lines, validate
 
 _WIKIBIO_RATINGS = {"accurate": 10, "minor_inaccurate": 5, "major_inaccurate": 0}
 _END_OF_NAME = re.compile(r"\s*[(,]| (?:was|is|has|had) ")

@@ -8,8 +8,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from lovec.errors import InputError
-from lovec.rated import RatedAnswer, Split
-from lovec.records import Records, json_items, json_lines, table_rows, text_lines, validate
+from lovec.types.rated import RatedAnswer, Split
+from lovec.types.records import Records, json_items, json_lines, table_rows, text_lines, validate
 
 ENTITY_QUESTION = "In a paragraph, could you tell me what you know about {entity}?"
 

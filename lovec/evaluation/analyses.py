@@ -10,14 +10,14 @@ from statistics import fmean
 
 import numpy as np
 
-from lovec.calibration import Calibrator
+from lovec.calibration.calibrator import Calibrator
+from lovec.calibration.guarantee import Guarantee, Pairs, surest_false
 from lovec.errors import InputError
 from lovec.evaluation import metrics
 from lovec.evaluation.methods import OURS, Predictions
 from lovec.evaluation.metrics import Estimate, pooled
 from lovec.evaluation.tables import Cell, Table
-from lovec.guarantee import Guarantee, Pairs, surest_false
-from lovec.rated import RatedAnswer
+from lovec.types.rated import RatedAnswer
 
 SPLITS = 1000
 

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from lovec.cache import Cache
 from lovec.data.questions import Question
-from lovec.decoding import Decoding
-from lovec.distributions import weigh_written
 from lovec.evaluation.methods import Predictions
 from lovec.judges.base import Judge
 from lovec.labelling.drafts import abstains, draft_answers, rate_answers, to_row
 from lovec.model import ConfidenceLM
-from lovec.prompts import Messages
-from lovec.rated import RatedAnswer
+from lovec.probing.distributions import weigh_written
+from lovec.text.prompts import Messages
+from lovec.types.decoding import Decoding
+from lovec.types.rated import RatedAnswer
 
 MODES = ("iterative", "free-form", "short-form")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from lovec.data.questions import read_questions
 from lovec.errors import needs_extra
-from lovec.sentences import split_sentences
-from lovec.statement import Passage
+from lovec.text.sentences import split_sentences
+from lovec.types.statement import Passage
 
 with needs_extra("eval"):
     import bm25s

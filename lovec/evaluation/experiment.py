@@ -7,18 +7,18 @@ from functools import cache
 from typing import NamedTuple
 
 from lovec.cache import Cache, Place
-from lovec.calibration import Calibrator
+from lovec.calibration.calibrator import Calibrator
 from lovec.data.questions import Question
-from lovec.decoding import Decoding
 from lovec.errors import InputError
 from lovec.evaluation.analyses import Scored
 from lovec.evaluation.answers import MODES, Answers, AnswerSource
 from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions
 from lovec.evaluation.selection import GROUPS, group_of, pick
+from lovec.generation.plain import load_plain
 from lovec.judges.base import Judge
 from lovec.model import ConfidenceLM
-from lovec.plain import load_plain
-from lovec.rated import RatedAnswer
+from lovec.types.decoding import Decoding
+from lovec.types.rated import RatedAnswer
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from lovec.cache import Place
 from lovec.data.questions import Question
 from lovec.evaluation.metrics import Estimate, score_metrics
 from lovec.judges.base import Case, Judge
-from lovec.judges.features import describe_cases
 from lovec.judges.local import Weights
-from lovec.judges.nli import NLI, NLI_MODEL
-from lovec.rated import RatedAnswer
+from lovec.scorers.features import describe_cases
+from lovec.scorers.nli import NLI, NLI_MODEL
+from lovec.types.rated import RatedAnswer
 
 _PENALTY = 30
 

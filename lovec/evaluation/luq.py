@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from lovec.backends.base import Sampling, Transcript
+from lovec.backends.base import Transcript
 from lovec.cache import Place
-from lovec.judges.nli import NLI, NLI_MODEL, Verdict
+from lovec.generation.plain import write_plain
 from lovec.model import ConfidenceLM
-from lovec.plain import write_plain
+from lovec.scorers.nli import NLI, NLI_MODEL, Verdict
+from lovec.types.decoding import Decoding
 
 
 class LUQ:
@@ -26,8 +27,12 @@ class LUQ:
     ) -> list[list[str]]:
         """`count` answers to each prompt, at temperature 1, all in one batch."""
         repeated = [prompt for prompt in prompts for _ in range(count)]
-        samplings = [Sampling(max_new_tokens, 1.0, seed) for _ in prompts for seed in range(count)]
-        texts = [written.text for written in write_plain(base, repeated, samplings)]
+        decodings = [
+            Decoding(max_new_tokens=max_new_tokens, temperature=1.0, seed=seed)
+            for _ in prompts
+            for seed in range(count)
+        ]
+        texts = [written.text for written in write_plain(base, repeated, decodings)]
         return [texts[i : i + count] for i in range(0, len(texts), count)]
 
     def score(

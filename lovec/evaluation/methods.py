@@ -8,16 +8,16 @@ from typing import NamedTuple, Self, TypeAlias
 from sklearn.pipeline import Pipeline
 
 from lovec.cache import Cache, Place
-from lovec.distributions import weigh_given
 from lovec.errors import InputError, ScoreError
 from lovec.evaluation.luq import LUQ
 from lovec.evaluation.states import BaseStates
+from lovec.generation.plain import load_base, plain_transcript
 from lovec.judges.base import Case
 from lovec.judges.llm import LLMJudge, Mode
 from lovec.model import ConfidenceLM
-from lovec.plain import load_base, plain_transcript
-from lovec.rated import RatedAnswer
-from lovec.tags import mean_score
+from lovec.probing.distributions import weigh_given
+from lovec.text.tags import mean_score
+from lovec.types.rated import RatedAnswer
 
 OURS = "lovec"
 BASELINES = ("constant", "vanilla", "verbalized", "p-true", "token-probability", "luq", "probe")

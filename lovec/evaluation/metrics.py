@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
-from lovec.guarantee import Pairs
-from lovec.tags import SCORES
+from lovec.calibration.guarantee import Pairs
+from lovec.text.tags import SCORES
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lovec.calibration.guarantee import Pairs
 from lovec.evaluation.analyses import Scored
 from lovec.evaluation.methods import OURS
 from lovec.evaluation.metrics import confidence_bins, kept_factuality
-from lovec.guarantee import Pairs
 
 _COLUMNS = 4
 _SHARES = np.linspace(0.05, 1, 39)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from lovec.evaluation.metrics import Estimate, bootstrap, brier
 from lovec.evaluation.rag_runs import Run, confidence_policy
 from lovec.judges.base import Rating
-from lovec.retrieval import DEFAULT_THRESHOLD
+from lovec.retrieval.adaptive import DEFAULT_THRESHOLD
 
 
 def summarize(

@@ -12,10 +12,10 @@ from tqdm.auto import tqdm
 
 from lovec.errors import InputError
 from lovec.model import ConfidenceLM
-from lovec.rated import RatedAnswer
-from lovec.records import read_lines
-from lovec.retrieval import DEFAULT_THRESHOLD, AdaptiveRAG
-from lovec.statement import Passage, Statement
+from lovec.retrieval.adaptive import DEFAULT_THRESHOLD, AdaptiveRAG
+from lovec.types.rated import RatedAnswer
+from lovec.types.records import read_lines
+from lovec.types.statement import Passage, Statement
 
 NEVER, ALWAYS, RANDOM, TOKEN = "never", "always", "random", "token probability"
 

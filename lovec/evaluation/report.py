@@ -9,17 +9,17 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 from matplotlib.figure import Figure
 
-from lovec.answer import Answer
 from lovec.cache import Cache
-from lovec.curves import Curve, plot_curves
-from lovec.display import to_html
 from lovec.errors import InputError
 from lovec.evaluation import analyses, pictures
 from lovec.evaluation.analyses import Scored
 from lovec.evaluation.experiment import Section
 from lovec.evaluation.methods import OURS
 from lovec.evaluation.tables import Table, escape_markdown
-from lovec.statement import Statement
+from lovec.training.curves import Curve, plot_curves
+from lovec.types.answer import Answer
+from lovec.types.display import to_html
+from lovec.types.statement import Statement
 
 RESULTS_FILE = "results.json"
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from lovec.data.questions import Question
 from lovec.errors import InputError
-from lovec.rated import RatedAnswer
+from lovec.types.rated import RatedAnswer
 
 Row = TypeVar("Row", Question, RatedAnswer)
 

@@ -11,12 +11,12 @@ from transformers import AutoModelForCausalLM
 
 from lovec.backends.weights import best_device, default_dtype
 from lovec.cache import Cache
-from lovec.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.checkpoints.settings import Settings
 from lovec.probing.probe import fit_probe
 from lovec.probing.reading import ANSWERS_PER_PASS, read_answers, value_projections
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
-from lovec.settings import Settings
+from lovec.text.prompts import Prompter
+from lovec.types.rated import RatedAnswer
 
 _BASELINE_DEPTHS = (0.38, 0.54, 0.66)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lovec.errors import InputError
-from lovec.prompts import check_text
+from lovec.types.statement import check_text
 
 Rating: TypeAlias = float | None
 """From 0 (all wrong) to 10 (all right). None if there is no claim, or no readable verdict."""

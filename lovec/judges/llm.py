@@ -9,15 +9,15 @@ from statistics import fmean
 from typing import Any, Literal, Self, TypeAlias
 
 from lovec import runtime
-from lovec.backends.base import Sampling
 from lovec.backends.replies import without_thoughts
 from lovec.cache import Cache, Place
 from lovec.errors import InputError, ScoreError
+from lovec.generation.plain import load_plain, plain_transcript, reply
 from lovec.judges.base import Case, Judge, Rating
-from lovec.judges.evidence import Evidence
 from lovec.model import ConfidenceLM
-from lovec.plain import load_plain, plain_transcript, reply
-from lovec.tags import SCORES
+from lovec.text.quotes import Quotes
+from lovec.text.tags import SCORES
+from lovec.types.decoding import Decoding
 
 logger = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class LLMJudge(Judge):
         """One for each sentence. They start alike, so that an engine reads the evidence once."""
         evidence = case.text if self.needs_evidence else ""
         if len(evidence) > self.evidence_characters:
-            evidence = Evidence(evidence).select(" ".join(case.sentences), self.evidence_characters)
+            evidence = Quotes(evidence).select(" ".join(case.sentences), self.evidence_characters)
         shared = {"Evidence": evidence, "Question": case.question}
         if not case.question and len(case.sentences) > 1:
             shared["The answer starts"] = case.sentences[0]
@@ -143,8 +143,10 @@ class LLMJudge(Judge):
             {"role": "system", "content": form.instruction},
             {"role": "user", "content": request},
         ]
-        if not backend.steerable:
-            written = await reply(self.lm, plain_transcript(self.lm, chat), Sampling(_REPLY_TOKENS))
+        if not backend.continues_answers:
+            written = await reply(
+                self.lm, plain_transcript(self.lm, chat), Decoding(max_new_tokens=_REPLY_TOKENS)
+            )
             return self._read(written.text)
         transcript = plain_transcript(self.lm, chat, answer=form.start)
         try:

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from lovec.cache import Place
 from lovec.judges.base import Case, Judge, Rating
-from lovec.judges.features import Features, describe_cases
-from lovec.judges.nli import NLI
+from lovec.scorers.features import Features, describe_cases
+from lovec.scorers.nli import NLI
 
 BUNDLED_WEIGHTS = Path(__file__).parent / "local_weights.json"
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from lovec.errors import InputError, LovecError
 from lovec.judges.base import Case, Judge, Rating
-from lovec.records import read_lines
+from lovec.types.records import read_lines
 
 
 class RatingsAwaited(LovecError):

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from lovec import runtime
-from lovec.backends.base import Sampling
 from lovec.cache import Cache
 from lovec.data.questions import Question
-from lovec.decoding import Decoding
 from lovec.errors import ContextWindowError
+from lovec.generation.plain import Written, plain_transcript, reply
 from lovec.judges.base import Case, Judge
 from lovec.model import ConfidenceLM
-from lovec.plain import Written, plain_transcript, reply
-from lovec.rated import RatedAnswer, RatedSentence
-from lovec.sentences import split_sentences
+from lovec.text.sentences import split_sentences
+from lovec.types.decoding import Decoding
+from lovec.types.rated import RatedAnswer, RatedSentence
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +54,6 @@ def draft_answers(
     lm: ConfidenceLM, questions: Sequence[Question], decoding: Decoding, cache: Cache, batch: int
 ) -> list[RatedAnswer]:
     """Unrated rows. A cut-off sentence is dropped, and an abstention has no sentences."""
-    sampling = Sampling(decoding.max_new_tokens, decoding.temperature, decoding.seed)
 
     async def draft(question: Question) -> dict[str, Any] | None:
         try:
@@ -63,7 +61,7 @@ def draft_answers(
         except ContextWindowError as error:
             logger.warning("%.60r is not asked. %s", question.question, error)
             return None
-        return _fields(await reply(lm, transcript, sampling))
+        return _fields(await reply(lm, transcript, decoding))
 
     drafts = cache.map(
         lambda some: runtime.run_all(map(draft, some)),

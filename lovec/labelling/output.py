@@ -10,13 +10,13 @@ from tqdm.auto import tqdm
 
 from lovec.cache import Cache
 from lovec.data.questions import Question
-from lovec.decoding import Decoding
 from lovec.errors import InputError
 from lovec.judges.base import Judge
 from lovec.labelling.drafts import draft_answers, rate_answers
 from lovec.model import ConfidenceLM
-from lovec.rated import RatedAnswer
-from lovec.records import read_lines
+from lovec.types.decoding import Decoding
+from lovec.types.rated import RatedAnswer
+from lovec.types.records import read_lines
 
 logger = logging.getLogger(__name__)
 

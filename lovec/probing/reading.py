@@ -8,8 +8,8 @@ import torch
 
 from lovec.errors import InputError
 from lovec.probing.packing import PrefixTree
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
+from lovec.text.prompts import Prompter
+from lovec.types.rated import RatedAnswer
 
 TOP_TOKENS = 32
 ANSWERS_PER_PASS = 3

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from lovec.judges.evidence import stems
-from lovec.scanner import TagEnded, TagScanner
-from lovec.sentences import split_sentences
-from lovec.tags import CLOSE
+from lovec.text.quotes import stems
+from lovec.text.scanner import TagEnded, TagScanner
+from lovec.text.sentences import split_sentences
+from lovec.text.tags import CLOSE
 
 Completion: TypeAlias = str | Sequence[Mapping[str, str]]
 """A rollout as TRL passes it: text, or chat messages."""

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from lovec.candidates import CandidateTree
 from lovec.probing.packing import PrefixTree
 from lovec.probing.reading import TOP_TOKENS, Reading, tokenize_answer
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
-from lovec.tags import SCORE_PREFIX
+from lovec.text.candidates import CandidateTree
+from lovec.text.prompts import Prompter
+from lovec.text.tags import SCORE_PREFIX
 from lovec.training.pairs import write_tags
+from lovec.types.rated import RatedAnswer
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 from transformers import AutoModelForCausalLM
 
 from lovec.backends.weights import merge_adapter
-from lovec.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
-from lovec.settings import Settings
 
 _CARD = """---
 base_model: {base_model}

@@ -12,9 +12,8 @@ with needs_extra("train"):
     from trl import GRPOConfig
 
 from lovec.data.catalog import load_questions
+from lovec.generation.plain import load_plain
 from lovec.judges.options import JudgeOptions
-from lovec.plain import load_plain
-from lovec.rated import read_rated
 from lovec.training.config import RunConfig
 from lovec.training.grpo_fixed import FixedTextGRPOTrainer
 from lovec.training.grpo_free import FreeFormGRPOTrainer
@@ -27,6 +26,7 @@ from lovec.training.rewards import (
 )
 from lovec.training.run import Run
 from lovec.training.start import Start
+from lovec.types.rated import read_rated
 
 logger = logging.getLogger(__name__)
 

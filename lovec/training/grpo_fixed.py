@@ -10,15 +10,15 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import use_adapter
 
 from lovec.backends.transformers import TransformersBackend
-from lovec.candidates import CandidateTree
-from lovec.distributions import Weighed, weigh_given
 from lovec.model import ConfidenceLM
+from lovec.probing.distributions import Weighed, weigh_given
 from lovec.probing.packing import PrefixTree
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
-from lovec.tags import SCORE_ENDINGS, SCORES
+from lovec.text.candidates import CandidateTree
+from lovec.text.prompts import Prompter
+from lovec.text.tags import SCORE_ENDINGS, SCORES
 from lovec.training.losses import score_logprobs, score_tree
 from lovec.training.rewards import Rule
+from lovec.types.rated import RatedAnswer
 
 _TINY = 1e-12
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from trl import GRPOTrainer
 
-from lovec.candidates import encode
+from lovec.text.candidates import encode
 from lovec.training.completions import without_last_sentence
 
 logger = logging.getLogger(__name__)

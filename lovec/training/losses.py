@@ -3,8 +3,8 @@
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from lovec.candidates import CandidateTree
-from lovec.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES
+from lovec.text.candidates import CandidateTree
+from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES
 
 
 def score_tree(tokenizer: PreTrainedTokenizerBase) -> CandidateTree:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import TypedDict
 
-from lovec.candidates import encode, shared_length
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
-from lovec.tags import SCORES, format_tag
+from lovec.text.candidates import encode, shared_length
+from lovec.text.prompts import Prompter
+from lovec.text.tags import SCORES, format_tag
+from lovec.types.rated import RatedAnswer
 
 
 class Pair(TypedDict):

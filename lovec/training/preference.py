@@ -6,10 +6,10 @@ from typing import Any
 
 from datasets import Dataset
 
-from lovec.rated import read_rated
 from lovec.training.pairs import make_pairs
 from lovec.training.run import Run
 from lovec.training.start import Start
+from lovec.types.rated import read_rated
 
 
 def train_on_pairs(config: Any, make_trainer: Callable[..., Any], method: str) -> Path:

@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from lovec.judges.base import Case, Judge, Rating
-from lovec.judges.evidence import stems
+from lovec.text.quotes import stems
 from lovec.training.completions import Completion, earning_sentences, tagged_stretches
 
 Rule: TypeAlias = Callable[[float, float], float]

@@ -8,10 +8,10 @@ from typing import Any
 from accelerate import PartialState
 from transformers import TrainerCallback, TrainerState
 
-from lovec.curves import save_curve
+from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
-from lovec.settings import Settings
 from lovec.training.config import RunConfig
+from lovec.training.curves import save_curve
 from lovec.training.export import save_adapter
 
 RUN_FILE = "run.json"

@@ -9,12 +9,12 @@ with needs_extra("train"):
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 
-from lovec.rated import RatedAnswer, read_rated
 from lovec.training.config import RunConfig
 from lovec.training.pairs import make_pairs
 from lovec.training.run import Run
 from lovec.training.sft_probe import probe_trainer
 from lovec.training.start import Start
+from lovec.types.rated import RatedAnswer, read_rated
 
 
 @dataclass

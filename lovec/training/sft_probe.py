@@ -12,16 +12,16 @@ from datasets import Dataset
 from tqdm.auto import tqdm
 from trl import SFTTrainer
 
-from lovec.candidates import CandidateTree
 from lovec.errors import InputError
 from lovec.probing.probe import FOLDS, held_out_guesses, probe_direction
 from lovec.probing.reading import ANSWERS_PER_PASS, Reading, read_answers, value_projections
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
+from lovec.text.candidates import CandidateTree
+from lovec.text.prompts import Prompter
 from lovec.training.examples import Example, ExampleCollator
 from lovec.training.losses import score_logprobs, score_losses, score_tree, text_divergence
 from lovec.training.run import Run
 from lovec.training.start import Start
+from lovec.types.rated import RatedAnswer
 
 if TYPE_CHECKING:
     from lovec.training.sft import ScoreSFTConfig

@@ -8,12 +8,12 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, set_seed
 
-from lovec.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.errors import InputError
-from lovec.prompts import Prompter
-from lovec.rated import RatedAnswer
-from lovec.tags import format_tag
+from lovec.text.prompts import Prompter
+from lovec.text.tags import format_tag
 from lovec.training.config import RunConfig
+from lovec.types.rated import RatedAnswer
 
 logger = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from lovec.answer import Answer, Usage
 from lovec.backends.base import Backend, Transcript
 from lovec.errors import ContextWindowError, ScoreError
-from lovec.prompts import Messages, Prompter
-from lovec.segments import Segment
-from lovec.statement import Passage, Statement
-from lovec.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES, format_tag
+from lovec.text.prompts import Messages, Prompter
+from lovec.text.segments import Segment
+from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES, format_tag
+from lovec.types.answer import Answer, Usage
+from lovec.types.statement import Passage, Statement
 
 MOST_CHARACTERS_PER_TOKEN = 32
 
@@ -78,7 +78,7 @@ class Turn:
 
     def count(self, **tokens: int) -> None:
         """Add to the answer's usage, unless the backend reports its own."""
-        if self.backend.steerable:
+        if self.backend.continues_answers:
             self.answer.usage += Usage(**tokens)
 
     async def score(self, segment: Segment) -> Statement:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from lovec.checkpoints.settings import SETTINGS_FILE, Settings
 from lovec.errors import InputError, LovecError, ModelLoadError
-from lovec.settings import SETTINGS_FILE, Settings
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

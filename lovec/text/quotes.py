@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from itertools import pairwise
 
-from lovec.sentences import split_sentences
+from lovec.text.sentences import split_sentences
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _FUNCTION_WORDS = re.compile(
@@ -36,7 +36,7 @@ def stems(text: str) -> list[str]:
     return [stem(word) for word in words(text)]
 
 
-class Evidence:
+class Quotes:
     """A text, cut into pieces of about a sentence."""
 
     def __init__(self, text: str) -> None:

@@ -4,17 +4,17 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from lovec.decoding import Decoding, DecodingOptions
 from lovec.errors import InputError, describe
 from lovec.model import ConfidenceLM, shared_model
-from lovec.retrieval import (
+from lovec.retrieval.adaptive import (
     DEFAULT_CONTEXT_TOKENS,
     DEFAULT_MAX_SEARCHES,
     DEFAULT_THRESHOLD,
     AdaptiveRAG,
     Retriever,
 )
-from lovec.statement import check_threshold
+from lovec.types.decoding import Decoding
+from lovec.types.statement import check_threshold
 
 _FOR_HOSTED_MODELS = {"api_key", "timeout", "max_retries", "streaming", "stream"}
 """Frameworks pass these to any model. They are ignored: a server's are set in `from_server`."""
@@ -73,7 +73,7 @@ class FrameworkOptions(BaseModel):
 
     def prepare(
         self, retriever: Retriever | None, overrides: dict[str, Any]
-    ) -> tuple[AdaptiveRAG, DecodingOptions]:
+    ) -> tuple[AdaptiveRAG, dict[str, Any]]:
         """What one call needs. `overrides` are the call's own values for any of the fields."""
         overrides = {name: value for name, value in overrides.items() if value is not None}
         if self.lm is not None and overrides.get("model", self.lm.name) != self.lm.name:
@@ -88,9 +88,9 @@ class FrameworkOptions(BaseModel):
             max_context_tokens=call.max_context_tokens,
             drop_unsure=call.drop_unsure,
         )
-        return rag, DecodingOptions(
-            max_new_tokens=call.max_tokens,
-            temperature=call.temperature,
-            seed=call.seed,
-            stop=call.stop,
-        )
+        return rag, {
+            "max_new_tokens": call.max_tokens,
+            "temperature": call.temperature,
+            "seed": call.seed,
+            "stop": call.stop,
+        }

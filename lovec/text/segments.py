@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from lovec.scanner import Event, TagEnded
-from lovec.sentences import in_code_block, split_sentences
+from lovec.text.scanner import Event, TagEnded
+from lovec.text.sentences import in_code_block, split_sentences
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,15 @@
 """The options that steer how an answer is written."""
 
-from collections.abc import Sequence
-from typing import Annotated, Self, TypedDict
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from lovec.errors import InputError, describe
 
 
-class DecodingOptions(TypedDict, total=False):
-    """Keyword arguments of `generate` and `stream`. `Decoding` has their meaning and defaults."""
-
-    max_new_tokens: int
-    temperature: float
-    seed: int | None
-    stop: str | Sequence[str] | None
-
-
 class Decoding(BaseModel):
-    """Checked decoding options.
+    """The decoding options: the keyword arguments of `generate`, and what an engine is given.
 
     Attributes:
         max_new_tokens: The most tokens of prose. Tags are not counted, except by chat APIs.
@@ -34,13 +25,18 @@ class Decoding(BaseModel):
     seed: int | None = Field(default=None, ge=0, lt=2**62)
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
 
+    @property
+    def max_tokens(self) -> int:
+        """`max_new_tokens`, as servers and frameworks call it."""
+        return self.max_new_tokens
+
     @field_validator("stop", mode="before")
     @classmethod
     def _as_many(cls, stop: object) -> object:
         return (stop,) if isinstance(stop, str) else stop or ()
 
     @classmethod
-    def parse(cls, options: DecodingOptions) -> Self:
+    def parse(cls, options: Mapping[str, Any]) -> Self:
         """Check a caller's keyword arguments."""
         try:
             return cls.model_validate(options)

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import TypeAlias
 
 from lovec.judges.base import Case
-from lovec.judges.evidence import Evidence, stem, stems, words
-from lovec.judges.nli import NLI
+from lovec.scorers.nli import NLI
+from lovec.text.quotes import Quotes, stem, stems, words
 
 Features: TypeAlias = dict[str, float]
 
@@ -25,7 +25,7 @@ _POOLED = (
 
 def describe_cases(cases: Sequence[Case], nli: NLI) -> list[list[Features]]:
     """Each sentence's features, with some means over its answer: errors come in runs."""
-    texts = {text: Evidence(text) for text in {case.text for case in cases}}
+    texts = {text: Quotes(text) for text in {case.text for case in cases}}
     pairs = [
         (texts[case.text].select(sentence, _PREMISE_CHARACTERS), sentence)
         for case in cases
@@ -48,7 +48,7 @@ def describe_cases(cases: Sequence[Case], nli: NLI) -> list[list[Features]]:
     return described
 
 
-def _overlap(sentence: str, question: str, evidence: Evidence, premise: str) -> Features:
+def _overlap(sentence: str, question: str, evidence: Quotes, premise: str) -> Features:
     """Words that the question gave away prove nothing, so they are left out."""
     given, selected = set(stems(question)), set(stems(premise))
     new = [word for word in words(sentence) if stem(word) not in given]

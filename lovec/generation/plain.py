@@ -7,11 +7,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from lovec import runtime
-from lovec.backends.base import Chunk, Sampling, Transcript
+from lovec.backends.base import Chunk, Transcript
 from lovec.errors import ContextWindowError, InputError, UncalibratedWarning
 from lovec.loading import Engine
 from lovec.model import ConfidenceLM
-from lovec.prompts import Prompt
+from lovec.text.prompts import Prompt
+from lovec.types.decoding import Decoding
 
 
 class Written(NamedTuple):
@@ -65,14 +66,14 @@ def plain_transcript(
     return transcript
 
 
-async def reply(lm: ConfidenceLM, transcript: Transcript, sampling: Sampling) -> Written:
+async def reply(lm: ConfidenceLM, transcript: Transcript, decoding: Decoding) -> Written:
     """Continue a transcript, with no tagging."""
-    chunks = [chunk async for chunk in lm.backend.session().continue_text(transcript, sampling)]
+    chunks = [chunk async for chunk in lm.backend.session().continue_text(transcript, decoding)]
     return Written("".join(c.text for c in chunks), any(c.cut_off for c in chunks), chunks)
 
 
 def write_plain(
-    lm: ConfidenceLM, transcripts: Sequence[Transcript], samplings: Sequence[Sampling]
+    lm: ConfidenceLM, transcripts: Sequence[Transcript], decodings: Sequence[Decoding]
 ) -> list[Written]:
     """`reply` to each transcript, all in one batch."""
-    return runtime.run_all(reply(lm, *pair) for pair in zip(transcripts, samplings, strict=True))
+    return runtime.run_all(reply(lm, *pair) for pair in zip(transcripts, decodings, strict=True))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import html
-import re
 from typing import TYPE_CHECKING, NamedTuple
 
+from lovec.errors import printable
+
 if TYPE_CHECKING:
-    from lovec.answer import Answer
-    from lovec.statement import Statement
+    from lovec.types.answer import Answer
+    from lovec.types.statement import Statement
 
 
 class _Band(NamedTuple):
@@ -18,9 +19,6 @@ class _Band(NamedTuple):
 
 
 _BANDS = (_Band(0.7, "26,152,80", 32), _Band(0.4, "240,180,0", 33), _Band(0.0, "215,48,39", 31))
-
-# Control characters but tab and newline, and the overrides that reorder text.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def _band(statement: Statement) -> _Band:
@@ -41,13 +39,6 @@ def to_html(answer: Answer) -> str:
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;line-height:1.7">'
         f"{body}{html.escape(answer.suffix)}</div>"
-    )
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a terminal shows them."""
-    return _CONTROL.sub(
-        lambda m: m[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n")
     )
 
 

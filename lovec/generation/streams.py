@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import contextmanager
 
-from lovec.answer import Answer
 from lovec.errors import LovecError
-from lovec.statement import Statement
+from lovec.types.answer import Answer
+from lovec.types.statement import Statement
 
 
 @contextmanager

@@ -3,18 +3,18 @@
 from collections.abc import AsyncGenerator, Iterable
 from dataclasses import replace
 
-from lovec.backends.base import Chunk, Sampling
-from lovec.decoding import Decoding
-from lovec.scanner import THINK, Event, TagScanner
-from lovec.segments import Segmenter
-from lovec.statement import Statement
-from lovec.turn import Turn
+from lovec.backends.base import Chunk
+from lovec.generation.draft import Turn
+from lovec.text.scanner import THINK, Event, TagScanner
+from lovec.text.segments import Segmenter
+from lovec.types.decoding import Decoding
+from lovec.types.statement import Statement
 
 
 class Writer:
     """Has the model write the sentences of a turn, one for each call of `draft`.
 
-    A steerable model is stopped as it opens a tag. The turn then reads the whole distribution of
+    It is stopped as it opens a tag. The turn then reads the whole distribution of
     the score and writes the tag, so the model decodes none of the rest.
 
     Attributes:
@@ -65,7 +65,9 @@ class Writer:
 
     def _start(self) -> None:
         self._segmenter = Segmenter(
-            steered=self.turn.backend.steerable, stop=self.decoding.stop, written=self.turn.prose
+            steered=self.turn.backend.continues_answers,
+            stop=self.decoding.stop,
+            written=self.turn.prose,
         )
         self._ended = self.turn.answer.truncated = False
 
@@ -101,7 +103,9 @@ class Writer:
         self._scanner = TagScanner(thinking=transcript.text.rstrip().endswith(THINK), begun=pending)
         seed = None if decoding.seed is None else decoding.seed + self._requests
         self._requests += 1
-        return turn.session.continue_text(transcript, Sampling(budget, decoding.temperature, seed))
+        return turn.session.continue_text(
+            transcript, Decoding(max_new_tokens=budget, temperature=decoding.temperature, seed=seed)
+        )
 
     def _feed(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -111,5 +115,5 @@ class Writer:
 
     async def _end(self, *, cut_off: bool) -> None:
         await self.aclose()
-        self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_stump)
+        self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_part_of_tag)
         self._ended, self.turn.answer.truncated = True, cut_off

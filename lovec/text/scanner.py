@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from lovec.tags import CLOSE, OPEN, SCORES
+from lovec.text.tags import CLOSE, OPEN, SCORES
 
 THINK, END_THINK = "<think>", "</think>"
 
@@ -56,7 +56,7 @@ class TagScanner:
         self._mid_sentence = bool(begun.strip())
 
     @property
-    def holds_stump(self) -> bool:
+    def holds_part_of_tag(self) -> bool:
         """Whether the output so far ends in what looks like the start of a tag."""
         return bool(self._held) and not self._in_tag
 
@@ -73,7 +73,7 @@ class TagScanner:
                 at, self._in_tag, self._mid_sentence = rest.end(), False, False
                 yield TagEnded(_SCORE_BY_TEXT.get((rest["value"] or "").strip()))
             marker = _MARKER.search(text, at)
-            stop = marker.start() if marker else _start_of_stump(text, at)
+            stop = marker.start() if marker else _start_of_marker(text, at)
             yield from self._text(text[at:stop])
             if not marker:
                 self._held = text[stop:]
@@ -89,7 +89,7 @@ class TagScanner:
                 yield from self._text(marker[0])
 
     def finish(self, *, cut_off: bool) -> Iterator[Event]:
-        """Events for what was held back. The stump of a tag is dropped."""
+        """Events for what was held back. Part of a tag is dropped."""
         yield from self.feed("", last=True)
         if self._held == "<" and not cut_off:
             yield from self._text(self._held)
@@ -103,9 +103,9 @@ class TagScanner:
             yield text
 
 
-def _start_of_stump(text: str, at: int) -> int:
+def _start_of_marker(text: str, at: int) -> int:
     start = text.rfind("<", max(at, len(text) - len(CLOSE)))
-    stump = text[start:].lower()
-    if start >= 0 and any(m.startswith(stump) for m in (OPEN, CLOSE, THINK, END_THINK)):
+    begun = text[start:].lower()
+    if start >= 0 and any(m.startswith(begun) for m in (OPEN, CLOSE, THINK, END_THINK)):
         return start
     return len(text)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lovec import runtime
-from lovec.decoding import Decoding
+from lovec.generation.draft import Turn
+from lovec.generation.loop import free_form, iterative
 from lovec.model import ConfidenceLM
-from lovec.prompts import Prompt, to_messages
-from lovec.rated import RatedAnswer
-from lovec.segments import Segment
-from lovec.statement import Statement, to_passages
-from lovec.tagging import free_form, iterative
-from lovec.turn import Turn
+from lovec.text.prompts import Prompt, to_messages
+from lovec.text.segments import Segment
+from lovec.types.decoding import Decoding
+from lovec.types.rated import RatedAnswer
+from lovec.types.statement import Statement, to_passages
 
 
 class Weighed(NamedTuple):

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TypeVar
 
-from lovec.answer import Answer
 from lovec.errors import BackendError, BatchError, InputError, LovecError
+from lovec.types.answer import Answer
 
 T = TypeVar("T")
 

@@ -6,11 +6,18 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from lovec.display import to_html
 from lovec.errors import InputError, describe
-from lovec.statement import Passage, Statement, check_threshold
+from lovec.types.display import to_html
+from lovec.types.statement import Passage, Statement, check_threshold
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_ADDED = {"kind", "spans", "evidence"}
+_NOT_IN_VERSION_1: Any = {
+    "declined": True,
+    "statements": {"__all__": _ADDED},
+    "trace": {"__all__": {"draft": _ADDED, "result": _ADDED}},
+}
 
 
 class Usage(BaseModel):
@@ -55,6 +62,7 @@ class _Stored(BaseModel):
     truncated: bool = False
     usage: Usage = Usage()
     trace: list[Step] = []
+    declined: bool = False
 
     @field_validator("format_version")
     @classmethod
@@ -69,10 +77,14 @@ class Answer(list[Statement]):
 
     Attributes:
         suffix: The layout after the last statement.
-        truncated: Whether a token limit ended the answer, not the model.
+        truncated: Whether something other than the model ended it, such as the token limit.
         usage: The tokens that it took.
         trace: One step for each sentence, if `AdaptiveRAG` wrote the answer.
+        declined: Whether a grounded `AdaptiveRAG` found no answer. The text then says so.
     """
+
+    declined = False
+    _read_as_version_1: _Stored | None = None
 
     def __init__(
         self,
@@ -82,12 +94,14 @@ class Answer(list[Statement]):
         truncated: bool = False,
         usage: Usage | None = None,
         trace: Iterable[Step] = (),
+        declined: bool = False,
     ) -> None:
         super().__init__(statements)
         self.suffix = suffix
         self.truncated = truncated
         self.usage = usage or Usage()
         self.trace = list(trace)
+        self.declined = declined
 
     @property
     def prefixes(self) -> list[str]:
@@ -141,7 +155,11 @@ class Answer(list[Statement]):
             truncated=self.truncated,
             usage=self.usage,
             trace=self.trace,
+            declined=self.declined,
         )
+        if stored == self._read_as_version_1:  # It stays readable by the release that wrote it.
+            fields = stored.model_dump(mode="json", exclude=_NOT_IN_VERSION_1)
+            return {"text": self.text, **fields, "format_version": 1}
         return {"text": self.text, **stored.model_dump(mode="json")}
 
     def to_metadata(self) -> dict[str, Any]:
@@ -159,8 +177,14 @@ class Answer(list[Statement]):
         try:
             stored = _Stored.model_validate(data)
         except ValidationError as error:
-            raise InputError(f"Not a readable answer: {describe(error)}") from error
-        return cls(**{name: value for name, value in stored if name != "format_version"})
+            raise InputError(
+                f"Not a readable answer: {describe(error)}. Format versions up to "
+                f"{FORMAT_VERSION} can be read here, and none of a newer release."
+            ) from error
+        answer = cls(**{name: value for name, value in stored if name != "format_version"})
+        if stored.format_version == 1:
+            answer._read_as_version_1 = stored.model_copy(update={"format_version": FORMAT_VERSION})
+        return answer
 
     @classmethod
     def from_json(cls, data: str | bytes) -> Self:
@@ -203,7 +227,7 @@ class Sieve:
         ends_alike = self.kept and not self._skipped and not _has_words(whole.suffix)
         self.kept.suffix = whole.suffix if ends_alike else ""
         self.kept.truncated, self.kept.usage = whole.truncated, whole.usage
-        self.kept.trace = list(whole.trace)
+        self.kept.trace, self.kept.declined = list(whole.trace), whole.declined
         return self.kept
 
 

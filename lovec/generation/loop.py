@@ -3,13 +3,12 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from lovec.decoding import Decoding
 from lovec.errors import InputError
-from lovec.prompts import check_text
-from lovec.segments import Segment, cut_text
-from lovec.statement import Passage, Statement
-from lovec.turn import Turn
-from lovec.writer import Writer
+from lovec.generation.draft import Turn
+from lovec.generation.writer import Writer
+from lovec.text.segments import Segment, cut_text
+from lovec.types.decoding import Decoding
+from lovec.types.statement import Passage, Statement, check_text
 
 
 def check_taggable(text: str | Sequence[str]) -> str | list[str]:

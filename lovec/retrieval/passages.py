@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from lovec.prompts import Prompter
-from lovec.statement import Passage
-from lovec.turn import MOST_CHARACTERS_PER_TOKEN, Turn
+from lovec.generation.draft import MOST_CHARACTERS_PER_TOKEN, Turn
+from lovec.text.prompts import Prompter
+from lovec.types.statement import Passage
 
 _SHORTEST_EXCERPT = 32
 """A passage is cut to fit only if so many tokens of it remain, or it is the best one."""

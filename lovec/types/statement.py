@@ -2,17 +2,30 @@
 
 from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Literal, Self, TypeAlias, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer
 from pydantic_core import to_jsonable_python
 
 from lovec.errors import InputError, describe
-from lovec.prompts import check_text
 
 Confidence = Annotated[float, Field(ge=0, le=1, strict=True)]
 
+Kind: TypeAlias = Literal["claim", "refusal", "no_claim"]
+"""A refusal says that the answer is not known. A greeting, lead-in or question is `no_claim`."""
+
 _UNSET: Any = object()
+
+
+def check_text(text: object, name: str) -> str:
+    """Return `text` if it is a string that a tokenizer can read."""
+    if not isinstance(text, str):
+        raise InputError(f"{name} must be a string, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{name} is not valid Unicode: {error}") from error
+    return text
 
 
 def check_threshold(threshold: float, name: str = "threshold") -> float:
@@ -36,7 +49,8 @@ class Passage(BaseModel):
         text: What the model reads.
         id: The retriever's name for it.
         score: The retriever's relevance score.
-        metadata: Anything else, such as a title or a URL. The model does not see it.
+        metadata: Anything else, such as a title or a URL. The model does not see it. Views name
+            a passage by its `source`, `file_name` or `title`, or else by `id`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -49,12 +63,27 @@ class Passage(BaseModel):
     def __init__(self, text: str = _UNSET, **fields: Any) -> None:
         super().__init__(**_given(text=text), **fields)
 
+    @property
+    def name(self) -> str | None:
+        """Where it is from, such as its file."""
+        names = (self.metadata.get(key) for key in ("source", "file_name", "title"))
+        return next((str(name) for name in names if name), self.id)
+
     def __hash__(self) -> int:
         return hash((self.text, self.id))
 
     @field_serializer("metadata", when_used="json")
     def _json_ready(self, metadata: dict[str, Any]) -> Any:
-        return to_jsonable_python(metadata, fallback=str, bytes_mode="base64")
+        return to_jsonable_python(
+            metadata, fallback=_plain, bytes_mode="base64", inf_nan_mode="null"
+        )
+
+
+def _plain(value: Any) -> Any:
+    """Numbers and lists for the scalars and arrays of numpy, torch or pandas; else a string."""
+    if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
+        return plain
+    return float(value) if isinstance(value, Real) else str(value)
 
 
 def to_passages(items: Iterable[str | Passage] | str | Passage | None) -> tuple[Passage, ...]:
@@ -73,18 +102,47 @@ def to_passages(items: Iterable[str | Passage] | str | Passage | None) -> tuple[
     return tuple(unique.values())
 
 
+class Span(BaseModel):
+    """Doubtful words: `statement.text[start:end]`, and the confidence that they are right."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    start: int = Field(ge=0)
+    end: int = Field(ge=0)
+    confidence: Confidence
+
+    def __init__(self, start: int = _UNSET, end: int = _UNSET, confidence: float = _UNSET) -> None:
+        super().__init__(**_given(start=start, end=end, confidence=confidence))
+
+
+class Evidence(BaseModel):
+    """The words of a passage that bear most on a sentence. They may as well contradict it.
+
+    Attributes:
+        quote: A stretch of `passage.text`, to the letter.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    quote: str
+    passage: Passage
+
+
 class Statement(BaseModel):
     """One sentence of an answer.
 
     Attributes:
         text: The sentence, without its tag.
         confidence: From 0 to 1, the expected share of the sentence that is right.
-        score: The 0-10 integer that the model found likeliest.
+        score: From 0 to 10: the likeliest tag, or another scorer's value before calibration.
         start: Where the sentence starts in `Answer.text`.
         end: Where it ends.
         prefix: The layout between the sentence before and this one. None stands for a space.
         truncated: Whether the token limit cut the sentence off.
         sources: The passages that were in the prompt when it was written or scored.
+        kind: Whether it makes a claim. If not, its confidence means little.
+        spans: Its doubtful words, worst first, if the scorer can tell them.
+        evidence: The quote from `sources` that bears most on it. None without passages.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -97,6 +155,9 @@ class Statement(BaseModel):
     prefix: str | None = None
     truncated: bool = False
     sources: tuple[Passage, ...] = ()
+    kind: Kind = "claim"
+    spans: tuple[Span, ...] = ()
+    evidence: Evidence | None = None
 
     def __init__(self, text: str = _UNSET, confidence: float = _UNSET, **fields: Any) -> None:
         super().__init__(**_given(text=text, confidence=confidence), **fields)

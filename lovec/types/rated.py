@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 from pydantic import BaseModel, Field, model_validator
 
 from lovec.errors import InputError
-from lovec.records import read_lines, validate
+from lovec.types.records import read_lines, validate
 
 Split: TypeAlias = Literal["train", "dev", "test"]
 

@@ -7,9 +7,9 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from lovec.calibration import Calibrator
+from lovec.calibration.calibrator import Calibrator
 from lovec.errors import ModelLoadError
-from lovec.tags import mean_score
+from lovec.text.tags import mean_score
 
 SETTINGS_FILE = "lovec_config.json"
 FORMAT_VERSION = 2

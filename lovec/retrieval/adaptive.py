@@ -5,19 +5,19 @@ import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias, Unpack
+from typing import Any, TypeAlias
 
 from lovec import runtime
-from lovec.answer import Answer, Sieve, Step
-from lovec.decoding import Decoding, DecodingOptions
 from lovec.errors import InputError, RetrievalError
+from lovec.generation.draft import Turn
+from lovec.generation.streams import AsyncStatementStream, StatementStream
+from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM, Context
-from lovec.passages import add_passages
-from lovec.prompts import Prompt, to_messages
-from lovec.statement import Passage, Statement, check_threshold, to_passages
-from lovec.streams import AsyncStatementStream, StatementStream
-from lovec.turn import Turn
-from lovec.writer import Writer
+from lovec.retrieval.passages import add_passages
+from lovec.text.prompts import Prompt, to_messages
+from lovec.types.answer import Answer, Sieve, Step
+from lovec.types.decoding import Decoding
+from lovec.types.statement import Passage, Statement, check_threshold, to_passages
 
 _Found: TypeAlias = Iterable[str | Passage]
 Retriever: TypeAlias = Callable[[str], _Found | Awaitable[_Found]]
@@ -84,9 +84,7 @@ class AdaptiveRAG:
         self.max_context_tokens = max_context_tokens
         self.drop_unsure = drop_unsure
 
-    def generate(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
-    ) -> Answer:
+    def generate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
         """Answer with sources and a trace. The arguments are those of `ConfidenceLM.generate`.
 
         Raises:
@@ -94,21 +92,17 @@ class AdaptiveRAG:
         """
         return self.stream(prompt, context=context, **options).collect()
 
-    async def agenerate(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
-    ) -> Answer:
+    async def agenerate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
         """`generate`, without blocking the event loop. A plain retriever runs in a thread."""
         return await self.astream(prompt, context=context, **options).collect()
 
-    def stream(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
-    ) -> StatementStream:
+    def stream(self, prompt: Prompt, *, context: Context = None, **options: Any) -> StatementStream:
         """The statements of `generate`, each as soon as it is final."""
         events, answer = self._start(prompt, context, options)
         return StatementStream(self._serve(events), answer)
 
     def astream(
-        self, prompt: Prompt, *, context: Context = None, **options: Unpack[DecodingOptions]
+        self, prompt: Prompt, *, context: Context = None, **options: Any
     ) -> AsyncStatementStream:
         """`stream`, for `async for`."""
         events, answer = self._start(prompt, context, options)
@@ -128,7 +122,7 @@ class AdaptiveRAG:
         return f"{question} {draft} {question}"
 
     def _start(
-        self, prompt: Prompt, context: Context, options: DecodingOptions
+        self, prompt: Prompt, context: Context, options: dict[str, Any]
     ) -> tuple[_Events, Answer]:
         turn = Turn(self.lm.backend, self.lm.prompter, to_messages(prompt))
         return self._write(turn, to_passages(context), Decoding.parse(options)), turn.answer

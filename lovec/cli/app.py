@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lovec import __version__
-from lovec.answer import Answer
-from lovec.decoding import Decoding, DecodingOptions
-from lovec.display import printable, to_terminal
 from lovec.errors import InputError, LovecError
 from lovec.model import ConfidenceLM
-from lovec.prompts import to_messages
-from lovec.statement import Statement, check_threshold
+from lovec.text.prompts import to_messages
+from lovec.types.answer import Answer
+from lovec.types.decoding import Decoding
+from lovec.types.display import printable, to_terminal
+from lovec.types.statement import Statement, check_threshold
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,7 +65,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _ask(args: argparse.Namespace) -> None:
-    options = DecodingOptions(max_new_tokens=args.max_new_tokens, temperature=args.temperature)
+    options = {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature}
     Decoding.parse(options)
     stream = _load(args.model).stream(args.question, context=args.context, **options)
     _show(stream, stream.answer, args)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from lovec.cache import Cache, Place
-from lovec.checkpoint import load_tokenizer, loading
+from lovec.checkpoints.checkpoint import load_tokenizer, loading
 
 NLI_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 

@@ -7,13 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from lovec.candidates import encode
 from lovec.errors import InputError, ModelLoadError
-from lovec.settings import Settings
-from lovec.tags import escape_tags
+from lovec.text.candidates import encode
+from lovec.text.tags import escape_tags
+from lovec.types.statement import check_text
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+    from lovec.checkpoints.settings import Settings
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
 """A question, or chat messages with a `role` and a `content` each."""
@@ -24,17 +26,6 @@ ROLES = ("system", "user", "assistant")
 
 # A hosted model's tokenizer is not at hand, so the usual families' tokens are always escaped.
 _COMMON_CONTROL_TOKENS = r"<[|\uff5c]\w|<(?:start|end)_of_turn>|\[/?INST\]|</?think>"
-
-
-def check_text(text: object, name: str) -> str:
-    """Return `text` if it is a string that a tokenizer can read."""
-    if not isinstance(text, str):
-        raise InputError(f"{name} must be a string, not {type(text).__name__}.")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"{name} is not valid Unicode: {error}") from error
-    return text
 
 
 def to_messages(prompt: Prompt) -> Messages:

@@ -1,0 +1,5 @@
+"""The `lovec` command."""
+
+from lovec.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""The write-and-score loop, batches and streams."""

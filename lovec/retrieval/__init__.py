@@ -1,0 +1,17 @@
+"""Answers that look things up."""
+
+from lovec.retrieval.adaptive import (
+    DEFAULT_CONTEXT_TOKENS,
+    DEFAULT_MAX_SEARCHES,
+    DEFAULT_THRESHOLD,
+    AdaptiveRAG,
+    Retriever,
+)
+
+__all__ = [
+    "DEFAULT_CONTEXT_TOKENS",
+    "DEFAULT_MAX_SEARCHES",
+    "DEFAULT_THRESHOLD",
+    "AdaptiveRAG",
+    "Retriever",
+]

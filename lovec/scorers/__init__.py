@@ -1,0 +1,1 @@
+"""Ways to give a sentence a confidence."""

@@ -1,0 +1,1 @@
+"""Sentences, tags, thoughts and prompts."""

@@ -1,0 +1,1 @@
+"""Plain data: statements, passages, answers and options."""
