@@ -3,14 +3,15 @@
 import asyncio
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 from weakref import WeakSet
 
-import torch
+import numpy as np
 
-from lovec.backends.kv_cache import KVCache, forward
+from lovec.backends.kv_cache import KVCache, Row
 from lovec.errors import BackendError
 from lovec.text.candidates import Tokens, shared_length
 
@@ -21,24 +22,48 @@ _WORTH_SHARING = 16
 _SETTLING_TURNS = 3
 
 
+class Engine(Protocol):
+    """A model's forward pass.
+
+    Attributes:
+        layers: The layers whose states it stores in the caches.
+    """
+
+    layers: tuple[int, ...]
+
+    def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
+        """Extend each cache. Return the log-probabilities at `keep`, counted across rows."""
+
+
+def forward(model: Engine, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
+    """One pass. The caches count their new tokens only once it has succeeded."""
+    logprobs = model.forward(rows, keep)
+    for cache, tokens in rows:
+        cache.advance(tokens)
+    return logprobs
+
+
 @dataclass(eq=False)
 class _Job:
+    """A request for the log-probabilities, or else the states, of the last `count` tokens."""
+
     cache: KVCache
     tokens: Tokens
     count: int
-    result: asyncio.Future[torch.Tensor]
+    wants_states: bool
+    result: asyncio.Future[np.ndarray]
 
     @property
     def unread(self) -> Tokens:
         """The tokens whose logits nobody wants, which may therefore come from a cache."""
-        return self.tokens[: -self.count]
+        return self.tokens if self.wants_states else self.tokens[: -self.count]
 
 
 class Scheduler:
     """Runs a model for many sequences at once, in a worker thread."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: Engine) -> None:
+        self.model: Engine | None = model
         self._waiting: list[_Job] = []
         self._caches: WeakSet[KVCache] = WeakSet()
         self._latest: KVCache | None = None  # Outlives its answer: the next may start alike.
@@ -46,11 +71,20 @@ class Scheduler:
         # One thread, so that torch keeps one pool of its own; by process, since a fork has none.
         self._workers: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
 
-    async def logprobs(self, cache: KVCache, tokens: Tokens, count: int = 1) -> torch.Tensor:
+    async def logprobs(self, cache: KVCache, tokens: Tokens, count: int = 1) -> np.ndarray:
         """(count, vocabulary) log-probabilities of what follows each of the last tokens."""
+        return await self._ask(cache, tokens, count, wants_states=False)
+
+    async def states(self, cache: KVCache, tokens: Tokens, count: int) -> np.ndarray:
+        """The (count, layer, width) states of the last tokens."""
+        return await self._ask(cache, tokens, count, wants_states=True)
+
+    async def _ask(
+        self, cache: KVCache, tokens: Tokens, count: int, *, wants_states: bool
+    ) -> np.ndarray:
         if self.model is None:
             raise BackendError("The model is closed.")
-        job = _Job(cache, tokens, count, asyncio.get_running_loop().create_future())
+        job = _Job(cache, tokens, count, wants_states, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         self._caches.add(cache)
         if self._running is None or self._running.done():
@@ -84,32 +118,50 @@ class Scheduler:
             if not job.result.done():
                 job.result.set_result(logprobs)
 
-    @torch.inference_mode()
-    def _step(self, jobs: list[_Job], donors: list[KVCache]) -> list[tuple[_Job, torch.Tensor]]:
+    def _step(self, jobs: list[_Job], donors: list[KVCache]) -> list[tuple[_Job, np.ndarray]]:
         """One forward pass. A long prompt is read over several; only finished jobs are returned."""
-        rows: list[tuple[KVCache, Tokens]] = []
+        if (model := self.model) is None:
+            raise BackendError("The model is closed.")
+        rows: list[Row] = []
+        taken: set[KVCache] = set()
         starters: list[_Job] = []
-        finished: list[_Job] = []
+        finished: list[tuple[_Job, slice]] = []
         keep: list[int] = []
         size = 0
         for job in jobs:
             if size >= _TOKENS_PER_PASS:
                 break
-            job.cache.keep(job.unread)
-            if len(job.unread) - len(job.cache.tokens) >= _WORTH_SHARING:
-                job.cache.keep(job.unread, donors)
-                common = (shared_length(job.unread, other.tokens) for other in starters)
-                if max(common, default=0) - len(job.cache.tokens) >= _WORTH_SHARING:
+            cache, unread = job.cache, job.unread
+            if cache in taken:
+                continue
+            taken.add(cache)
+            if job.wants_states and cache.tokens[: len(unread)] == unread:
+                finished.append((job, slice(0)))
+                continue
+            cache.keep(unread, shallow=job.wants_states)
+            if len(unread) - len(cache.tokens) >= _WORTH_SHARING:
+                cache.keep(unread, donors, shallow=job.wants_states)
+                common = (shared_length(unread, other.tokens) for other in starters)
+                if max(common, default=0) - len(cache.tokens) >= _WORTH_SHARING:
                     continue  # Another job is about to read the same start. Copy it next time.
                 starters.append(job)
-            start = len(job.cache.tokens)
+            start = len(cache.tokens)
             end = start + _TOKENS_PER_PASS - size
-            if end >= len(job.unread):
+            if end >= len(unread):
                 end = len(job.tokens)
-                finished.append(job)
-                keep += range(size + end - start - job.count, size + end - start)
-            rows.append((job.cache, job.tokens[start:end]))
-            size += end - start
-        logprobs = forward(self.model, rows, keep).float().log_softmax(dim=-1).cpu()
-        self._latest = rows[-1][0]
-        return list(zip(finished, logprobs.split([job.count for job in finished]), strict=True))
+                first = len(keep)
+                keep += range(size + len(unread) - start, size + end - start)
+                finished.append((job, slice(first, len(keep))))
+            if end > start:
+                rows.append((cache, job.tokens[start:end]))
+                size += end - start
+        logprobs = np.empty(0)
+        if rows:
+            logprobs = forward(model, rows, keep)
+            self._latest = rows[-1][0]
+        return [
+            (job, job.cache.states(model.layers, len(job.tokens), job.count))
+            if job.wants_states
+            else (job, logprobs[part])
+            for job, part in finished
+        ]

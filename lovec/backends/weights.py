@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from lovec.backends.kv_cache import ATTENTION
+from lovec.backends.packed import ATTENTION
 from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
 from lovec.errors import ModelLoadError
 

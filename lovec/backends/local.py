@@ -1,0 +1,143 @@
+"""What the engines in this process share: the token loop, and reading a model's insides."""
+
+import random
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lovec.backends.base import Backend, Chunk, Transcript
+from lovec.backends.kv_cache import KVCache
+from lovec.backends.scheduler import Engine, Scheduler
+from lovec.errors import InputError, ModelLoadError
+from lovec.text.candidates import CandidateTree, Tokens, encode
+from lovec.types.decoding import Decoding
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_DECODING_CONTEXT = 4
+"""Tokens decoded along with new ones: some tokenizers drop a first token's leading space."""
+
+_LOGITS_AT_ONCE = 64
+"""Bounds memory: each token's logits are as many as the vocabulary."""
+
+
+def checked_layers(layers: Sequence[int], depth: int) -> tuple[int, ...]:
+    """The layers to watch, if a model of `depth` blocks has them."""
+    if wrong := [layer for layer in layers if not 0 <= layer <= depth]:
+        raise ModelLoadError(f"The model has layers 0 to {depth}, and no layer {wrong[0]}.")
+    return tuple(layers)
+
+
+class LocalBackend(Backend):
+    """A causal language model that batches all the calls under way.
+
+    Attributes:
+        layers: The layers whose states its sessions give.
+    """
+
+    continues_answers = True
+
+    def __init__(
+        self,
+        engine: Engine,
+        tokenizer: "PreTrainedTokenizerBase",
+        context_window: int | None,
+        ends: int | list[int] | None,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.scheduler = Scheduler(engine)
+        self.layers = engine.layers
+        self.context_window = context_window
+        self.end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+
+    def session(self) -> "_Session":
+        return _Session(self)
+
+    async def close(self) -> None:
+        self.scheduler.close()
+
+
+class _Session:
+    """Keeps one KV cache, so that each token of an answer is read once."""
+
+    def __init__(self, backend: LocalBackend) -> None:
+        self.backend = backend
+        self.cache = KVCache()
+
+    async def continue_text(
+        self, transcript: Transcript, decoding: Decoding
+    ) -> AsyncGenerator[Chunk]:
+        tokens = encode(self.backend.tokenizer, transcript.text)
+        draw = random.random if decoding.seed is None else random.Random(decoding.seed).random
+        sent = len(tokens)
+        for _ in range(decoding.max_new_tokens):
+            (logprobs,) = await self.backend.scheduler.logprobs(self.cache, tokens)
+            token = _choose(logprobs, decoding.temperature, draw)
+            if token in self.backend.end_tokens:
+                return
+            tokens += (token,)
+            text = self._new_text(tokens, sent)
+            if text.endswith("\ufffd"):  # The rest of the character is in the next token.
+                text = ""
+            else:
+                sent = len(tokens)
+            yield Chunk(text, logprob=float(logprobs[token]))
+        yield Chunk("", cut_off=True)
+
+    async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
+        tree = CandidateTree.build(self.backend.tokenizer, transcript.text, candidates)
+        forks = tree.forks
+        found: dict[Tokens, dict[int, float]] = {}
+        for fork in sorted(forks, key=len, reverse=True):  # A pass gives the forks on the way too.
+            if fork not in found:
+                rows = await self.backend.scheduler.logprobs(
+                    self.cache, tree.prompt + fork, count=len(fork) + 1
+                )
+                for depth, row in enumerate(rows):
+                    found[fork[:depth]] = {
+                        token: float(row[token]) for token in forks[fork[:depth]]
+                    }
+        return tree.probabilities(found)
+
+    async def states(self, tokens: Tokens, start: int) -> np.ndarray:
+        if not self.backend.layers:
+            raise InputError("The model was loaded without layers to give the states of.")
+        _check_start(tokens, start, 0)
+        return await self.backend.scheduler.states(self.cache, tuple(tokens), len(tokens) - start)
+
+    async def token_logprobs(self, tokens: Tokens, start: int) -> list[float]:
+        _check_start(tokens, start, 1)
+        found: list[float] = []
+        for first in range(start, len(tokens), _LOGITS_AT_ONCE):
+            wanted = tokens[first : first + _LOGITS_AT_ONCE]
+            rows = await self.backend.scheduler.logprobs(
+                self.cache, tuple(tokens[: first + len(wanted) - 1]), count=len(wanted)
+            )
+            found += [float(row[token]) for row, token in zip(rows, wanted, strict=True)]
+        return found
+
+    def _new_text(self, tokens: Tokens, sent: int) -> str:
+        start = max(0, sent - _DECODING_CONTEXT)
+        before, after = (
+            self.backend.tokenizer.decode(
+                list(tokens[start:end]),
+                skip_special_tokens=True,
+                clean_up_tokenization_spaces=False,
+            )
+            for end in (sent, len(tokens))
+        )
+        return str(after[len(before) :])
+
+
+def _check_start(tokens: Tokens, start: int, earliest: int) -> None:
+    if not tokens or not earliest <= start <= len(tokens):
+        raise InputError(f"Can't read {len(tokens)} tokens from position {start}.")
+
+
+def _choose(logprobs: np.ndarray, temperature: float, draw: Callable[[], float]) -> int:
+    if temperature < 1e-4:
+        return int(logprobs.argmax())
+    totals = np.exp((logprobs - logprobs.max()) / temperature).cumsum(dtype=np.float64)
+    return int(totals.searchsorted(draw() * totals[-1], side="right"))
