@@ -98,9 +98,7 @@ def _convert(source: Path, target: Path, title: str, tied: bool, threads: int) -
     with (
         (target / "weights.bin").open("wb") as output,
         ThreadPoolExecutor(threads) as pool,
-        tqdm(
-            total=total, desc=f"{title} to 4 bits, once", unit="", unit_scale=True
-        ) as bar,
+        tqdm(total=total, desc=f"{title} to 4 bits, once", unit="", unit_scale=True) as bar,
     ):
         for name, (file, shape) in tensors.items():
             with safe_open(file, "pt") as stored:  # Opened anew, so that what was read is let go.

@@ -19,9 +19,12 @@ finally:
     if sys.modules[_CONVERTER] is None:
         del sys.modules[_CONVERTER]
 
+_TOKENS_AT_ONCE = 64
+"""More are no faster, and each graph keeps the working memory of its largest call."""
+
 
 class Graph:
-    """A compiled function of float32 arrays. Its results are valid until its next call."""
+    """A compiled function of float32 arrays."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], threads: int) -> None:
         settings = {
@@ -34,8 +37,13 @@ class Graph:
         self._request = _core.compile_model(model, "CPU", settings).create_infer_request()
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        results = self._request.infer(inputs, share_inputs=True, share_outputs=True)
-        return list(results.to_tuple())
+        pieces = [
+            self._request.infer(
+                [array[start : start + _TOKENS_AT_ONCE] for array in inputs], share_inputs=True
+            ).to_tuple()
+            for start in range(0, len(inputs[0]), _TOKENS_AT_ONCE)
+        ]
+        return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
 
 
 _core = ov.Core()
