@@ -19,6 +19,7 @@ from lovec.errors import (
 )
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
+from lovec.scorers import Claim, Score, Scorer
 from lovec.types.answer import Answer, Step, Usage
 from lovec.types.rated import RatedAnswer
 from lovec.types.statement import Evidence, Passage, Span, Statement
@@ -32,6 +33,7 @@ __all__ = [
     "BackendError",
     "BatchError",
     "Calibrator",
+    "Claim",
     "ConfidenceLM",
     "ContextWindowError",
     "Evidence",
@@ -43,7 +45,9 @@ __all__ = [
     "Passage",
     "RatedAnswer",
     "RetrievalError",
+    "Score",
     "ScoreError",
+    "Scorer",
     "Settings",
     "Span",
     "Statement",

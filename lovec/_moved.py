@@ -20,7 +20,6 @@ _MODULES = {
     "lovec.judges.nli": "lovec.scorers.nli",
     "lovec.options": "lovec.retrieval.options",
     "lovec.passages": "lovec.retrieval.passages",
-    "lovec.plain": "lovec.generation.plain",
     "lovec.prompts": "lovec.text.prompts",
     "lovec.rated": "lovec.types.rated",
     "lovec.records": "lovec.types.records",

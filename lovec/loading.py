@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -25,15 +26,34 @@ if TYPE_CHECKING:
     from lovec.backends.connection import Connection, Json
 
 Api = Literal["vllm", "llama.cpp", "chat"]
-Engine = Literal["transformers", "vllm"]
+Engine = Literal["transformers", "4bit", "vllm"]
 
 _API_BY_OWNER: dict[str, Api] = {"vllm": "vllm", "llamacpp": "llama.cpp"}
 
 
-def load(checkpoint: Checkpoint, engine: str, options: dict[str, Any]) -> tuple[Backend, Prompter]:
+def load(
+    checkpoint: Checkpoint, engine: str | None, options: dict[str, Any]
+) -> tuple[Backend, Prompter]:
     """Load a model into this process."""
     make: Callable[..., Backend]
-    if engine == "transformers":
+    engine = engine or _default_engine(checkpoint, options)
+    if checkpoint.settings.has_probe:
+        from lovec.scorers.probe import Probe
+
+        if engine == "vllm":
+            raise InputError(
+                "vLLM gives no hidden states for the probe. Serve the model with it, and pass "
+                f"scorer='{checkpoint.name}' to from_server."
+            )
+        options = {**options, "layers": Probe.load(checkpoint.folder).layers}
+    if engine == "4bit":
+        from lovec.backends.four_bit import FourBitBackend
+
+        make = FourBitBackend.load
+        options = {name: v for name, v in options.items() if (name, v) != ("device", "cpu")}
+        if unknown := ", ".join(sorted(options.keys() - {"layers", "threads"})):
+            raise InputError(f"The 4-bit engine runs on the CPU, and takes no {unknown}.")
+    elif engine == "transformers":
         from lovec.backends.transformers import TransformersBackend
 
         make = TransformersBackend.load
@@ -42,7 +62,7 @@ def load(checkpoint: Checkpoint, engine: str, options: dict[str, Any]) -> tuple[
 
         make = VLLMBackend
     else:
-        raise InputError(f"backend must be 'transformers' or 'vllm', not {engine!r}.")
+        raise InputError(f"backend must be 'transformers', '4bit' or 'vllm', not {engine!r}.")
     tokenizer = load_tokenizer(checkpoint.weights)
     prompter = Prompter(checkpoint.settings, tokenizer)
     backend = make(checkpoint, tokenizer, **options)
@@ -56,10 +76,36 @@ def load(checkpoint: Checkpoint, engine: str, options: dict[str, Any]) -> tuple[
     return backend, prompter
 
 
+def _default_engine(checkpoint: Checkpoint, options: dict[str, Any]) -> Engine:
+    """4 bits for a model with a probe, unless there is a GPU or an option for transformers."""
+    if not checkpoint.probe or options.keys() - {"threads", "device"}:
+        return "transformers"
+    from lovec.backends.four_bit import supports
+
+    on_cpu = options["device"] == "cpu" if options.get("device") else not _has_gpu()
+    return "4bit" if on_cpu and supports(checkpoint.weights) else "transformers"
+
+
+def _has_gpu() -> bool:
+    """Importing torch takes seconds, so it is asked only where a GPU's driver is installed."""
+    if not any(map(shutil.which, ("nvidia-smi", "rocm-smi"))):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def read_settings(settings: Settings | str | Path | None) -> Settings | None:
+    """A server's `settings` argument: the object, or the file, folder or Hub id that has it."""
+    if settings is None or isinstance(settings, Settings):
+        return settings
+    return Settings.load(settings if Path(settings).is_file() else find_folder(settings))
+
+
 def connect(
     base_url: str,
     model: str,
-    settings: Settings | str | Path | None,
+    settings: Settings | None,
     tokenizer: str | Path | None,
     api: Api | None,
     options: dict[str, Any],
@@ -70,8 +116,8 @@ def connect(
 
     if api not in (None, "chat", *_API_BY_OWNER.values()):
         raise InputError(f"api must be 'vllm', 'llama.cpp' or 'chat', not {api!r}.")
-    if settings is not None and not isinstance(settings, Settings):
-        settings = Settings.load(settings if Path(settings).is_file() else find_folder(settings))
+    if api is None and settings is not None and not settings.writes_tags:
+        api = "chat"  # As without lovec: the server applies its own template.
     try:
         connection = Connection(base_url, model, ServerOptions(**options))
     except ValidationError as error:
@@ -162,5 +208,6 @@ def _require_tags(backend: Backend, prompter: Prompter, name: str) -> None:
 
 def _warn(prompter: Prompter, reason: str) -> None:
     """Warn of a model that is only asked for tags, unless it was calibrated as such."""
-    if prompter.settings.trained or prompter.settings.calibrator is None:
+    settings = prompter.settings
+    if settings.scorer is None and (settings.trained or settings.calibrator is None):
         warnings.warn(f"Scores are uncalibrated: {reason}.", UncalibratedWarning, stacklevel=4)

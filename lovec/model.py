@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 from lovec import runtime
 from lovec.backends.base import Backend
+from lovec.backends.view import Model
 from lovec.calibration.calibrator import DEFAULT_PULL, Calibrator, check_fit
 from lovec.calibration.guarantee import Guarantee, Pairs, check_request
-from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.checkpoints.checkpoint import Checkpoint, claim_folder, save_settings
 from lovec.checkpoints.settings import Settings
+from lovec.choice import Choice
 from lovec.errors import InputError
 from lovec.generation.batch import as_list, run_batch
-from lovec.generation.draft import Turn
-from lovec.generation.loop import check_taggable, free_form, iterative
+from lovec.generation.draft import Draft
+from lovec.generation.loop import check_taggable, score_text, write_answer
 from lovec.generation.streams import AsyncStatementStream, StatementStream
-from lovec.loading import Api, Engine, connect, load
+from lovec.loading import Api, Engine, connect, load, read_settings
+from lovec.scorers.base import Scorer, model_of, needs_passages
+from lovec.scorers.running import Borrowed
+from lovec.scorers.tags import TagScorer
 from lovec.text.prompts import Prompt, Prompter, to_messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
@@ -30,12 +36,15 @@ from lovec.types.statement import Passage, Statement, to_passages
 Context: TypeAlias = Iterable[str | Passage] | None
 """Passages to put in the prompt."""
 
+ScorerLike: TypeAlias = "str | Path | Scorer | ConfidenceLM | Any"
+"""A scorer's name; a model, or its name or folder; a `Scorer`, a `Judge` or a function."""
+
 _Work: TypeAlias = tuple[AsyncGenerator[Statement], Answer]
 
 _HUB_OPTIONS = {"cache_dir", "local_files_only", "revision", "subfolder", "token"}
 """These would reach the weights, but not the adapter, the tokenizer or the settings."""
 
-_shared: dict[str | None, ConfidenceLM] = {}
+_shared: dict[tuple[str | None, str | None], ConfidenceLM] = {}
 _shared_lock = threading.Lock()
 
 
@@ -57,10 +66,13 @@ class ConfidenceLM:
         name: str,
         checkpoint: Checkpoint | None = None,
         origin: Sequence[object] = (),
+        scorer: Scorer | None = None,
     ) -> None:
         self.backend = backend
         self.prompter = prompter
         self.name = name
+        self._scorer = scorer
+        self._owns_scorer = False
         self._checkpoint = checkpoint
         self._origin = list(origin) or [uuid.uuid4().hex]  # What tells its weights from others.
 
@@ -69,19 +81,21 @@ class ConfidenceLM:
         cls,
         model: str | Path | None = None,
         *,
-        backend: Engine = "transformers",
+        scorer: ScorerLike = None,
+        backend: Engine | None = None,
         base_model: str | Path | None = None,
         **options: Any,
     ) -> Self:
         """Load a model into this process.
 
         Args:
-            model: The folder or Hub id of an adapter, a merged model or a plain one. By default,
-                SmolLM2-360M-Instruct with the bundled adapter.
-            backend: The engine that runs it.
-            base_model: A folder with a local copy of the adapter's base model.
+            model: `lovec-3b`, or the folder or Hub id of a probe, an adapter or a full model. By
+                default, SmolLM2-360M-Instruct with the bundled adapter.
+            scorer: What scores the sentences, in place of the model's own probe or tags.
+            backend: The engine. By default `4bit` for a probe on a CPU, and else `transformers`.
+            base_model: A folder with a local copy of the model under the adapter or probe.
             options: For the engine. transformers takes `device`, `dtype` and the arguments of its
-                own `from_pretrained`; vLLM takes its engine arguments.
+                own `from_pretrained`; `4bit` takes `threads`; vLLM takes its engine arguments.
         """
         if hub_options := sorted(_HUB_OPTIONS & options.keys()):
             raise InputError(
@@ -89,8 +103,11 @@ class ConfidenceLM:
                 "the folder that huggingface_hub.snapshot_download returns."
             )
         checkpoint = Checkpoint.find(model, base_model)
+        choice = _choose(scorer, checkpoint.settings, checkpoint)
+        checkpoint = replace(checkpoint, settings=choice.apply(checkpoint.settings))
         origin = [*checkpoint.fingerprint(), backend, repr(sorted(options.items()))]
-        return cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint, origin)
+        lm = cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint, origin)
+        return lm._scored_by(choice)
 
     @classmethod
     def from_server(
@@ -98,6 +115,7 @@ class ConfidenceLM:
         base_url: str,
         model: str,
         *,
+        scorer: ScorerLike = None,
         settings: Settings | str | Path | None = None,
         tokenizer: str | Path | None = None,
         api: Api | None = None,
@@ -108,15 +126,40 @@ class ConfidenceLM:
         Args:
             base_url: The server's address, up to and including `/v1`.
             model: The model's name there.
+            scorer: What scores the sentences. With one, the server is asked for no tags.
             settings: The served model's settings, or the file, folder or Hub id that has them.
             tokenizer: The base model's folder or Hub id, if settings and server don't name it.
             api: `vllm`, `llama.cpp` or `chat`. By default, it is asked.
             options: `api_key`, `timeout`, `max_retries`, `max_concurrency`, `context_window`
                 and `extra_body`.
         """
-        backend, prompter = connect(base_url, model, settings, tokenizer, api, options)
+        known = read_settings(settings)
+        choice = _choose(scorer, known)
+        if known or choice.name:
+            known = choice.apply(known or Settings(trained=False))
+        backend, prompter = connect(base_url, model, known, tokenizer, api, options)
         origin = [base_url, model, backend.continues_answers, options.get("extra_body")]
-        return cls(backend, prompter, model, origin=origin)
+        return cls(backend, prompter, model, origin=origin)._scored_by(choice)
+
+    def _scored_by(self, choice: Choice) -> Self:
+        self._origin += choice.fingerprint()
+        self._owns_scorer = choice.is_borrowed
+        try:
+            self._scorer = choice.build(self.model) if choice.name else None
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    @property
+    def model(self) -> Model:
+        """The writer."""
+        return Model(self.backend, self.prompter, self.settings.writes_tags)
+
+    @property
+    def scorer(self) -> Scorer:
+        """What gives each sentence its confidence, before calibration."""
+        return TagScorer(self.model) if self._scorer is None else self._scorer
 
     @property
     def settings(self) -> Settings:
@@ -125,19 +168,42 @@ class ConfidenceLM:
 
     @property
     def fingerprint(self) -> str:
-        """A cache key for what this model writes and how it weighs scores, before calibration."""
+        """A cache key for what this model writes and how it is scored, before calibration."""
         settings = self.settings.model_dump(exclude={"calibrator", "format_version"})
         return uuid.uuid5(uuid.NAMESPACE_OID, repr([self._origin, settings])).hex
 
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Save the adapter, or the full model if there is none, for `from_pretrained`."""
-        if self._checkpoint is None:
+        """Save the adapter or probe, or else the full model, with its scorer and calibrator.
+
+        Of a server with a scorer, only those two are saved, for `from_server(settings=folder)`.
+        """
+        if self._checkpoint is not None:
+            replace(self._checkpoint, settings=self.settings).save(folder, overwrite=overwrite)
+        elif self.settings.scorer is None:
             raise InputError("This model's weights are on its server, so they can't be saved here.")
-        replace(self._checkpoint, settings=self.settings).save(folder, overwrite=overwrite)
+        else:
+            claim_folder(target := Path(folder).expanduser().resolve(), overwrite=overwrite)
+            save_settings(self.settings, target)
 
     def close(self) -> None:
-        """Free the model, or the connections to its server."""
+        """Free the model or the connections to its server, and a scorer that was loaded for it."""
         runtime.run(self.backend.close())
+        if self._owns_scorer and self._scorer and (reader := model_of(self._scorer)):
+            runtime.run(reader.backend.close())
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # Frameworks deep-copy what they are given, and weights are for sharing.
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "A ConfidenceLM can't be pickled: it holds a model or connections. Build it in each "
+            "process with from_pretrained or from_server; save_pretrained keeps its calibrator."
+        )
 
     def generate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
         """Answer a question or a chat, scoring each sentence as it is written.
@@ -240,7 +306,8 @@ class ConfidenceLM:
         """
         rows = to_rated(rated)
         check_fit([r for row in rows for r in row.ratings if r is not None], pull)
-        raw = ConfidenceLM(self.backend, self.prompter.changed(calibrator=None), self.name)
+        raw = copy.copy(self)
+        raw.prompter = self.prompter.changed(calibrator=None)
         pairs = [pair for answer in raw._pairs(rows) for pair in answer]
         self.prompter = self.prompter.changed(calibrator=Calibrator.fit(pairs, pull))
         return self
@@ -265,20 +332,36 @@ class ConfidenceLM:
         return [row.pair(s.confidence for s in a) for row, a in zip(rows, answers, strict=True)]
 
     def _generate(self, prompt: Prompt, context: Context, options: dict[str, Any]) -> _Work:
-        turn = Turn(self.backend, self.prompter, to_messages(prompt))
-        return free_form(turn, to_passages(context), Decoding.parse(options)), turn.answer
+        draft = Draft(self.model, self.scorer, to_messages(prompt))
+        return write_answer(draft, self._passages(context), Decoding.parse(options)), draft.answer
 
     def _tag(self, prompt: Prompt, text: str | Sequence[str], context: Context) -> _Work:
-        turn = Turn(self.backend, self.prompter, to_messages(prompt))
-        return iterative(turn, to_passages(context), check_taggable(text)), turn.answer
+        draft = Draft(self.model, self.scorer, to_messages(prompt), writes=False)
+        return score_text(draft, self._passages(context), check_taggable(text)), draft.answer
+
+    def _passages(self, context: Context) -> tuple[Passage, ...]:
+        passages = to_passages(context)
+        if not passages and needs_passages(self.scorer):
+            raise InputError(
+                "This scorer checks sentences against passages, and there are none. Pass context=, "
+                "use AdaptiveRAG with a retriever, or choose scorer='lovec-3b'."
+            )
+        return passages
 
 
-def shared_model(name: str | None = None) -> ConfidenceLM:
-    """`from_pretrained(name)`, loaded once for all who ask. It stays in memory."""
+def shared_model(name: str | None = None, scorer: str | None = None) -> ConfidenceLM:
+    """`from_pretrained(name, scorer=scorer)`, loaded once for all who ask. It stays in memory."""
+    options: dict[str, Any] = {"scorer": scorer} if scorer else {}
     with _shared_lock:
-        if name not in _shared:
-            _shared[name] = ConfidenceLM.from_pretrained(name)
-        return _shared[name]
+        if (name, scorer) not in _shared:
+            _shared[name, scorer] = ConfidenceLM.from_pretrained(name, **options)
+        return _shared[name, scorer]
+
+
+def _choose(scorer: ScorerLike, settings: Settings | None, own: Checkpoint | None = None) -> Choice:
+    if isinstance(scorer, ConfidenceLM):
+        scorer = Borrowed(scorer.scorer, scorer.settings.calibrator)
+    return Choice.find(scorer, settings.scorer if settings else None, own)
 
 
 async def _collect(work: _Work) -> Answer:

@@ -5,9 +5,10 @@ calls from anywhere share a backend's batches and connections, and block nobody 
 """
 
 import asyncio
+import contextvars
 import os
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Generator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -68,6 +69,21 @@ def run_all(work: Iterable[Awaitable[T]]) -> list[T]:
 async def arun(work: Awaitable[T]) -> T:
     """Wait for `work` on the caller's loop. Cancelling the caller cancels it."""
     return await asyncio.wrap_future(submit(work))
+
+
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """`asyncio.to_thread`, but it also works after the main thread has ended."""
+    future: Future[T] = Future()
+
+    def call() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
+    return await asyncio.wrap_future(future)
 
 
 def iterate(items: AsyncGenerator[T]) -> Generator[T]:

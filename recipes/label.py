@@ -14,9 +14,9 @@ from lovec.cache import Cache
 from lovec.data.catalog import READERS, load_questions
 from lovec.data.wikipedia import WIKIPEDIA_API, add_articles
 from lovec.errors import InputError, exit_on_error
-from lovec.generation.plain import load_plain
 from lovec.judges.options import JudgeOptions
 from lovec.labelling.output import Labelling
+from lovec.plain import load_plain
 from lovec.types.decoding import Decoding
 
 

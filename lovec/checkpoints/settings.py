@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from lovec.calibration.calibrator import Calibrator
 from lovec.errors import ModelLoadError
 from lovec.text.tags import mean_score
 
 SETTINGS_FILE = "lovec_config.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""Version 2 added `calibrator`, and 3 `scorer`. Settings without a scorer are written as 2."""
+
+PROBE = "probe"
 
 TAGGING_INSTRUCTION = (
     "Follow every sentence of your answer with a tag that says how much of that sentence is "
@@ -31,18 +34,30 @@ class Settings(BaseModel):
         context_template: The user's turn when there are passages.
         passage_separator: What stands between two passages.
         trained: Whether the model was trained to score its sentences.
-        calibrator: The map from the scores' mean to a confidence, if one was fitted.
+        calibrator: The map from the scorer's value to a confidence, if one was fitted.
+        scorer: The scorer's name or folder. None is the model's own tags.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     base_model: str | None = None
     instruction: str = ""
     context_template: str = "Context:\n{context}\n\n{question}"
     passage_separator: str = "\n\n"
     trained: bool = True
     calibrator: Calibrator | None = None
+    scorer: str | None = Field(default=None, exclude_if=lambda scorer: scorer is None)
+
+    @property
+    def writes_tags(self) -> bool:
+        """Whether the model is asked for tags, or was trained to write them unasked."""
+        return self.scorer is None or self.trained
+
+    @property
+    def has_probe(self) -> bool:
+        """Whether the model is scored by a probe of its own."""
+        return self.scorer == PROBE
 
     @field_validator("context_template")
     @classmethod
@@ -67,7 +82,7 @@ class Settings(BaseModel):
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a settings file, or the one in a model's folder. Version 1 had no calibrator."""
+        """Read a settings file, or the one in a model's folder."""
         file = Path(path) / SETTINGS_FILE if Path(path).is_dir() else Path(path)
         try:
             fields = json.loads(file.read_bytes())
@@ -79,12 +94,17 @@ class Settings(BaseModel):
                     f"it is from a newer release (format version {version}; this one reads up to "
                     f"{FORMAT_VERSION}). Upgrade lovec"
                 )
-            return cls.model_validate(fields | {"format_version": FORMAT_VERSION})
+            if unknown := ", ".join(sorted(fields.keys() - cls.model_fields.keys())):
+                raise ValueError(f"it is from a newer release, or has misspelt fields: {unknown}")
+            if str(fields.get("scorer")).startswith("./"):
+                fields["scorer"] = str((file.parent / fields["scorer"]).resolve())
+            return cls.model_validate(fields | {"format_version": max(version, 2)})
         except (OSError, ValueError) as error:
             raise ModelLoadError(f"Can't read the settings in {file}: {error}") from error
 
     def save(self, folder: str | Path) -> None:
         """Write the settings into a model's folder."""
         Path(folder).mkdir(parents=True, exist_ok=True)
-        text = self.model_dump_json(indent=2) + "\n"
+        stored = self.model_copy(update={"format_version": FORMAT_VERSION if self.scorer else 2})
+        text = stored.model_dump_json(indent=2) + "\n"
         (Path(folder) / SETTINGS_FILE).write_text(text, encoding="utf-8")

@@ -14,9 +14,9 @@ from lovec.evaluation.analyses import Scored
 from lovec.evaluation.answers import MODES, Answers, AnswerSource
 from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions
 from lovec.evaluation.selection import GROUPS, group_of, pick
-from lovec.generation.plain import load_plain
 from lovec.judges.base import Judge
 from lovec.model import ConfidenceLM
+from lovec.plain import load_plain
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
 

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from lovec.backends.base import Transcript
 from lovec.cache import Place
-from lovec.generation.plain import write_plain
 from lovec.model import ConfidenceLM
+from lovec.plain import write_plain
 from lovec.scorers.nli import NLI, NLI_MODEL, Verdict
 from lovec.types.decoding import Decoding
 

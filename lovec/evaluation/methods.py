@@ -11,10 +11,10 @@ from lovec.cache import Cache, Place
 from lovec.errors import InputError, ScoreError
 from lovec.evaluation.luq import LUQ
 from lovec.evaluation.states import BaseStates
-from lovec.generation.plain import load_base, plain_transcript
 from lovec.judges.base import Case
 from lovec.judges.llm import LLMJudge, Mode
 from lovec.model import ConfidenceLM
+from lovec.plain import load_base, plain_transcript
 from lovec.probing.distributions import weigh_given
 from lovec.text.tags import mean_score
 from lovec.types.rated import RatedAnswer

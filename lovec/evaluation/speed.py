@@ -13,8 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lovec.evaluation.luq import LUQ
-from lovec.generation.plain import load_base, plain_transcript
 from lovec.model import ConfidenceLM
+from lovec.plain import load_base, plain_transcript
 from lovec.text.tags import format_tag
 from lovec.types.rated import RatedAnswer
 

@@ -1,122 +1,94 @@
-"""One answer in the making: its prompt, its sentences so far, and the score of the next."""
+"""An answer in the making: its question and passages, and the sentences accepted so far."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from lovec.backends.base import Backend, Transcript
-from lovec.errors import ContextWindowError, ScoreError
-from lovec.text.prompts import Messages, Prompter
+from lovec.backends.view import Model, ModelView
+from lovec.scorers.base import Claim, Scorer, model_of
+from lovec.scorers.running import run_scorer
+from lovec.text.prompts import Messages
 from lovec.text.segments import Segment
-from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES, format_tag
+from lovec.text.tags import format_tag
 from lovec.types.answer import Answer, Usage
 from lovec.types.statement import Passage, Statement
 
-MOST_CHARACTERS_PER_TOKEN = 32
 
+class Draft:
+    """Where a writer and a scorer meet.
 
-class Turn:
-    """The model's side of one answer: its prompt, and the tagged sentences accepted so far.
+    Args:
+        model: The writer. Its settings have the calibrator.
+        writes: False if the text is given, so that only the scorer reads it.
 
     Attributes:
         answer: What the caller gets. An accepted sentence is not added to it by that alone.
         prose: The accepted sentences, without tags.
-        thought: The model's `<think>` blocks, which it sees and the caller does not.
     """
 
-    def __init__(self, backend: Backend, prompter: Prompter, messages: Messages) -> None:
-        self.backend = backend
-        self.prompter = prompter
-        self.messages = messages
+    def __init__(
+        self, model: Model, scorer: Scorer, messages: Messages, *, writes: bool = True
+    ) -> None:
+        self.model, self.scorer = model, scorer
         self.answer = Answer()
-        self.passages: tuple[Passage, ...] = ()
-        self.session = backend.session()
-        self.thought = ""
         self.prose = ""
-        self.tag_tokens = prompter.count_tokens(format_tag(10))
-        self._tagged = ""
-        self._prompt = Transcript([], "")
+        self._next = Claim("", messages)
+        reader = model_of(scorer)
+        self._models = [model] if writes else []
+        if reader and not (writes and reader.backend is model.backend):
+            self._models.append(reader)
+
+    @property
+    def messages(self) -> Messages:
+        return self._next.messages
+
+    @property
+    def passages(self) -> tuple[Passage, ...]:
+        return self._next.passages
+
+    @property
+    def accepted(self) -> Sequence[Statement]:
+        return self._next.earlier
+
+    @property
+    def views(self) -> list[ModelView]:
+        """What each model that takes part has seen; the writer's first."""
+        return [self._next.view(model) for model in self._models]
 
     def set_passages(self, passages: Sequence[Passage]) -> None:
         """Build the prompt with these passages. Accepted sentences stay."""
-        context = [passage.text for passage in passages]
-        self.check_size([*(message["content"] for message in self.messages), *context])
-        self.passages = tuple(passages)
-        messages = self.prompter.messages(self.messages, context)
-        self._prompt = Transcript(messages, self.prompter.render_messages(messages))
-        self.require_room(0)
-        self.count(input_tokens=self.prompter.count_tokens(self.transcript().text))
-
-    def transcript(self, more: str = "") -> Transcript:
-        """What the model has seen, and then `more`."""
-        return replace(self._prompt, answer=self.thought + self._tagged + more)
+        self._next = replace(self._next, passages=tuple(passages))
+        for view in self.views[:1]:
+            self.count(read=view.transcript().text)
 
     def room(self, more: str = "") -> float:
-        """The tokens of prose that fit in the context window after `more`, beside one tag."""
-        if self.backend.context_window is None:
-            return math.inf
-        used = self.prompter.count_tokens(self.transcript(more).text)
-        return self.backend.context_window - used - self.tag_tokens
+        """The tokens of prose that fit in every context window after `more`."""
+        return min(view.room(more) for view in self.views)
 
-    def check_size(self, texts: Iterable[str]) -> None:
-        """Refuse text that is far too long, before time goes into splitting or tokenizing it."""
-        window, size = self.backend.context_window, sum(map(len, texts))
-        if window is not None and size > window * MOST_CHARACTERS_PER_TOKEN:
-            raise ContextWindowError(
-                f"The input is too long: {size:,} characters don't fit the model's context "
-                f"window of {window:,} tokens."
-            )
-
-    def require_room(self, tags: int, more: str = "") -> None:
-        """Raise unless `more`, and so many tags, fit in the context window."""
-        missing = 1 + max(tags - 1, 0) * self.tag_tokens - self.room(more)
-        if missing > 0:
-            raise ContextWindowError(
-                f"The input is too long for the model's context window of "
-                f"{self.backend.context_window:,} tokens: shorten it by {missing:,} tokens or more."
-            )
-
-    def count(self, **tokens: int) -> None:
+    def count(self, *, read: str = "", written: str = "") -> None:
         """Add to the answer's usage, unless the backend reports its own."""
-        if self.backend.continues_answers:
-            self.answer.usage += Usage(**tokens)
+        if self._models and self._models[0].continues_answers:
+            count = self._models[0].prompter.count_tokens
+            self.answer.usage += Usage(input_tokens=count(read), output_tokens=count(written))
 
     async def score(self, segment: Segment) -> Statement:
         """Score a sentence that follows the accepted ones."""
-        return self.state(segment, await self.weigh(segment))
-
-    def up_to_score(self, segment: Segment) -> Transcript:
-        """What the model sees when it scores the next sentence."""
-        return self.transcript(self.prompter.escape(segment.prefix + segment.text) + SCORE_PREFIX)
-
-    async def weigh(self, segment: Segment) -> list[float]:
-        """The probabilities of the 11 scores. A score that came with the sentence is certain."""
-        if segment.score is not None:
-            return [float(score == segment.score) for score in SCORES]
-        weights = await self.session.probabilities(self.up_to_score(segment), SCORE_ENDINGS)
-        if not (total := sum(weights)) > 0:
-            raise ScoreError(f"The model gave no score from 0 to 10 for {segment.text!r}.")
-        return [weight / total for weight in weights]
-
-    def state(self, segment: Segment, distribution: Sequence[float]) -> Statement:
-        """The statement for a weighed sentence."""
-        score = max(SCORES, key=distribution.__getitem__)
-        self.count(output_tokens=self.prompter.count_tokens(format_tag(score)))
+        claim = replace(
+            self._next, text=segment.text, prefix=segment.prefix, written_score=segment.score
+        )
+        for reader in self.views[1:]:  # The writer's token limit does not bind another tokenizer.
+            reader.require_room(segment.prefix + segment.text)
+        score = await run_scorer(self.scorer, claim, self.model.prompter.settings.calibrator)
+        if self._models and self._models[0].tagged:
+            self.count(written=format_tag(score.score or 0))
         return Statement(
             segment.text,
-            self.prompter.settings.confidence(distribution),
-            score=score,
             prefix=segment.prefix,
             truncated=segment.truncated,
             sources=self.passages,
+            **vars(score),
         )
 
-    def tag_of(self, score: int) -> str:
-        """What later sentences see of a score."""
-        return format_tag(score)
-
     def accept(self, statement: Statement) -> None:
-        """Make a scored sentence part of what the model has said."""
-        assert statement.score is not None
+        """Make a scored sentence part of what has been said."""
         self.prose += statement.delta
-        self._tagged += self.prompter.escape(statement.delta) + self.tag_of(statement.score)
+        self._next = replace(self._next, earlier=(*self._next.earlier, statement))

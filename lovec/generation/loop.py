@@ -1,10 +1,10 @@
-"""The two ways to tag: free-form, as the model writes, and iterative, on a given text."""
+"""The two ways to fill a draft: the model writes it, or its text is given."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from lovec.errors import InputError
-from lovec.generation.draft import Turn
+from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
 from lovec.text.segments import Segment, cut_text
 from lovec.types.decoding import Decoding
@@ -20,32 +20,34 @@ def check_taggable(text: str | Sequence[str]) -> str | list[str]:
     return [check_text(sentence, f"Sentence {i}") for i, sentence in enumerate(text)]
 
 
-async def free_form(
-    turn: Turn, passages: Sequence[Passage], decoding: Decoding
+async def write_answer(
+    draft: Draft, passages: Sequence[Passage], decoding: Decoding
 ) -> AsyncGenerator[Statement]:
-    """Let the model write `turn.answer`."""
-    turn.set_passages(passages)
-    async with aclosing(Writer(turn, decoding)) as writer:
-        while (statement := await writer.draft()) is not None:
-            turn.accept(statement)
-            yield turn.answer.add(statement)
+    """Let the model write `draft.answer`: the paper's free-form tagging."""
+    draft.set_passages(passages)
+    async with aclosing(Writer(draft, decoding)) as writer:
+        while (statement := await writer.write()) is not None:
+            draft.accept(statement)
+            yield draft.answer.add(statement)
 
 
-async def iterative(
-    turn: Turn, passages: Sequence[Passage], text: str | list[str]
+async def score_text(
+    draft: Draft, passages: Sequence[Passage], text: str | list[str]
 ) -> AsyncGenerator[Statement]:
-    """Score a text into `turn.answer`. Each sentence is read after the earlier ones' scores."""
-    turn.set_passages(passages)
-    turn.check_size([text] if isinstance(text, str) else text)
+    """Score a text into `draft.answer`, in order: the paper's iterative tagging."""
+    draft.set_passages(passages)
+    for view in draft.views:
+        view.check_size([text] if isinstance(text, str) else text)
     if isinstance(text, str):
         segments, suffix = cut_text(text)
     else:
         segments, suffix = [Segment(" " if i else "", s) for i, s in enumerate(text)], ""
-    prose = turn.prompter.escape("".join(segment.prefix + segment.text for segment in segments))
-    turn.require_room(len(segments), prose)
-    turn.count(input_tokens=turn.prompter.count_tokens(prose))
+    for view in draft.views:
+        prose = view.prompter.escape("".join(s.prefix + s.text for s in segments))
+        view.require_room(prose, len(segments))
+        draft.count(read=prose)
     for segment in segments:
-        statement = await turn.score(segment)
-        turn.accept(statement)
-        yield turn.answer.add(statement)
-    turn.answer.suffix = suffix
+        statement = await draft.score(segment)
+        draft.accept(statement)
+        yield draft.answer.add(statement)
+    draft.answer.suffix = suffix

@@ -1,31 +1,34 @@
-"""Free-form writing: the model's output, taken a scored sentence at a time."""
+"""A model's output, taken a sentence at a time."""
 
 from collections.abc import AsyncGenerator, Iterable
 from dataclasses import replace
 
 from lovec.backends.base import Chunk
-from lovec.generation.draft import Turn
+from lovec.generation.draft import Draft
 from lovec.text.scanner import THINK, Event, TagScanner
-from lovec.text.segments import Segmenter
+from lovec.text.segments import Segment, Segmenter
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
 
 class Writer:
-    """Has the model write the sentences of a turn, one for each call of `draft`.
+    """Has the model write the sentences of a draft, one for each call of `write`.
 
-    It is stopped as it opens a tag. The turn then reads the whole distribution of
-    the score and writes the tag, so the model decodes none of the rest.
+    A model without tags writes on undisturbed. One with tags is stopped as it opens one, if it can
+    go on from there: the scorer then reads the whole distribution, and the draft fills the tag in.
 
     Attributes:
-        least_logprob: That of the least likely token of the last draft, if the backend tells.
+        least_logprob: That of the least likely token of the last sentence, if the backend tells.
     """
 
-    def __init__(self, turn: Turn, decoding: Decoding) -> None:
-        self.turn = turn
+    def __init__(self, draft: Draft, decoding: Decoding) -> None:
+        self.draft = draft
         self.decoding = decoding
         self.least_logprob = 0.0
+        self._model = draft.model
+        self._view = draft.views[0]
         self._requests = 0
+        self._earlier_thought = ""
         self._chunks: AsyncGenerator[Chunk] | None = None
         self._scanner = TagScanner()
         self._start()
@@ -33,24 +36,22 @@ class Writer:
     @property
     def tokens_left(self) -> int:
         """What the accepted sentences have left of `max_new_tokens`."""
-        spent = self.turn.prompter.count_tokens(self.turn.thought + self.turn.prose)
+        spent = self._model.prompter.count_tokens(self._view.thought + self.draft.prose)
         return self.decoding.max_new_tokens - spent
 
-    async def draft(self) -> Statement | None:
+    async def write(self) -> Statement | None:
         """The next sentence with its score, or None at the end. It is not yet accepted."""
         self.least_logprob = 0.0
-        while not self._segmenter.ready and not self._ended:
-            await self._read()
-        if not self._segmenter.ready:
-            self.turn.answer.suffix = self._segmenter.pending.rstrip()
+        while (segment := await self._next_segment()) and segment.text in self._said:
+            pass  # Asked to go on, a chat model often starts over.
+        if segment is None:
+            rest = self._segmenter.pending
+            self.draft.answer.suffix = rest.rstrip() if self._model.tagged else rest
             return None
-        segment = self._segmenter.ready.popleft()
-        if not self.turn.prose:
+        if not self.draft.prose and (self._model.tagged or self._scanner.thought):
             segment = replace(segment, prefix=segment.prefix.lstrip())
-        self.turn.count(
-            output_tokens=self.turn.prompter.count_tokens(segment.prefix + segment.text)
-        )
-        return await self.turn.score(segment)
+        self.draft.count(written=segment.prefix + segment.text)
+        return await self.draft.score(segment)
 
     async def rewind(self) -> None:
         """Forget all that was written after the last accepted sentence."""
@@ -64,12 +65,17 @@ class Writer:
             await chunks.aclose()
 
     def _start(self) -> None:
+        draft, continues = self.draft, self._model.continues_answers
         self._segmenter = Segmenter(
-            steered=self.turn.backend.continues_answers,
-            stop=self.decoding.stop,
-            written=self.turn.prose,
+            steered=self._model.tagged and continues, stop=self.decoding.stop, written=draft.prose
         )
-        self._ended = self.turn.answer.truncated = False
+        self._said = set() if continues else {statement.text for statement in draft.accepted}
+        self._ended = draft.answer.truncated = False
+
+    async def _next_segment(self) -> Segment | None:
+        while not self._segmenter.ready and not self._ended:
+            await self._read()
+        return self._segmenter.ready.popleft() if self._segmenter.ready else None
 
     async def _read(self) -> None:
         """Take one chunk from the model."""
@@ -80,32 +86,35 @@ class Writer:
         if chunk is not None:
             self.least_logprob = min(self.least_logprob, chunk.logprob or 0.0)
             if chunk.usage:
-                self.turn.answer.usage += chunk.usage
+                self.draft.answer.usage += chunk.usage
             self._feed(self._scanner.feed(chunk.text))
         cut_off = chunk is not None and chunk.cut_off
         if self._segmenter.paused and not self._segmenter.stopped:
-            self.turn.thought += self._scanner.thought
             await self.aclose()
         elif self._segmenter.stopped or cut_off or chunk is None:
             self._feed(self._scanner.finish(cut_off=cut_off))
-            self.turn.thought += self._scanner.thought
             await self._end(cut_off=cut_off and not self._segmenter.stopped)
+        self._view.thought = self._earlier_thought + self._scanner.thought
 
     def _request(self) -> AsyncGenerator[Chunk] | None:
         """Start the model where it left off, or return None if no tokens are left."""
-        turn, decoding = self.turn, self.decoding
-        pending = turn.prompter.escape(self._segmenter.pending)
-        allowed = self.tokens_left - turn.prompter.count_tokens(pending)
-        budget = int(min(allowed, turn.room(pending)))
+        prompter, decoding = self._model.prompter, self.decoding
+        pending = prompter.escape(self._segmenter.pending)
+        allowed = self.tokens_left - prompter.count_tokens(pending)
+        budget = int(min(allowed, self.draft.room(pending)))
         if budget < 1:
             return None
-        transcript = turn.transcript(pending)
-        self._scanner = TagScanner(thinking=transcript.text.rstrip().endswith(THINK), begun=pending)
+        transcript = self.draft.views[0].transcript(pending)
+        self._earlier_thought = self._view.thought
+        self._scanner = TagScanner(
+            thinking=transcript.text.rstrip().endswith(THINK),
+            begun=pending,
+            tags=self._model.tagged,
+        )
         seed = None if decoding.seed is None else decoding.seed + self._requests
         self._requests += 1
-        return turn.session.continue_text(
-            transcript, Decoding(max_new_tokens=budget, temperature=decoding.temperature, seed=seed)
-        )
+        request = decoding.model_copy(update={"max_new_tokens": budget, "seed": seed})
+        return self._view.session.continue_text(transcript, request)
 
     def _feed(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -116,4 +125,4 @@ class Writer:
     async def _end(self, *, cut_off: bool) -> None:
         await self.aclose()
         self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_part_of_tag)
-        self._ended, self.turn.answer.truncated = True, cut_off
+        self._ended, self.draft.answer.truncated = True, cut_off

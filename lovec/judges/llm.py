@@ -12,9 +12,9 @@ from lovec import runtime
 from lovec.backends.replies import without_thoughts
 from lovec.cache import Cache, Place
 from lovec.errors import InputError, ScoreError
-from lovec.generation.plain import load_plain, plain_transcript, reply
 from lovec.judges.base import Case, Judge, Rating
 from lovec.model import ConfidenceLM
+from lovec.plain import load_plain, plain_transcript, reply
 from lovec.text.quotes import Quotes
 from lovec.text.tags import SCORES
 from lovec.types.decoding import Decoding
@@ -143,7 +143,7 @@ class LLMJudge(Judge):
             {"role": "system", "content": form.instruction},
             {"role": "user", "content": request},
         ]
-        if not backend.continues_answers:
+        if not self.lm.model.continues_answers:
             written = await reply(
                 self.lm, plain_transcript(self.lm, chat), Decoding(max_new_tokens=_REPLY_TOKENS)
             )

@@ -9,13 +9,13 @@ from typing import Self, cast
 from lovec.data.catalog import with_evidence
 from lovec.data.questions import Question
 from lovec.errors import InputError
-from lovec.generation.plain import load_plain
 from lovec.judges.alias import AliasJudge
 from lovec.judges.base import Judge
 from lovec.judges.llm import LLMJudge, Mode
 from lovec.judges.local import LocalJudge
 from lovec.judges.sheet import SheetJudge
 from lovec.model import ConfidenceLM
+from lovec.plain import load_plain
 
 
 @dataclass

@@ -9,9 +9,9 @@ from lovec import runtime
 from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.errors import ContextWindowError
-from lovec.generation.plain import Written, plain_transcript, reply
 from lovec.judges.base import Case, Judge
 from lovec.model import ConfidenceLM
+from lovec.plain import Written, plain_transcript, reply
 from lovec.text.sentences import split_sentences
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer, RatedSentence

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lovec import runtime
-from lovec.generation.draft import Turn
-from lovec.generation.loop import free_form, iterative
+from lovec.generation.draft import Draft
+from lovec.generation.loop import score_text, write_answer
 from lovec.model import ConfidenceLM
+from lovec.scorers.base import Claim, Score
+from lovec.scorers.tags import TagScorer, to_score
 from lovec.text.prompts import Prompt, to_messages
-from lovec.text.segments import Segment
+from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
 from lovec.types.statement import Statement, to_passages
@@ -22,20 +24,17 @@ class Weighed(NamedTuple):
     seen: str
 
 
-class _RecordingTurn(Turn):
-    def __init__(self, lm: ConfidenceLM, prompt: Prompt, *, hide_scores: bool = False) -> None:
-        super().__init__(lm.backend, lm.prompter, to_messages(prompt))
-        self.hide_scores = hide_scores
-        self.weighed: list[Weighed] = []
+class _Recorder(TagScorer):
+    def __init__(self, lm: ConfidenceLM, *, hide_scores: bool = False) -> None:
+        super().__init__(lm.model._replace(tagged=not hide_scores))
+        self._records: list[tuple[list[float], str]] = []
 
-    async def score(self, segment: Segment) -> Statement:
-        distribution = await self.weigh(segment)
-        statement = self.state(segment, distribution)
-        self.weighed.append(Weighed(statement, distribution, self.up_to_score(segment).text))
-        return statement
+    async def score(self, claim: Claim) -> Score:
+        self._records.append((await self.weigh(claim), self.up_to_score(claim).text))
+        return to_score(self._records[-1][0])
 
-    def tag_of(self, score: int) -> str:
-        return "" if self.hide_scores else super().tag_of(score)
+    def beside(self, answer: Answer) -> list[Weighed]:
+        return [Weighed(s, *record) for s, record in zip(answer, self._records, strict=True)]
 
 
 def weigh_given(
@@ -44,10 +43,11 @@ def weigh_given(
     """Iterative tagging of all rows at once. With `hide_scores`, earlier tags are left out."""
 
     async def one(row: RatedAnswer) -> list[Weighed]:
-        turn = _RecordingTurn(lm, row.question, hide_scores=hide_scores)
-        async for _ in iterative(turn, to_passages(row.passages), row.texts):
+        recorder = _Recorder(lm, hide_scores=hide_scores)
+        draft = Draft(lm.model, recorder, to_messages(row.question), writes=False)
+        async for _ in score_text(draft, to_passages(row.passages), row.texts):
             pass
-        return turn.weighed
+        return recorder.beside(draft.answer)
 
     return runtime.run_all(map(one, rows))
 
@@ -58,9 +58,10 @@ def weigh_written(
     """Free-form answers to all (prompt, passages) at once, each with whether it was cut off."""
 
     async def one(prompt: Prompt, passages: Sequence[str]) -> tuple[list[Weighed], bool]:
-        turn = _RecordingTurn(lm, prompt)
-        async for _ in free_form(turn, to_passages(passages), decoding):
+        recorder = _Recorder(lm)
+        draft = Draft(lm.model, recorder, to_messages(prompt))
+        async for _ in write_answer(draft, to_passages(passages), decoding):
             pass
-        return turn.weighed, turn.answer.truncated
+        return recorder.beside(draft.answer), draft.answer.truncated
 
     return runtime.run_all(one(*request) for request in requests)

@@ -5,8 +5,8 @@ from lovec.retrieval.adaptive import (
     DEFAULT_MAX_SEARCHES,
     DEFAULT_THRESHOLD,
     AdaptiveRAG,
-    Retriever,
 )
+from lovec.retrieval.events import Retriever
 
 __all__ = [
     "DEFAULT_CONTEXT_TOKENS",

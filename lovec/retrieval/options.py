@@ -11,8 +11,8 @@ from lovec.retrieval.adaptive import (
     DEFAULT_MAX_SEARCHES,
     DEFAULT_THRESHOLD,
     AdaptiveRAG,
-    Retriever,
 )
+from lovec.retrieval.events import Retriever
 from lovec.types.decoding import Decoding
 from lovec.types.statement import check_threshold
 

@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from lovec.generation.draft import MOST_CHARACTERS_PER_TOKEN, Turn
+from lovec.backends.view import MOST_CHARACTERS_PER_TOKEN
+from lovec.generation.draft import Draft
 from lovec.text.prompts import Prompter
 from lovec.types.statement import Passage
 
@@ -12,24 +13,24 @@ _SHORTEST_EXCERPT = 32
 
 
 def add_passages(
-    turn: Turn, given: Sequence[Passage], found: Sequence[Passage], budget: int, reserve: int
+    draft: Draft, given: Sequence[Passage], found: Sequence[Passage], budget: int, reserve: int
 ) -> tuple[Passage, ...]:
-    """Put a search's results in the turn's prompt, and return those that are new there.
+    """Put a search's results in the draft's prompt, and return those that are new there.
 
     The results come first in line for the budget, best first; then earlier ones, newest first.
     Those that stay keep their order, so that the start of the prompt is still in the KV cache.
 
     Args:
-        turn: The answer under way.
+        draft: The answer under way.
         given: The caller's own passages. They always stay.
         found: The results, best first.
         budget: The most tokens of retrieved passages.
         reserve: The tokens of prose that the answer may still need.
     """
-    prompter = turn.prompter
-    earlier = list(turn.passages[len(given) :])
+    prompter = draft.model.prompter
+    earlier = list(draft.passages[len(given) :])
     layout = prompter.count_tokens(prompter.settings.context_template)
-    free = turn.room() - layout + sum(_cost(prompter, passage.text) for passage in earlier)
+    free = draft.room() - layout + sum(_cost(prompter, passage.text) for passage in earlier)
     left = int(min(budget, free - min(2 * reserve, free / 2)))  # Tags take room too.
 
     chosen: list[Passage] = []
@@ -48,7 +49,7 @@ def add_passages(
 
     added = tuple(passage for passage in chosen if passage not in earlier)
     if added:
-        turn.set_passages([*given, *(old for old in earlier if old in chosen), *added])
+        draft.set_passages([*given, *(old for old in earlier if old in chosen), *added])
     return added
 
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 from statistics import fmean
 from typing import TypeAlias
 
-from lovec.judges.base import Case
 from lovec.scorers.nli import NLI
 from lovec.text.quotes import Quotes, stem, stems, words
+from lovec.types.case import Case
 
 Features: TypeAlias = dict[str, float]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lovec.errors import InputError, ModelLoadError
 from lovec.text.candidates import encode
@@ -80,7 +80,7 @@ class Prompter:
             )
         for message in messages:
             message["content"] = self.escape(message["content"])
-        if instruction := self.settings.instruction:
+        if self.settings.writes_tags and (instruction := self.settings.instruction):
             if messages[0]["role"] == "system":
                 messages[0]["content"] += f"\n\n{instruction}"
             else:
@@ -110,9 +110,12 @@ class Prompter:
     def _apply_template(self, messages: Messages) -> str:
         if self.tokenizer is None:
             return "\n\n".join(message["content"] for message in messages)
+        # Some templates write today's date, which would move a probe's scores from day to day.
+        undated = {"strftime_now": lambda _: "unknown"} if self.settings.has_probe else {}
+        options: dict[str, Any] = {"enable_thinking": False, **undated}
         return str(
             self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                messages, tokenize=False, add_generation_prompt=True, **options
             )
         )
 

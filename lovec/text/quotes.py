@@ -5,9 +5,12 @@ import re
 import textwrap
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from lovec.text.sentences import split_sentences
+from lovec.types.statement import Evidence, Passage
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _FUNCTION_WORDS = re.compile(
@@ -18,6 +21,7 @@ _FUNCTION_WORDS = re.compile(
 _STEM = 6
 _LONGEST_PIECE = 300
 _LEAD = 200
+_QUESTION_WEIGHT = 0.3
 
 
 def words(text: str) -> list[str]:
@@ -75,3 +79,26 @@ class Quotes:
             chosen[best] = self.pieces[best]
             for term in matches[best]:
                 weights[term] /= 3  # A word that is covered already counts for less.
+
+
+@lru_cache(maxsize=64)
+def _sentences(text: str) -> list[tuple[str, frozenset[str]]]:
+    quotes = [text[start:end] for start, end in split_sentences(text)] or [text.strip()]
+    return [(quote, frozenset(stems(quote))) for quote in quotes]
+
+
+def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evidence:
+    """The sentence that has most of a claim's rare words. The question's count for less."""
+    quotes = [(passage, *found) for passage in passages for found in _sentences(passage.text)]
+    counts = Counter(term for *_, terms in quotes for term in terms)
+    weights = dict.fromkeys(stems(question), _QUESTION_WEIGHT) | dict.fromkeys(stems(claim), 1.0)
+
+    def bearing(found: tuple[Passage, str, frozenset[str]]) -> float:
+        _, quote, terms = found
+        shared = sum(
+            weights[t] * math.log(1 + len(quotes) / counts[t]) for t in terms & weights.keys()
+        )
+        return shared / 10 if quote.startswith("#") else shared
+
+    passage, quote, _ = max(quotes, key=bearing)
+    return Evidence(quote=quote, passage=passage)

@@ -11,6 +11,7 @@ THINK, END_THINK = "<think>", "</think>"
 
 # Untrained models also write `<confidence: 8>`, `<confidence=8>` or `< /confidence`.
 _MARKER = re.compile(rf"(?P<open><confidence)(?=[>:= ])|{CLOSE}|</?think>", re.IGNORECASE)
+_THOUGHT_MARKER = re.compile(r"</?think>", re.IGNORECASE)
 _REST_OF_TAG = re.compile(
     r"[>:= ](?:(?P<value>[^<]{0,24})< ?/ ?confidence(?P<closed>>?)"
     r"""| {0,3}["']?\d{1,3}(?:\.\d{1,3})?["']?(?: ?/?>)?|)""",
@@ -41,6 +42,7 @@ class TagScanner:
 
     Args:
         thinking: Whether the prompt has opened a `<think>` block.
+        tags: If false, only thoughts are taken out, and tags are prose like any other.
         begun: The start of the sentence that the output continues.
 
     Attributes:
@@ -48,7 +50,8 @@ class TagScanner:
             `<think>` is a word like any other.
     """
 
-    def __init__(self, *, thinking: bool = False, begun: str = "") -> None:
+    def __init__(self, *, thinking: bool = False, begun: str = "", tags: bool = True) -> None:
+        self._tags = tags
         self.thought = ""
         self._held = ""
         self._thinking = thinking
@@ -58,7 +61,7 @@ class TagScanner:
     @property
     def holds_part_of_tag(self) -> bool:
         """Whether the output so far ends in what looks like the start of a tag."""
-        return bool(self._held) and not self._in_tag
+        return self._tags and bool(self._held) and not self._in_tag
 
     def feed(self, chunk: str, *, last: bool = False) -> Iterator[Event]:
         """Events for what is now certain. A possible start of a tag is held back."""
@@ -72,7 +75,7 @@ class TagScanner:
                     return
                 at, self._in_tag, self._mid_sentence = rest.end(), False, False
                 yield TagEnded(_SCORE_BY_TEXT.get((rest["value"] or "").strip()))
-            marker = _MARKER.search(text, at)
+            marker = (_MARKER if self._tags else _THOUGHT_MARKER).search(text, at)
             stop = marker.start() if marker else _start_of_marker(text, at)
             yield from self._text(text[at:stop])
             if not marker:
@@ -82,7 +85,7 @@ class TagScanner:
             if self._thinking or (name == THINK and not self._mid_sentence):
                 self.thought += marker[0]
                 self._thinking = name != END_THINK
-            elif marker["open"]:
+            elif marker.groupdict().get("open"):
                 self._in_tag = True
                 yield TagOpened()
             elif name != CLOSE and self._mid_sentence:
@@ -91,7 +94,7 @@ class TagScanner:
     def finish(self, *, cut_off: bool) -> Iterator[Event]:
         """Events for what was held back. Part of a tag is dropped."""
         yield from self.feed("", last=True)
-        if self._held == "<" and not cut_off:
+        if (self._held == "<" and not cut_off) or not self._tags:
             yield from self._text(self._held)
 
     def _text(self, text: str) -> Iterator[str]:

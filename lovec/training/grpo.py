@@ -12,8 +12,8 @@ with needs_extra("train"):
     from trl import GRPOConfig
 
 from lovec.data.catalog import load_questions
-from lovec.generation.plain import load_plain
 from lovec.judges.options import JudgeOptions
+from lovec.plain import load_plain
 from lovec.training.config import RunConfig
 from lovec.training.grpo_fixed import FixedTextGRPOTrainer
 from lovec.training.grpo_free import FreeFormGRPOTrainer

@@ -15,6 +15,7 @@ FORMAT_VERSION = 2
 _ADDED = {"kind", "spans", "evidence"}
 _NOT_IN_VERSION_1: Any = {
     "declined": True,
+    "handed_over": True,
     "statements": {"__all__": _ADDED},
     "trace": {"__all__": {"draft": _ADDED, "result": _ADDED}},
 }
@@ -39,7 +40,7 @@ class Step(BaseModel):
     """What `AdaptiveRAG` did about one sentence.
 
     Attributes:
-        draft: The sentence as first written.
+        draft: The sentence as first written. None for a search before anything was written.
         query: What was searched for, or None if there was no search.
         passages: What the search added to the prompt.
         result: The sentence in the end. None if, given the passages, the model stopped instead.
@@ -48,11 +49,11 @@ class Step(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    draft: Statement
+    draft: Statement | None
     query: str | None = None
     passages: tuple[Passage, ...] = ()
     result: Statement | None
-    kept: bool
+    kept: bool = False
 
 
 class _Stored(BaseModel):
@@ -63,6 +64,7 @@ class _Stored(BaseModel):
     usage: Usage = Usage()
     trace: list[Step] = []
     declined: bool = False
+    handed_over: bool = False
 
     @field_validator("format_version")
     @classmethod
@@ -81,9 +83,10 @@ class Answer(list[Statement]):
         usage: The tokens that it took.
         trace: One step for each sentence, if `AdaptiveRAG` wrote the answer.
         declined: Whether a grounded `AdaptiveRAG` found no answer. The text then says so.
+        handed_over: Whether its `fallback` wrote the answer instead.
     """
 
-    declined = False
+    declined = handed_over = False
     _read_as_version_1: _Stored | None = None
 
     def __init__(
@@ -95,6 +98,7 @@ class Answer(list[Statement]):
         usage: Usage | None = None,
         trace: Iterable[Step] = (),
         declined: bool = False,
+        handed_over: bool = False,
     ) -> None:
         super().__init__(statements)
         self.suffix = suffix
@@ -102,6 +106,7 @@ class Answer(list[Statement]):
         self.usage = usage or Usage()
         self.trace = list(trace)
         self.declined = declined
+        self.handed_over = handed_over
 
     @property
     def prefixes(self) -> list[str]:
@@ -156,6 +161,7 @@ class Answer(list[Statement]):
             usage=self.usage,
             trace=self.trace,
             declined=self.declined,
+            handed_over=self.handed_over,
         )
         if stored == self._read_as_version_1:  # It stays readable by the release that wrote it.
             fields = stored.model_dump(mode="json", exclude=_NOT_IN_VERSION_1)
@@ -227,7 +233,8 @@ class Sieve:
         ends_alike = self.kept and not self._skipped and not _has_words(whole.suffix)
         self.kept.suffix = whole.suffix if ends_alike else ""
         self.kept.truncated, self.kept.usage = whole.truncated, whole.usage
-        self.kept.trace, self.kept.declined = list(whole.trace), whole.declined
+        self.kept.declined, self.kept.handed_over = whole.declined, whole.handed_over
+        self.kept.trace = list(whole.trace)
         return self.kept
 
 

@@ -1,0 +1,88 @@
+"""What one model sees of one answer: its prompt, and the sentences so far."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from lovec.backends.base import Backend, Transcript
+from lovec.errors import ContextWindowError
+from lovec.text.prompts import Messages, Prompter
+from lovec.text.tags import format_tag
+from lovec.types.statement import Passage, Statement
+
+MOST_CHARACTERS_PER_TOKEN = 32
+
+
+class Model(NamedTuple):
+    """A model in its engine, how it is prompted, and whether it sees a tag after each sentence."""
+
+    backend: Backend
+    prompter: Prompter
+    tagged: bool = False
+
+    @property
+    def continues_answers(self) -> bool:
+        """That of the backend, under either of its names."""
+        return getattr(self.backend, "continues_answers", None) or self.backend.steerable
+
+
+class ModelView:
+    """A writer and a scorer that are the same model share one view, and so one KV cache.
+
+    Attributes:
+        thought: The model's `<think>` blocks, which it sees and the caller does not.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.backend, self.prompter, self.tagged = model
+        self.session = self.backend.session()
+        self.thought = ""
+        self.tag_tokens = self.prompter.count_tokens(format_tag(10))
+        self._asked: tuple[Messages, Sequence[Passage]] | None = None
+        self._prompt = Transcript([], "")
+        self._said: list[str] = []
+
+    def follow(
+        self, messages: Messages, passages: Sequence[Passage], earlier: Sequence[Statement]
+    ) -> None:
+        """Catch up with an answer, whose statements are only ever added to."""
+        if self._asked != (messages, passages):
+            context = [passage.text for passage in passages]
+            self.check_size([*(message["content"] for message in messages), *context])
+            chat = self.prompter.messages(messages, context)
+            self._prompt = Transcript(chat, self.prompter.render_messages(chat))
+            self._asked = messages, passages
+            self.require_room()
+        for statement in earlier[len(self._said) :]:
+            tag = format_tag(statement.score or 0) if self.tagged else ""
+            self._said.append(self.prompter.escape(statement.delta) + tag)
+
+    def transcript(self, more: str = "") -> Transcript:
+        """What the model has seen, and then `more`."""
+        return replace(self._prompt, answer="".join([self.thought, *self._said, more]))
+
+    def room(self, more: str = "") -> float:
+        """The tokens of prose that fit in the context window after `more`, beside one tag."""
+        if self.backend.context_window is None:
+            return math.inf
+        used = self.prompter.count_tokens(self.transcript(more).text)
+        return self.backend.context_window - used - self.tag_tokens
+
+    def check_size(self, texts: Iterable[str]) -> None:
+        """Refuse text that is far too long, before time goes into splitting or tokenizing it."""
+        window, size = self.backend.context_window, sum(map(len, texts))
+        if window is not None and size > window * MOST_CHARACTERS_PER_TOKEN:
+            raise ContextWindowError(
+                f"The input is too long: {size:,} characters don't fit the model's context "
+                f"window of {window:,} tokens."
+            )
+
+    def require_room(self, more: str = "", sentences: int = 1) -> None:
+        """Raise unless `more` fits in the context window, with the tags of so many sentences."""
+        missing = 1 + self.tagged * max(sentences - 1, 0) * self.tag_tokens - self.room(more)
+        if missing > 0:
+            raise ContextWindowError(
+                f"The input is too long for the model's context window of "
+                f"{self.backend.context_window:,} tokens: shorten it by {missing:,} tokens or more."
+            )

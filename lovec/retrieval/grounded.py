@@ -1,0 +1,112 @@
+"""Answers from documents alone: each sentence is supported, or there is no answer."""
+
+from __future__ import annotations
+
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from lovec.generation.draft import Draft
+from lovec.generation.writer import Writer
+from lovec.model import ConfidenceLM
+from lovec.retrieval.events import Events, HandOver
+from lovec.retrieval.lookup import Lookup
+from lovec.scorers.base import needs_passages
+from lovec.text.kinds import is_small_talk
+from lovec.text.prompts import Messages
+from lovec.types.answer import Answer
+from lovec.types.decoding import Decoding
+from lovec.types.statement import Passage, Statement
+
+if TYPE_CHECKING:
+    from lovec.retrieval.adaptive import AdaptiveRAG
+
+DECLINE_MESSAGE = "I couldn't find the answer to that in the documents."
+
+INSTRUCTION = (
+    "Answer from the context only, in one or two sentences. If the context does not give the "
+    "answer, say that the documents don't say."
+)
+
+_CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
+_PASSAGES_OF_A_LATER_SEARCH = 2
+
+
+def answer_or_decline(
+    rag: AdaptiveRAG, messages: Messages, given: tuple[Passage, ...], decoding: Decoding
+) -> tuple[Events, Answer]:
+    """The loop of `grounded=True`, and the answer that it fills."""
+    chatting = is_small_talk(messages[-1]["content"])
+    instructed = with_instruction(messages, _CHAT_INSTRUCTION if chatting else INSTRUCTION)
+    draft = Draft(rag.lm.model, rag.lm.scorer, instructed)
+    if chatting:
+        return _chat(rag, draft, decoding), draft.answer
+    return _answer(rag, draft, messages, given, decoding), draft.answer
+
+
+def with_instruction(messages: Messages, instruction: str) -> Messages:
+    """The chat with an instruction at the end of its system message."""
+    first, *rest = messages
+    if first["role"] == "system":
+        return [{**first, "content": f"{first['content']}\n\n{instruction}"}, *rest]
+    return [{"role": "system", "content": instruction}, *messages]
+
+
+async def _answer(
+    rag: AdaptiveRAG,
+    draft: Draft,
+    messages: Messages,
+    given: tuple[Passage, ...],
+    decoding: Decoding,
+) -> Events:
+    """The first claim decides, since it is the answer: what follows a wrong one can't mend it."""
+    answer = draft.answer
+    draft.set_passages(given)
+    lead_in: list[Statement] = []
+    skipped: list[Statement] = []
+    async with aclosing(Writer(draft, decoding)) as writer:
+        lookup = Lookup(rag, draft, writer)
+        async for search in lookup.search_first():
+            yield search
+        while draft.passages:
+            async for search in lookup.next_sentence(_PASSAGES_OF_A_LATER_SEARCH):
+                yield search
+            if (statement := lookup.result) is None:
+                break
+            draft.accept(statement)
+            supported = statement.kind == "claim" and statement.confidence >= rag.threshold
+            if not answer and statement.kind == "no_claim":
+                lead_in.append(statement)
+            elif not answer and not supported:
+                break
+            elif supported or statement.kind != "claim":
+                for back, shown in enumerate([*lead_in, statement], start=-len(lead_in) - 1):
+                    lookup.mark_kept(-back)
+                    yield answer.add(shown, skipped)
+                lead_in, skipped = [], []
+            else:
+                skipped.append(statement)
+    if answer:
+        return
+    answer.suffix, fallback = "", rag.fallback
+    if (
+        isinstance(fallback, ConfidenceLM)
+        and needs_passages(fallback.scorer)
+        and not draft.passages
+    ):
+        fallback = None
+    if fallback is None:
+        answer.declined = True
+        yield answer.add(Statement(rag.decline_message, 0.0, kind="refusal"))
+    else:
+        yield HandOver(fallback, messages, {"context": draft.passages, **dict(decoding)}, answer)
+
+
+async def _chat(rag: AdaptiveRAG, draft: Draft, decoding: Decoding) -> Events:
+    """A reply to a greeting. It ends where the model would go on to claim something."""
+    draft.set_passages(())
+    async with aclosing(Writer(draft, decoding)) as writer:
+        while (statement := await writer.write()) is not None:
+            if draft.answer and statement.kind != "no_claim":
+                break
+            draft.accept(statement)
+            yield draft.answer.add(statement)
