@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,6 +35,12 @@ def read_lines(file: str | Path, row_type: type[Row]) -> list[Row]:
     return [validate(*record, row_type) for record in json_lines(file)]
 
 
+def read_text(file: str | Path) -> str:
+    """All of a user's text file."""
+    with _opened(file) as opened:
+        return opened.read()
+
+
 def text_lines(file: str | Path) -> Records:
     """The lines that are not blank, stripped."""
     with _opened(file) as lines:
@@ -50,8 +57,7 @@ def json_lines(file: str | Path) -> Records:
 
 def json_items(file: str | Path) -> Records:
     """The items of a JSON list, which is the whole file or its field `data`, in any case."""
-    with _opened(file) as opened:
-        items = _parse(str(file), opened.read())
+    items = _parse(str(file), read_text(file))
     if isinstance(items, dict):
         items = next((value for key, value in items.items() if key.lower() == "data"), None)
     if not isinstance(items, list):
@@ -113,5 +119,7 @@ def _opened(file: str | Path) -> Iterator[IO[str]]:
     try:
         with opener(file, "rt", encoding="utf-8-sig") as opened:
             yield opened
-    except (OSError, EOFError, UnicodeDecodeError) as error:
-        raise InputError(f"Can't read {file} as UTF-8 text: {error}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"Can't read {file} as UTF-8 text. Save it as UTF-8.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Can't read {file}: {error}") from error
