@@ -1,0 +1,73 @@
+"""Where a reasoning model's thoughts are, in each family's form."""
+
+import pytest
+
+from lovec.text.thoughts import ThoughtFilter, thought_spans, without_thoughts
+
+SAID = "Oslo is in Norway."
+HM = "I should check. It may be Sweden. Or not."
+FORMS = [
+    f"<think>{HM}</think>{SAID}",
+    f"\n<think>\n{HM}\n</think>\n\n{SAID}",
+    f"{HM}</think>{SAID}",
+    f"{HM}\n</think>\n\n{SAID}",
+    f"{HM[:-1]}</think> {SAID}",
+    f'I will say "Norway."</think>{SAID}',
+    f"[THINK]{HM}[/THINK]{SAID}",
+    f"{HM}[/THINK]{SAID}",
+    f"<thinking>{HM}</thinking>{SAID}",
+    f"<thought>{HM}</thought>{SAID}",
+    f"<reasoning>{HM}</reasoning>{SAID}",
+    f"<seed:think>{HM}</seed:think>{SAID}",
+    f"◁think▷{HM}◁/think▷{SAID}",
+    f"<|channel>thought\n{HM}<channel|>{SAID}",
+    f"<think>{HM}</think><response>{SAID}</response>",
+    f"<think>It ends at `</think>`. {HM}</think>{SAID}",
+    f"<think>```\n{HM}</think>{SAID}",
+    f"Here is my thought process:\n{HM}\n\nHere is my response:\n{SAID}",
+    f"<|START_THINKING|>{HM}<|END_THINKING|><|START_RESPONSE|>{SAID}<|END_RESPONSE|>",
+    f"<|channel|>analysis<|message|>{HM}<|end|><|start|>assistant<|channel|>final<|message|>{SAID}",
+    f"<|channel|>final<|message|>{SAID}<|return|>",
+    f"analysis{HM}assistantfinal{SAID}",
+    f"{SAID} <think>{HM}</think>",
+]
+NO_THOUGHTS = [
+    "Use <think> or </think>.",
+    "Write <think>this</think> first.",
+    "The tag </think> ends it.",
+    'It ends with "</think>".',
+    "Models reason. </think> closes the block. <think> opens it.",
+    "It is simple. `<think>` opens it.\n`</think>`",
+    "```xml\n<think>\nHm.\n</think>\n```\nThat is all.",
+    "~~~\n</think>\n~~~",
+    "Here is my thought process: add them up.\nIt is 4.",
+    "analysis of the data shows nothing.",
+    "<answer>4</answer>",
+    "It is 4 <",
+]
+
+
+@pytest.mark.parametrize("text", FORMS)
+def test_only_the_answer_is_left(text):
+    assert without_thoughts(text).strip() == SAID
+
+
+@pytest.mark.parametrize("text", NO_THOUGHTS)
+def test_markers_in_code_or_used_as_words_are_prose(text):
+    assert thought_spans(text) == []
+
+
+def test_spans_take_in_the_markers_and_an_endless_thought():
+    assert thought_spans("<think>A.</think>B. <think>C.") == [(0, 17), (20, 29)]
+
+
+@pytest.mark.parametrize("text", FORMS + NO_THOUGHTS)
+def test_chunk_borders_change_nothing(text):
+    def kinds(size):
+        thoughts = ThoughtFilter()
+        pieces = [p for i in range(0, len(text), size) for p in thoughts.feed(text[i : i + size])]
+        pieces += thoughts.feed("", last=True)
+        return [(c, type(p)) for p in pieces for c in (p if isinstance(p, str) else p.text)]
+
+    assert kinds(1) == kinds(3) == kinds(7) == kinds(len(text))
+    assert "".join(character for character, _ in kinds(1)) == text
