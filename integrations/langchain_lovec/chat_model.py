@@ -1,21 +1,22 @@
 """`ChatLoVeC`."""
 
 import asyncio
+import hashlib
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 from langchain_core.callbacks import CallbackManager
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
-from pydantic import Field
 
-from langchain_lovec.messages import message_fields, to_passages, to_prompt
-from lovec import Answer, Passage
+from langchain_lovec.messages import message_fields, to_message, to_prompt
+from lovec import AdaptiveRAG, Answer, Statement, __version__
 from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.retrieval.options import FrameworkOptions
 
@@ -24,14 +25,16 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
     """A chat model that scores each sentence, and retrieves when one is under `threshold`.
 
     The scores are in `message.response_metadata["statements"]`, and in the annotations of
-    `message.content_blocks`. Without a `retriever` it only scores.
+    `message.content_blocks`. A streamed chunk has its own in `additional_kwargs["statements"]`.
+    Without a `retriever` it only scores.
 
     Example:
         >>> chat = ChatLoVeC(lm=lm, retriever=store.as_retriever(), threshold=0.6)
         >>> chat.invoke("Who was Marie Curie?").response_metadata["statements"]
+        >>> ChatLoVeC(lm=lm, scorer="evidence").invoke("Who was she?", context=documents)
     """
 
-    retriever: Runnable[str, Any] | None = Field(default=None, exclude=True)
+    retriever_type: ClassVar[tuple[type, ...]] = (Runnable,)
 
     @property
     def _llm_type(self) -> str:
@@ -39,23 +42,33 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        fields = {
-            name: getattr(self, name) for name in FrameworkOptions.model_fields if name != "lm"
-        }
+        fields = self.model_dump(include=set(FrameworkOptions.model_fields) - {"context"})
         return {**fields, "model": self.model_name}
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
-        """The cache key. No key can tell what a retriever would find, so then it never matches."""
-        key = super()._get_llm_string(stop, **kwargs)
-        return key if self.retriever is None else f"{key}{uuid.uuid4()}"
+        """The cache key. Where no key can tell what the passages will be, it never matches."""
+        if self.retriever is not None or isinstance(kwargs.get("context"), Iterator):
+            return uuid.uuid4().hex
+        call = self.for_call({**kwargs, "stop": stop})
+        if isinstance(call.fallback, AdaptiveRAG):
+            return uuid.uuid4().hex
+        models = [
+            [lm.fingerprint, lm.settings.calibrator, getattr(lm.scorer, "fingerprint", None)]
+            for lm in (call.load(), call.fallback)
+            if lm is not None
+        ]
+        key = repr([__version__, self.output_version, models, call.model_dump_json()])
+        return f"lovec-{hashlib.sha256(key.encode()).hexdigest()}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
-        return super()._get_ls_params(stop or self.stop, **{"model": self.model_name, **kwargs})
+        return super()._get_ls_params(
+            stop or list(self.stop or ()), **{"model": self.model_name, **kwargs}
+        )
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
-        """Yield a chunk for each sentence. The last chunk has all the metadata."""
+        """Yield a chunk for each sentence, with its score. The last chunk has all the metadata."""
         return BaseChatModel.stream(self._tracing(config), input, config, **kwargs)
 
     def astream(
@@ -66,7 +79,7 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
 
     def _tracing(self, config: RunnableConfig | None) -> Self:
         """A copy whose retriever reports to `config`, since streaming passes no run manager."""
-        if self.retriever is None:
+        if not isinstance(self.retriever, Runnable):
             return self
         inherited = ensure_config(config)
         inherited.pop("run_id", None)
@@ -103,7 +116,7 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         stream, name = self._open(messages, run_manager, {**kwargs, "stop": stop})
         with closing(stream):
             for statement in stream:
-                yield ChatGenerationChunk(message=AIMessageChunk(content=statement.delta))
+                yield _chunk(statement)
         yield _last_chunk(stream.answer, name)
 
     async def _astream(
@@ -116,27 +129,24 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         stream, name = await self._aopen(messages, run_manager, {**kwargs, "stop": stop})
         async with aclosing(stream):
             async for statement in stream:
-                yield ChatGenerationChunk(message=AIMessageChunk(content=statement.delta))
+                yield _chunk(statement)
         yield _last_chunk(stream.answer, name)
 
     def _open(
         self, messages: list[BaseMessage], run: BaseRunManager | None, overrides: dict[str, Any]
     ) -> tuple[StatementStream, str]:
-        def search(query: str) -> list[Passage | str]:
-            assert self.retriever is not None
-            return to_passages(self.retriever.invoke(query, _child_config(run)))
-
-        rag, options = self.prepare(None if self.retriever is None else search, overrides)
+        retriever = self.retriever
+        if isinstance(retriever, Runnable):
+            retriever = partial(retriever.invoke, config=_child_config(run))
+        rag, options = self.prepare(retriever, overrides)
         return rag.stream(to_prompt(messages), **options), rag.lm.name
 
     async def _aopen(
         self, messages: list[BaseMessage], run: BaseRunManager | None, overrides: dict[str, Any]
     ) -> tuple[AsyncStatementStream, str]:
-        async def search(query: str) -> list[Passage | str]:
-            assert self.retriever is not None
-            return to_passages(await self.retriever.ainvoke(query, _child_config(run)))
-
-        retriever = None if self.retriever is None else search
+        retriever = self.retriever
+        if isinstance(retriever, Runnable):
+            retriever = partial(retriever.ainvoke, config=_child_config(run))
         rag, options = await asyncio.to_thread(self.prepare, retriever, overrides)  # May load.
         return rag.astream(to_prompt(messages), **options), rag.lm.name
 
@@ -153,12 +163,17 @@ def _child_config(run: BaseRunManager | None) -> RunnableConfig | None:
 
 
 def _result(answer: Answer, name: str) -> ChatResult:
-    message = AIMessage(answer.text, **message_fields(answer, name))
-    return ChatResult(generations=[ChatGeneration(message=message)])
+    return ChatResult(generations=[ChatGeneration(message=to_message(answer, name))])
+
+
+def _chunk(statement: Statement) -> ChatGenerationChunk:
+    """A list in `additional_kwargs` is the one thing that all ways of merging chunks add up."""
+    scores = {"statements": [statement.to_dict()]}
+    return ChatGenerationChunk(message=AIMessageChunk(statement.delta, additional_kwargs=scores))
 
 
 def _last_chunk(answer: Answer, name: str) -> ChatGenerationChunk:
-    """All metadata goes out once: LangChain's ways of merging chunks disagree on the rest."""
+    """The metadata goes out once, since LangChain's ways of merging it disagree."""
     message = AIMessageChunk(
         content=answer.suffix, chunk_position="last", **message_fields(answer, name)
     )

@@ -1,9 +1,8 @@
 """Conversions between LangChain's messages and documents and lovec's types."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from langchain_core.documents import Document
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -15,36 +14,42 @@ from langchain_core.messages import (
 )
 from langchain_core.messages.block_translators import register_translator
 
-from lovec import Answer, InputError, Passage
+from lovec import Answer, InputError, Statement
 from lovec.text.prompts import Messages
+from lovec.types.statement import to_passages
+
+__all__ = ["message_fields", "to_answer", "to_message", "to_passages", "to_prompt"]
 
 PROVIDER = "lovec"
 
+_THOUGHTS = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
+
 
 def to_prompt(messages: Sequence[BaseMessage]) -> Messages:
-    """The messages' roles and text. Anything but text is refused, not dropped."""
+    """The messages' roles and text. Thoughts are skipped; all else is refused, not dropped."""
+    prompt = []
     for message in messages:
-        if others := {block["type"] for block in message.content_blocks} - {"text", "reasoning"}:
+        if others := set(map(_kind, message.content_blocks)) - {"text", *_THOUGHTS}:
             raise InputError(f"ChatLoVeC reads only text, not {', '.join(sorted(others))}.")
-    roles = (converted["role"] for converted in convert_to_openai_messages(messages))
-    return [
-        {"role": "system" if role == "developer" else role, "content": str(message.text)}
-        for role, message in zip(roles, messages, strict=True)
-    ]
+        turn = convert_to_openai_messages(message.model_copy(update={"content": str(message.text)}))
+        prompt.append({**turn, "role": "system" if turn["role"] == "developer" else turn["role"]})
+    return prompt
 
 
-def to_passages(documents: Iterable[Document | str]) -> list[Passage | str]:
-    """A retriever's documents as passages."""
-    return [
-        Passage(item.page_content, id=item.id, metadata=item.metadata)
-        if isinstance(item, Document)
-        else item
-        for item in documents
-    ]
+def _kind(block: Any) -> str:
+    """A block's type; for one that LangChain does not know, the provider's own."""
+    return str((block["value"] if block["type"] == "non_standard" else block).get("type"))
+
+
+def to_message(answer: Answer, model_name: str, **fields: Any) -> AIMessage:
+    """The message that the chunks of a stream add up to."""
+    scores = {"statements": [statement.to_dict() for statement in answer]} if answer else {}
+    fields = {**message_fields(answer, model_name), "additional_kwargs": scores, **fields}
+    return AIMessage(answer.text, **fields)
 
 
 def message_fields(answer: Answer, model_name: str) -> dict[str, Any]:
-    """Everything of an `AIMessage` but its content."""
+    """What an `AIMessage` and the last chunk of a stream both hold."""
     usage = answer.usage
     return {
         "response_metadata": {
@@ -63,26 +68,41 @@ def message_fields(answer: Answer, model_name: str) -> dict[str, Any]:
 def to_answer(message: BaseMessage) -> Answer:
     """The answer that a `ChatLoVeC` message carries."""
     if not isinstance(message, BaseMessage) or "statements" not in message.response_metadata:
-        raise InputError("The input has no scored statements. It must be a message of ChatLoVeC.")
+        raise InputError(
+            "The input has no scored statements. It must be a message of ChatLoVeC or "
+            "ConfidenceCheck."
+        )
     usage = message.usage_metadata if isinstance(message, AIMessage) else None
     return Answer.from_dict({**message.response_metadata, "usage": usage or {}})
 
 
 def _annotated(message: AIMessage) -> list[ContentBlock]:
     """`content_blocks`: the text, with a confidence and citations for each sentence."""
-    annotations: list[Citation | NonStandardAnnotation] = []
-    for statement in message.response_metadata.get("statements", ()):
-        place = {"start_index": statement["start"], "end_index": statement["end"]}
-        value = {"confidence": statement["confidence"], "score": statement["score"], **place}
-        annotations.append(NonStandardAnnotation(type="non_standard_annotation", value=value))
-        for source in statement["sources"]:
-            citation: Any = {"type": "citation", "cited_text": source["text"], **place}
-            labels = {
-                "id": source["id"],
-                **{k: source["metadata"].get(k) for k in ("title", "url")},
-            }
-            annotations.append(citation | {k: v for k, v in labels.items() if isinstance(v, str)})
+    stored = message.response_metadata.get("statements", ())
+    annotations = [note for one in stored for note in _annotations(Statement.model_validate(one))]
     return [TextContentBlock(type="text", text=str(message.text), annotations=annotations)]
+
+
+def _annotations(statement: Statement) -> Iterator[Citation | NonStandardAnnotation]:
+    """All offsets are in the message's text."""
+    start, evidence = statement.start or 0, statement.evidence
+    place = {"start_index": statement.start, "end_index": statement.end}
+    spans = [
+        {"start_index": start + s.start, "end_index": start + s.end, "confidence": s.confidence}
+        for s in statement.spans
+    ]
+    quote = evidence and {
+        "quote": evidence.quote,
+        "id": evidence.passage.id,
+        "name": evidence.passage.name,
+    }
+    value = statement.model_dump(include={"confidence", "score", "kind"})
+    value |= {"spans": spans, "evidence": quote, **place}
+    yield NonStandardAnnotation(type="non_standard_annotation", value=value)
+    for source in statement.sources:
+        citation: Any = {"type": "citation", "cited_text": source.text, **place}
+        labels = {"id": source.id, **{key: source.metadata.get(key) for key in ("title", "url")}}
+        yield citation | {key: label for key, label in labels.items() if isinstance(label, str)}
 
 
 register_translator(PROVIDER, _annotated, _annotated)

@@ -7,7 +7,7 @@ from langchain_core.output_parsers import BaseGenerationOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_lovec.messages import message_fields, to_answer
+from langchain_lovec.messages import to_answer, to_message
 from lovec import Answer, InputError
 from lovec.types.statement import check_threshold
 
@@ -42,4 +42,4 @@ class ConfidenceFilter(Runnable[Any, Any]):
             return answer.filter(self.threshold)
         kept = to_answer(input).filter(self.threshold)
         name = input.response_metadata.get("model_name", "")
-        return AIMessage(kept.text, id=input.id, **message_fields(kept, name))
+        return to_message(kept, name, id=input.id)

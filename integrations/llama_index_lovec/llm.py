@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import aclosing, closing
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from llama_index.core.base.llms.types import (
     ChatMessage,
@@ -19,7 +19,6 @@ from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.llms import LLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
 from llama_index.core.retrievers import BaseRetriever
-from pydantic import Field
 
 from llama_index_lovec.call import Call
 from lovec import Answer, InputError
@@ -43,7 +42,7 @@ class LoVeCLLM(FrameworkOptions, LLM):
         >>> llm.complete("Who was Marie Curie?").additional_kwargs["statements"]
     """
 
-    retriever: BaseRetriever | None = Field(default=None, exclude=True)
+    retriever_type: ClassVar[tuple[type, ...]] = (BaseRetriever,)
 
     @classmethod
     def class_name(cls) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Annotated, Any, Literal, Self, TypeAlias, cast
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer
 from pydantic_core import to_jsonable_python
@@ -86,20 +86,45 @@ def _plain(value: Any) -> Any:
     return float(value) if isinstance(value, Real) else str(value)
 
 
-def to_passages(items: Iterable[str | Passage] | str | Passage | None) -> tuple[Passage, ...]:
-    """Passages from strings or passages, without blank ones and without repeats."""
-    if (
-        items is None
-        or isinstance(items, str | Passage | Mapping)
-        or not isinstance(items, Iterable)
-    ):
-        items = [] if items is None else [cast(str, items)]  # The loop refuses what is no text.
+def to_passages(items: object) -> tuple[Passage, ...]:
+    """Passages from one or many of what `to_passage` takes, without blank ones and repeats."""
+    if items is None:
+        return ()
+    is_one = isinstance(items, str | bytes | BaseModel | Mapping) or _is_scored(items)
     unique: dict[str, Passage] = {}
-    for item in items:
-        text = check_text(item.text if isinstance(item, Passage) else item, "A passage")
-        if key := " ".join(text.split()):
-            unique.setdefault(key, item if isinstance(item, Passage) else Passage(text))
+    for passage in map(to_passage, [items] if is_one or not isinstance(items, Iterable) else items):
+        if key := " ".join(passage.text.split()):
+            unique.setdefault(key, passage)
     return tuple(unique.values())
+
+
+def to_passage(item: Any) -> Passage:
+    """A passage from a string, a LangChain document, a LlamaIndex node, or one with its score.
+
+    Documents and nodes are known by their shape, so that no framework is imported.
+    """
+    if _is_scored(item):
+        return to_passage(item[0]).model_copy(update={"score": float(item[1])})
+    if isinstance(item, Passage):
+        check_text(item.text, "A passage")
+        return item
+    if hasattr(item, "page_content"):
+        text, name, score = item.page_content, getattr(item, "id", None), None
+    elif hasattr(item, "node_id") and hasattr(item, "get_content"):
+        text, name, score = item.get_content(), item.node_id, getattr(item, "score", None)
+    else:
+        return Passage(check_text(item, "A passage"))
+    return Passage(
+        check_text(text, "A passage"),
+        id=None if name is None else str(name),
+        score=score,
+        metadata={str(key): v for key, v in (getattr(item, "metadata", None) or {}).items()},
+    )
+
+
+def _is_scored(item: object) -> bool:
+    """Whether it is a document and its score, as a vector store gives them."""
+    return isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], Real)
 
 
 class Span(BaseModel):
