@@ -19,6 +19,7 @@ from lovec.errors import (
 )
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
+from lovec.retrieval.folder import FolderRetriever
 from lovec.scorers import Claim, Score, Scorer
 from lovec.types.answer import Answer, Step, Usage
 from lovec.types.rated import RatedAnswer
@@ -37,6 +38,7 @@ __all__ = [
     "ConfidenceLM",
     "ContextWindowError",
     "Evidence",
+    "FolderRetriever",
     "Guarantee",
     "InputError",
     "LovecError",
