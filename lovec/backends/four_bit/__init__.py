@@ -63,7 +63,7 @@ class FourBitBackend(LocalBackend):
             config_file = model_file(checkpoint.weights, "config.json")
             shape = Architecture.read(config_file)
             layers = checked_layers(layers, shape.depth)
-            arrays = converted(checkpoint.weights, config_file, tied=shape.tied, threads=threads)
+            arrays = converted(checkpoint.weights, config_file, shape, threads)
             engine = FourBitEngine(shape, arrays, layers, threads)
             return cls(engine, tokenizer, shape.context_window, _end_tokens(checkpoint.weights))
 

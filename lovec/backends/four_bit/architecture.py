@@ -9,8 +9,7 @@ import numpy as np
 
 from lovec.errors import ModelLoadError
 
-GROUP = 64
-"""How many neighbouring weights share a scale."""
+_GROUPS = (128, 64)  # The larger is faster, where the model's widths allow it.
 
 _FAMILIES = ("granite", "llama", "mistral", "qwen2", "qwen3", "smollm3")
 
@@ -28,10 +27,12 @@ class Architecture:
     """A stack of pre-norm blocks with grouped-query attention and a SwiGLU.
 
     Attributes:
+        group: How many neighbouring weights share a scale.
         rotates: For each block, whether it has rotary positions.
         frequencies: The angle by which each pair of a head's values turns per token.
     """
 
+    group: int
     width: int
     heads: int
     kv_heads: int
@@ -79,11 +80,14 @@ class Architecture:
             raise ValueError(f"its activation is {config['hidden_act']}")
         if config.get("quantization_config"):
             raise ValueError("its weights are quantised already")
-        if any(size % GROUP for size in (width, heads * head_width, config["intermediate_size"])):
-            raise ValueError(f"its widths are not multiples of {GROUP}")
+        widths = width, heads * head_width, config["intermediate_size"]
+        groups = [group for group in _GROUPS if not any(size % group for size in widths)]
+        if not groups:
+            raise ValueError(f"its widths are not multiples of {_GROUPS[-1]}")
         rotates = config["no_rope_layers"] if family == "smollm3" else [True] * depth
         granite = family == "granite"
         return cls(
+            group=groups[0],
             width=width,
             heads=heads,
             kv_heads=config.get("num_key_value_heads") or heads,

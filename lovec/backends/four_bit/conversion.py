@@ -16,9 +16,10 @@ from huggingface_hub import cached_assets_path, snapshot_download
 from safetensors import safe_open
 from tqdm.auto import tqdm
 
+from lovec.backends.four_bit.architecture import Architecture
 from lovec.backends.four_bit.rounding import to_eight_bits, to_four_bits
 
-VERSION = 1
+VERSION = 2
 """Of the cache's format and of the rounding. Each version has folders of its own."""
 
 EMBEDDINGS = "model.embed_tokens.weight"
@@ -55,7 +56,7 @@ class Converted:
             self._memory.madvise(mmap.MADV_DONTNEED)
 
 
-def converted(weights: str, config_file: Path, *, tied: bool, threads: int) -> Converted:
+def converted(weights: str, config_file: Path, model: Architecture, threads: int) -> Converted:
     """The model in 4 bits, from the cache if it is there."""
     source = config_file.parent
     if local := Path(weights).expanduser().is_dir():
@@ -74,12 +75,12 @@ def converted(weights: str, config_file: Path, *, tied: bool, threads: int) -> C
                 unfinished = folder.with_suffix(".part")
                 shutil.rmtree(unfinished, ignore_errors=True)
                 unfinished.mkdir()
-                _convert(source, unfinished, name, tied, threads)
+                _convert(source, unfinished, name, model, threads)
                 unfinished.rename(folder)
     return Converted(folder)
 
 
-def _convert(source: Path, target: Path, title: str, tied: bool, threads: int) -> None:
+def _convert(source: Path, target: Path, title: str, model: Architecture, threads: int) -> None:
     files = [source / "model.safetensors"]
     if not files[0].exists():
         if not (listing := source / "model.safetensors.index.json").exists():
@@ -91,7 +92,7 @@ def _convert(source: Path, target: Path, title: str, tied: bool, threads: int) -
         with safe_open(file, "pt") as stored:
             for name in stored.keys():  # noqa: SIM118
                 tensors[name] = file, stored.get_slice(name).get_shape()
-    if tied:
+    if model.tied:
         tensors.pop(OUTPUT, None)
     total = sum(int(np.prod(shape)) for _, shape in tensors.values())
     index = {}
@@ -102,8 +103,10 @@ def _convert(source: Path, target: Path, title: str, tied: bool, threads: int) -
     ):
         for name, (file, shape) in tensors.items():
             with safe_open(file, "pt") as stored:  # Opened anew, so that what was read is let go.
-                is_output = name == (EMBEDDINGS if tied else OUTPUT)
-                for key, array in _arrays(name, stored.get_tensor(name), is_output, pool):
+                is_output = name == (EMBEDDINGS if model.tied else OUTPUT)
+                for key, array in _arrays(
+                    name, stored.get_tensor(name), is_output, model.group, pool
+                ):
                     if not np.isfinite(array).all():
                         raise ValueError(f"{name} holds weights that are not finite numbers")
                     output.write(bytes(-output.tell() % _ALIGNMENT))
@@ -119,13 +122,15 @@ def _convert(source: Path, target: Path, title: str, tied: bool, threads: int) -
 
 
 def _arrays(
-    name: str, tensor: Any, is_output: bool, pool: ThreadPoolExecutor
+    name: str, tensor: Any, is_output: bool, group: int, pool: ThreadPoolExecutor
 ) -> Iterator[tuple[str, np.ndarray]]:
     def rounded(
-        key: str, rounding: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+        key: str, rounding: Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
     ) -> Iterator[tuple[str, np.ndarray]]:
         parts = tensor.split(max(1, _WEIGHTS_AT_ONCE // tensor.shape[1]))
-        levels, scales = zip(*pool.map(lambda p: rounding(p.float().numpy()), parts), strict=True)
+        levels, scales = zip(
+            *pool.map(lambda p: rounding(p.float().numpy(), group), parts), strict=True
+        )
         yield key, np.concatenate(levels)
         yield f"{key}.scales", np.concatenate(scales)
 

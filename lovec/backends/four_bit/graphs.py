@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lovec.backends.four_bit.architecture import GROUP, Architecture
+from lovec.backends.four_bit.architecture import Architecture
 from lovec.backends.four_bit.conversion import Converted
 
 # OpenVINO's model converter reports every import to Intel. It is optional, so it is kept out.
@@ -26,11 +26,13 @@ _TOKENS_AT_ONCE = 64
 class Graph:
     """A compiled function of float32 arrays."""
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], threads: int) -> None:
+    def __init__(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], group: int, threads: int
+    ) -> None:
         settings = {
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": GROUP,  # Products are taken in 8-bit integers.
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": group,  # Products are taken in 8-bit integers.
             "ENABLE_CPU_PINNING": False,
         }
         model = ov.Model(list(outputs), list(inputs))
@@ -71,7 +73,7 @@ class Builder:
                 swapped = op.concat(op.split(heads, 2, 2).outputs()[::-1], 2)
                 heads = op.add(op.multiply(heads, cosines), op.multiply(swapped, sines))
             outputs.append(heads)
-        return Graph([stream, cosines, sines], outputs, self.threads)
+        return Graph([stream, cosines, sines], outputs, self.shape.group, self.threads)
 
     def after_attention(self, block: int) -> Graph:
         """(stream, what was attended to) to the stream after the block."""
@@ -81,14 +83,16 @@ class Builder:
         normed = self._norm(middle, f"{name}.post_attention_layernorm")
         gate, up = (self._linear(normed, f"{name}.mlp.{part}_proj") for part in ("gate", "up"))
         update = self._linear(op.multiply(op.swish(gate), up), f"{name}.mlp.down_proj")
-        return Graph([stream, attended], [self._added(middle, update)], self.threads)
+        return Graph(
+            [stream, attended], [self._added(middle, update)], self.shape.group, self.threads
+        )
 
     def output(self, matrix: str) -> Graph:
         """The stream to (its normed form, unscaled logits)."""
         stream = _input(self.shape.width)
         normed = self._norm(stream, "model.norm")
         logits = self._linear(normed, matrix.removesuffix(".weight"))
-        return Graph([stream], [normed, logits], self.threads)
+        return Graph([stream], [normed, logits], self.shape.group, self.threads)
 
     def _added(self, stream: Any, update: Any) -> Any:
         scale = self.shape.residual_scale
@@ -104,7 +108,7 @@ class Builder:
         """A product with weights that are scaled in the graph, which OpenVINO leaves packed."""
         key = f"{name}.weight.q4" if f"{name}.weight.q4" in self.arrays else f"{name}.weight.q8"
         scales = self.arrays[f"{key}.scales"]
-        grouped = [*scales.shape, GROUP]
+        grouped = [*scales.shape, self.shape.group]
         if key.endswith("q4"):
             packed = ov.Tensor(self.arrays[key], ov.Shape(grouped), ov.Type.i4)
             levels = op.convert(op.constant(packed, shared_memory=True), np.float16)

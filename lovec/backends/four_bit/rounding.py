@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from lovec.backends.four_bit.architecture import GROUP
-
 _STEPS_TO_PEAK = (7.0, 7.6, 8.0, 8.4, 8.8, 9.4)
 """The grids that are tried. Past 8, the largest weight is clipped and the rest get finer steps."""
 
 _TINY = np.float32(1e-20)
 
 
-def to_four_bits(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def to_four_bits(matrix: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarray]:
     """Integers from -8 to 7, two to a byte, and the scales that give the least squared error."""
-    groups = matrix.reshape(-1, GROUP)
+    groups = matrix.reshape(-1, group)
     peak = groups[np.arange(len(groups)), np.abs(groups).argmax(axis=1)]
     units = groups / -np.where(peak == 0, 1, peak)[:, None]  # The peak is on the side that has -8.
     levels = np.empty_like(units)
@@ -28,16 +26,16 @@ def to_four_bits(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return packed.reshape(len(matrix), -1), best.reshape(len(matrix), -1)
 
 
-def to_eight_bits(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def to_eight_bits(matrix: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarray]:
     """Integers from -127 to 127, and their scales."""
-    groups = matrix.reshape(-1, GROUP)
+    groups = matrix.reshape(-1, group)
     scales = (np.abs(groups).max(axis=1) / 127).astype(np.float16)
     return _levels(groups, scales, -127, 127).reshape(matrix.shape), scales.reshape(len(matrix), -1)
 
 
 def from_eight_bits(levels: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """The float32 rows that `to_eight_bits` stored."""
-    groups: np.ndarray = levels.reshape(*scales.shape, GROUP) * scales[..., None].astype(np.float32)
+    groups: np.ndarray = levels.reshape(*scales.shape, -1) * scales[..., None].astype(np.float32)
     return groups.reshape(levels.shape)
 
 
