@@ -14,6 +14,7 @@ _MODULES = {
     "lovec.decoding": "lovec.types.decoding",
     "lovec.display": "lovec.types.display",
     "lovec.distributions": "lovec.probing.distributions",
+    "lovec.evaluation.luq": "lovec.scorers.luq",
     "lovec.guarantee": "lovec.calibration.guarantee",
     "lovec.judges.evidence": "lovec.text.quotes",
     "lovec.judges.features": "lovec.scorers.features",

@@ -12,10 +12,11 @@ from lovec.checkpoints.settings import PROBE, Settings
 from lovec.errors import InputError, ModelLoadError
 from lovec.loading import load
 from lovec.scorers.base import Scorer
+from lovec.scorers.baselines import BASELINES, make_baseline
+from lovec.scorers.evidence import EvidenceScorer
 from lovec.scorers.running import Borrowed
 from lovec.scorers.tags import TagScorer
 
-BASELINES = ("token-probability", "p-true", "verbalized", "luq")
 NAMES = ("tags", PROBE, "evidence", *BASELINES)
 
 _OBJECT = "object:"
@@ -81,7 +82,7 @@ class Choice:
             return [getattr(self.given, "fingerprint", None) or uuid.uuid4().hex]
         if self.checkpoint and self.is_borrowed:
             return [*self.checkpoint.fingerprint(), self.checkpoint.settings.model_dump()]
-        return []
+        return [EvidenceScorer().fingerprint] if self.name == "evidence" else []
 
     def build(self, writer: Model) -> Scorer:
         """Load the scorer."""
@@ -98,12 +99,8 @@ class Choice:
 
             return ProbeScorer(writer, Probe.load(self.checkpoint.folder))
         if self.name == "evidence":
-            from lovec.scorers.evidence import EvidenceScorer
-
             return EvidenceScorer()
         if self.name in BASELINES:
-            from lovec.scorers.baselines import make_baseline
-
             return make_baseline(self.name, writer)
         return TagScorer(writer)
 
@@ -114,8 +111,6 @@ def _as_scorer(given: Any) -> Scorer:
         if isinstance(given, Scorer):
             return given
         if hasattr(given, "rate_batch"):
-            from lovec.scorers.evidence import EvidenceScorer
-
             return EvidenceScorer(given)
         if callable(given):
             return SimpleNamespace(score=given)

@@ -4,5 +4,6 @@ from lovec.judges.alias import AliasJudge
 from lovec.judges.base import Case, Judge, Rating
 from lovec.judges.llm import LLMJudge
 from lovec.judges.local import LocalJudge
+from lovec.judges.sheet import SheetJudge
 
-__all__ = ["AliasJudge", "Case", "Judge", "LLMJudge", "LocalJudge", "Rating"]
+__all__ = ["AliasJudge", "Case", "Judge", "LLMJudge", "LocalJudge", "Rating", "SheetJudge"]

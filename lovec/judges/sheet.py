@@ -31,7 +31,8 @@ class SheetJudge(Judge):
     name = "sheet"
     needs_evidence = False
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: str | Path) -> None:
+        folder = Path(folder).expanduser()
         self.sheet, self.ratings = folder / "to_rate.jsonl", folder / "ratings.jsonl"
 
     def rate_batch(self, cases: Sequence[Case]) -> list[list[Rating]]:

@@ -1,5 +1,7 @@
 """A natural language inference model: does a premise entail a claim, or contradict it?"""
 
+import os
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +14,8 @@ NLI_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 _PAIRS_PER_PASS = 12
 _MOST_TOKENS = 512
 
+_locks: dict[int, threading.Lock] = {}  # By process: a fork may copy one that is held.
+
 
 class Verdict(NamedTuple):
     """Log-probabilities of the three relations."""
@@ -22,7 +26,7 @@ class Verdict(NamedTuple):
 
 
 class NLI:
-    """Loads its model when it first meets a pair that is not in the cache."""
+    """Loads its model when it first meets a pair that is not in the cache. Threads take turns."""
 
     def __init__(self, name: str = NLI_MODEL, cache: Place = True) -> None:
         self.name = name
@@ -30,9 +34,14 @@ class NLI:
 
     def __call__(self, pairs: Sequence[tuple[str, str]], label: str | None = None) -> list[Verdict]:
         """The verdict on each (premise, claim). `label` is the title of a progress bar."""
-        by_length = sorted(pairs, key=lambda pair: len(self._tokenizer.tokenize(" ".join(pair))))
+        by_length = sorted(pairs, key=lambda pair: sum(map(len, pair)))
+
+        def classify(some: list[tuple[str, str]]) -> list[list[float]]:
+            with _locks.setdefault(os.getpid(), threading.Lock()):
+                return self._classify(some)
+
         found = self._cache.map(
-            self._classify, by_length, scope=["nli", self.name], chunk=_PAIRS_PER_PASS, label=label
+            classify, by_length, scope=["nli", self.name], chunk=_PAIRS_PER_PASS, label=label
         )
         verdicts = dict(zip(by_length, found, strict=True))
         return [Verdict(*verdicts[pair]) for pair in pairs]
@@ -55,6 +64,7 @@ class NLI:
         return model.requires_grad_(False).to(best_device())
 
     def _classify(self, pairs: list[tuple[str, str]]) -> list[list[float]]:
+        columns = {name.lower(): index for index, name in self._model.config.id2label.items()}
         inputs = self._tokenizer(
             *map(list, zip(*pairs, strict=True)),
             padding=True,
@@ -63,6 +73,5 @@ class NLI:
             split_special_tokens=True,
             return_tensors="pt",
         )
-        columns = {name.lower(): index for index, name in self._model.config.id2label.items()}
         logprobs = self._model(**inputs.to(self._model.device)).logits.log_softmax(dim=1)
         return list(logprobs[:, [columns[name] for name in Verdict._fields]].tolist())

@@ -1,16 +1,20 @@
 """Picking the few sentences of a long text that bear on a claim."""
 
+import heapq
 import math
 import re
 import textwrap
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise, zip_longest
 
 from lovec.text.sentences import split_sentences
 from lovec.types.statement import Evidence, Passage
+
+YES_OR_NO = re.compile(r"^(?:(?P<no>no|nope)|yes|yep)\s*(?:[,.!:;\u2013—-]\s*|$)", re.IGNORECASE)
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _FUNCTION_WORDS = re.compile(
@@ -21,7 +25,24 @@ _FUNCTION_WORDS = re.compile(
 _STEM = 6
 _LONGEST_PIECE = 300
 _LEAD = 200
-_QUESTION_WEIGHT = 0.3
+_ASIDE = 0.3
+_SHORTLIST = 30
+_PIECE = re.compile(r"\S(?:.{0,499}(?<=\S)(?!\S)|\S{499})", re.DOTALL)
+_TABLE = re.compile(r"(^(?=.*\|).*\n(?=.*\|)[ \t|:]*+-[ \t|:\r-]*+(?:\n(?=.*\|).*)+)", re.MULTILINE)
+_MARKS = re.compile(
+    r"\A\s*+(?:#+|[-*+•>]|\d{1,3}[.)])\s|\*\*|`|\[\d{1,2}\]|\(?\b[Pp]assages? \d\b\)?"
+)
+_ZEROS = re.compile(r"^0+(?=\d)|\.0+$")
+_NUMBERS = {
+    word: str(number)
+    for number, word in zip(
+        [*range(2, 20), *range(20, 100, 10)],
+        "two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "  # noqa: SIM905
+        "sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty "
+        "ninety".split(),
+        strict=True,
+    )
+}
 
 
 def words(text: str) -> list[str]:
@@ -81,24 +102,97 @@ class Quotes:
                 weights[term] /= 3  # A word that is covered already counts for less.
 
 
-@lru_cache(maxsize=64)
-def _sentences(text: str) -> list[tuple[str, frozenset[str]]]:
-    quotes = [text[start:end] for start, end in split_sentences(text)] or [text.strip()]
-    return [(quote, frozenset(stems(quote))) for quote in quotes]
+@dataclass(frozen=True)
+class Quote:
+    """A sentence, heading or table row of a passage.
+
+    Attributes:
+        text: To the letter.
+        prose: The same without layout. A row's cells have the names of their columns.
+        heading: The one that it stands under. A heading stands under itself.
+    """
+
+    text: str
+    prose: str
+    heading: str
+
+    @cached_property
+    def terms(self) -> dict[str, float]:
+        """Its terms, and for less those of its heading."""
+        own = [] if self.prose == self.heading else terms(self.prose)
+        return dict.fromkeys(terms(self.heading), _ASIDE) | dict.fromkeys(own, 1.0)
+
+
+def terms(text: str) -> list[str]:
+    """Stems, with one spelling for each number."""
+    return [
+        _NUMBERS.get(word.lower()) or _ZEROS.sub("", stem(word))
+        for word in words(_MARKS.sub("", text))
+    ]
+
+
+@lru_cache(maxsize=512)
+def quotes_in(text: str) -> list[Quote]:
+    """All of a text, in order."""
+    quotes, heading = [], ""
+    for index, part in enumerate(_TABLE.split(text)):
+        if index % 2:
+            names, _, *rows = part.strip().splitlines()
+            for row in rows:
+                cells = zip_longest(_cells(names), _cells(row), fillvalue="")
+                prose = ", ".join(f"{name}: {cell}".lstrip(": ") for name, cell in cells if cell)
+                quotes.append(Quote(row.strip(), f"{plain(prose)}.", heading))
+            continue
+        for start, end in split_sentences(part):
+            for piece in _PIECE.findall(part, start, end):
+                heading = plain(piece) if piece.startswith("#") else heading
+                quotes.append(Quote(piece, plain(piece), heading))
+    return quotes or [Quote(text.strip()[:_LONGEST_PIECE], "", "")]
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in row.strip().removeprefix("|").split("|")]
+
+
+def plain(text: str) -> str:
+    """One line, without a list's marker, emphasis or citations."""
+    return " ".join(_MARKS.sub("", text).split())
+
+
+def best_quotes(claim: str, asides: str, texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Where the quotes are that together have most of a claim's rare terms, best first.
+
+    Args:
+        asides: The question and the like, whose terms count for less.
+
+    Yields:
+        The number of a text, and that of a quote in it.
+    """
+    quotes = {
+        (i, j): q.terms for i, text in enumerate(texts) for j, q in enumerate(quotes_in(text))
+    }
+    own, others = dict.fromkeys(terms(YES_OR_NO.sub("", plain(claim))), 1.0), terms(asides)
+    if YES_OR_NO.match(plain(claim)):  # What it affirms or denies is in the question.
+        wanted = own | dict.fromkeys(others, 1.5)
+    else:
+        wanted = dict.fromkeys(others, _ASIDE) | own
+    counts = Counter(term for has in quotes.values() for term in wanted.keys() & has)
+    weights = {t: wanted[t] * math.log(1 + len(quotes) / count) for t, count in counts.items()}
+    for number in filter(str.isdigit, counts):
+        weights[number] /= 2  # It may be the mistake, and belong to something else.
+
+    def bearing(place: tuple[int, int]) -> float:
+        return math.fsum(weights[t] * quotes[place][t] for t in weights.keys() & quotes[place])
+
+    places = heapq.nlargest(_SHORTLIST, quotes, key=bearing)
+    while places:
+        places.remove(best := max(places, key=bearing))
+        yield best
+        for term in weights.keys() & quotes[best]:
+            weights[term] /= 1 + quotes[best][term]
 
 
 def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evidence:
-    """The sentence that has most of a claim's rare words. The question's count for less."""
-    quotes = [(passage, *found) for passage in passages for found in _sentences(passage.text)]
-    counts = Counter(term for *_, terms in quotes for term in terms)
-    weights = dict.fromkeys(stems(question), _QUESTION_WEIGHT) | dict.fromkeys(stems(claim), 1.0)
-
-    def bearing(found: tuple[Passage, str, frozenset[str]]) -> float:
-        _, quote, terms = found
-        shared = sum(
-            weights[t] * math.log(1 + len(quotes) / counts[t]) for t in terms & weights.keys()
-        )
-        return shared / 10 if quote.startswith("#") else shared
-
-    passage, quote, _ = max(quotes, key=bearing)
-    return Evidence(quote=quote, passage=passage)
+    """The quote that bears most on a claim."""
+    i, j = next(best_quotes(claim, question, [passage.text for passage in passages]))
+    return Evidence(quote=quotes_in(passages[i].text)[j].text, passage=passages[i])

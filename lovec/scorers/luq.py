@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from lovec.backends.base import Transcript
+from lovec.backends.plain import HasModel, write_plain
 from lovec.cache import Place
-from lovec.model import ConfidenceLM
-from lovec.plain import write_plain
 from lovec.scorers.nli import NLI, NLI_MODEL, Verdict
 from lovec.types.decoding import Decoding
 
@@ -20,7 +19,7 @@ class LUQ:
 
     @staticmethod
     def sample(
-        base: ConfidenceLM,
+        base: HasModel,
         prompts: Sequence[Transcript],
         count: int = 10,
         max_new_tokens: int = 120,
@@ -45,7 +44,7 @@ class LUQ:
             for sentence in sentences
             for sample in others
         ]
-        support = dict(zip(pairs, map(_support, self.nli(pairs, "LUQ")), strict=True))
+        support = dict(zip(pairs, map(_support, self.nli(pairs)), strict=True))
         return [
             [fmean(support[other, sentence] for other in others) for sentence in answer]
             for answer, others in zip(answers, samples, strict=True)
