@@ -1,10 +1,23 @@
+from pathlib import Path
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lovec.text.segments import Segmenter, cut_text
 from lovec.text.sentences import split_sentences
 
 CODE = "```python\nx = 1. Y = 2\n\nprint(x). Done\n```"
+LINES = Path(__file__).with_name("splits.txt").read_text(encoding="utf-8").splitlines()
+MARKED = [line.replace("⏎", "\n") for line in LINES if line and not line.startswith("#")]
+TEXTS = [marked.replace("¦", "") for marked in MARKED]
+
+
+def streamed(text):
+    segmenter = Segmenter(steered=False)
+    segmenter.feed(text)
+    segmenter.finish(cut_off=False)
+    return list(segmenter.ready), segmenter.pending
 
 
 def split(text):
@@ -45,6 +58,27 @@ def split(text):
 )
 def test_splits(gap, sentences):
     assert split(gap.join(sentences)) == sentences
+    assert streamed(gap.join(sentences)) == cut_text(gap.join(sentences))
+
+
+@pytest.mark.parametrize("marked", MARKED, ids=range(len(MARKED)))
+def test_sentences_end_at_the_marks_also_in_a_stream(marked):
+    text = marked.replace("¦", "")
+    found, rest = cut_text(text)
+    assert "¦".join(segment.prefix + segment.text for segment in found) + rest == marked
+    assert streamed(text) == (found, rest)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(TEXTS), max_size=4), st.sampled_from([" ", "\n", "\n\n"]))
+def test_a_stream_of_mixed_texts_is_cut_like_the_whole(texts, gap):
+    assert streamed(gap.join(texts)) == cut_text(gap.join(texts))
+
+
+def test_a_sentence_is_released_with_the_next_word():
+    segmenter = Segmenter(steered=False)
+    segmenter.feed("It costs $5.[1] Tea is ")
+    assert [segment.text for segment in segmenter.ready] == ["It costs $5.[1]"]
 
 
 def test_layout_and_thoughts_are_no_sentences():

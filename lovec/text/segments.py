@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lovec.text.layout import stand_in
 from lovec.text.scanner import Event, TagEnded
-from lovec.text.sentences import in_code_block, split_sentences
+from lovec.text.sentences import in_code_block, settled_length, split_sentences
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,27 @@ class Segment:
     truncated: bool = False
 
 
-def cut_text(text: str) -> tuple[list[Segment], str]:
-    """The sentences of a text, and the layout after the last."""
-    segments, done = [], 0
+def cut_text(text: str, line: str = "") -> tuple[list[Segment], str]:
+    """The sentences of a text, and the layout after the last.
+
+    Args:
+        line: Finished sentences that come before the text on its first line.
+    """
+    segments, done, text = [], len(line), line + text
     for start, end in split_sentences(text):
-        segments.append(Segment(text[done:start], text[start:end]))
-        done = end
+        if start < done:
+            start = end - len(text[done:end].lstrip())
+        if any(map(str.isalnum, text[start:end])):
+            segments.append(Segment(text[done:start], text[start:end]))
+            done = end
     return segments, text[done:]
 
 
 class Segmenter:
     """Collects prose until a tag, or the start of the next sentence, shows that one is finished.
 
-    It looks at the prose a character at a time, so chunk borders can't change the result.
+    It looks at the prose a character at a time, so chunk borders can't change the result. It waits
+    while a quotation or a bracket is open, so the sentences are those of the finished text.
 
     Args:
         steered: Whether the caller takes over at each finished sentence: scores it, and starts
@@ -53,6 +62,7 @@ class Segmenter:
         self._memory = max(map(len, stop), default=1)
         self._before = written[-self._memory :]
         self._pending: list[str] = []
+        self._line = ""
         self._after_tag = bool(written)
         self._next_look = self._next_tag_look = 0
 
@@ -77,7 +87,7 @@ class Segmenter:
 
     def finish(self, *, cut_off: bool) -> None:
         """Make all that is pending ready. Only layout stays pending."""
-        segments, rest = cut_text(self.pending)
+        segments, rest = cut_text(self.pending, self._line)
         if segments and cut_off and "\n" not in rest:
             segments[-1] = replace(segments[-1], truncated=True)
         self._release(segments, rest)
@@ -86,13 +96,8 @@ class Segmenter:
         if self._after_tag and _needs_space(self._before[-1:], character):
             self._pending.append(" ")
         self._after_tag = False
-        if self._is_time_to_look(character):
-            segments, rest = cut_text(self.pending)
-            if len(segments) > 1:
-                *finished, last = segments
-                self._release(finished, last.prefix + last.text + rest)
-                if self._steered:
-                    return
+        if self._is_time_to_look(character) and self._release_finished() and self._steered:
+            return
         self._pending.append(character)
         if self._stop:
             recent = self._before + "".join(self._pending[-self._memory :])
@@ -100,12 +105,23 @@ class Segmenter:
                 del self._pending[-max(map(len, met)) :]
                 self.stopped = True
 
+    def _release_finished(self) -> bool:
+        """Release the sentences that no later text can change, and say if there were any."""
+        pending = self.pending
+        settled = settled_length(self._line + pending) - len(self._line)
+        finished = cut_text(pending[: max(settled, 0)], self._line)[0][:-1]
+        if finished:
+            length = sum(len(segment.prefix + segment.text) for segment in finished)
+            self._line = stand_in(self._line + pending[:length])
+            self._release(finished, pending[length:])
+        return bool(finished)
+
     def _is_time_to_look(self, character: str) -> bool:
         """At the end of each word, and ever more rarely in a long sentence, for linear time."""
         if not self._pending or len(self._pending) < self._next_look:
             return False
         last = self._pending[-1]
-        if last.isspace() or not (character.isspace() or unicodedata.east_asian_width(last) == "W"):
+        if last.isspace() or not (character.isspace() or _is_word(last)):
             return False
         self._next_look = len(self._pending) + len(self._pending) // 32
         return True
@@ -115,13 +131,13 @@ class Segmenter:
             self._pending.pop()
         if len(self._pending) < self._next_tag_look:
             return
-        segments, rest = cut_text(self.pending)
+        segments, rest = cut_text(self.pending, self._line)
         if not segments or in_code_block(self.pending):  # A stray tag: the prose goes on.
             self._next_tag_look = len(self._pending) + len(self._pending) // 32 - 64
             return
         segments[-1] = replace(segments[-1], score=score)
         self._release(segments, rest.rstrip())
-        self._after_tag = not self._pending
+        self._after_tag, self._line = not self._pending, ""
 
     def _release(self, segments: list[Segment], rest: str) -> None:
         self.ready += segments
@@ -129,6 +145,12 @@ class Segmenter:
         self._before = (self._before + released)[-self._memory :]
         self._pending = list(rest)
         self._next_look = self._next_tag_look = 0
+
+
+def _is_word(character: str) -> bool:
+    """Chinese and Japanese have no spaces, so each character counts as a word."""
+    is_wide = character.isalpha() and unicodedata.east_asian_width(character) == "W"
+    return is_wide and not "가" <= character <= "힣"
 
 
 def _needs_space(before: str, after: str) -> bool:
