@@ -16,6 +16,10 @@ STARTER = (
 """English words that are seldom capitalised except at the start of a sentence."""
 
 _LANGUAGES = ("en", "de", "es", "fr", "it", "pt", "nl", "pl", "ru", "el")
+_NUMBERED = regex.compile(
+    r"(?i)vols?|ch|chap|sect?|para|p[pgt]|eq[ns]?|figs?|tab|refs?|nos|art|ed|ver|rev|op|ext?|est"
+    r"|pop|avg|max|min|rs|tel|thm|def"
+)
 
 # Abbreviations that come before a name or a noun, which English rules would cut off.
 _LEADING = regex.compile(
@@ -66,7 +70,8 @@ def ends_sentence(before: str, word: str, *, is_lower: bool) -> bool:
         return len(last) > 4 and last.isascii() and last.isalpha() and not _is_listed(last)
     if word[0].isdigit():
         languages = ("en",) if _ENGLISH.search(before) else _LANGUAGES
-        return not (len(last) == 1 or "." in last or _is_listed(last, languages))
+        is_short = len(last) == 1 or "." in last or _NUMBERED.fullmatch(last)
+        return not (is_short or _is_listed(last, languages))
     if len(last) == 1 and word[1:2] == ".":
         return False
     if _TRAILING.search(before) or (last.islower() and last.isalpha()) or not last.isascii():
