@@ -22,6 +22,8 @@ Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
 
 Messages: TypeAlias = list[dict[str, str]]
 
+_TODAY = re.compile(r"strftime_now\([^)]*\)")
+
 ROLES = ("system", "user", "assistant")
 
 # A hosted model's tokenizer is not at hand, so the usual families' tokens are always escaped.
@@ -111,8 +113,9 @@ class Prompter:
         if self.tokenizer is None:
             return "\n\n".join(message["content"] for message in messages)
         # Some templates write today's date, which would move a probe's scores from day to day.
-        undated = {"strftime_now": lambda _: "unknown"} if self.settings.has_probe else {}
-        options: dict[str, Any] = {"enable_thinking": False, **undated}
+        template = self.tokenizer.get_chat_template()
+        template = _TODAY.sub('"unknown"', template) if self.settings.has_probe else template
+        options: dict[str, Any] = {"enable_thinking": False, "chat_template": template}
         return str(
             self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, **options
