@@ -1,0 +1,111 @@
+"""`lovec ask --file`: many questions, each answered once, however often the run is stopped."""
+
+import argparse
+import json
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from lovec import __version__, runtime
+from lovec.cache import Cache
+from lovec.cli import options
+from lovec.cli.questions import Question, read_questions
+from lovec.cli.results import Results, Row, status
+from lovec.cli.terminal import cause, confident, tell
+from lovec.errors import BatchError, LovecError
+from lovec.generation.batch import run_batch
+from lovec.types.answer import FORMAT_VERSION, Answer
+from lovec.types.statement import to_passages
+
+_SECONDS_BETWEEN_WRITES = 5
+
+
+def answer_file(args: argparse.Namespace) -> None:
+    """Write the answers to `--output`, or else print them as JSON lines."""
+    decoding, context = options.decoding(args), options.read_context(args.context)
+    questions, cache = read_questions(args.file), Cache(args.output is not None)
+    flags = {k: str(v) for k, v in vars(args).items() if k not in ("output", "batch_size", "json")}
+    results = args.output and Results(args.output, flags, cache)
+    setup = options.Setup.load(args)
+    if results and not (results.file.exists() and results.file.stat().st_size):
+        results.write([])  # From here on, the run can be resumed.
+    scope = [
+        *("ask", __version__, results and results.run, repr(context)),
+        *(setup.lm.fingerprint, repr(setup.lm.settings.calibrator)),
+        setup.documents and setup.documents.fingerprint,
+    ]
+    errors: dict[int, str] = {}
+
+    def ask(number: int) -> Awaitable[Answer]:
+        passages = [*context, *to_passages(questions[number].context)]
+        return setup.answerer.agenerate(questions[number].messages, context=passages, **decoding)
+
+    def compute(numbers: list[int]) -> list[Row | None]:
+        outcomes = dict(zip(numbers, _all_of(ask, numbers), strict=True))
+        errors.update({n: cause(e) for n, e in outcomes.items() if isinstance(e, LovecError)})
+        return [
+            confident(answer, args.min_confidence).to_dict() if isinstance(answer, Answer) else None
+            for answer in outcomes.values()
+        ]
+
+    def kept(numbers: Sequence[int], work: Callable[[list[int]], Sequence[Any]]) -> list[Any]:
+        return cache.map(work, numbers, scope=scope, chunk=len(numbers), key=lambda n: keys[n])
+
+    def row(number: int, answer: Row | None) -> Row:
+        asked = questions[number]
+        outcome = answer or {"error": errors[number], "format_version": FORMAT_VERSION}
+        name = number + 1 if asked.id is None else asked.id
+        return {"id": name, "question": asked.question, **outcome}
+
+    keys = _keys(questions)
+    found = kept(range(len(questions)), lambda some: [None] * len(some))
+    rows = {number: row(number, answer) for number, answer in enumerate(found) if answer}
+    waiting = [number for number in range(len(questions)) if number not in rows]
+    if rows:
+        tell(f"{len(rows)} of {len(questions)} questions were answered before")
+    written = 0.0
+    try:
+        with tqdm(total=len(questions), initial=len(rows), unit="question", disable=None) as bar:
+            for start in range(0, len(waiting), args.batch_size):
+                some = waiting[start : start + args.batch_size]
+                for number, answer in zip(some, kept(some, compute), strict=True):
+                    rows[number] = row(number, answer)
+                    if not results:
+                        print(json.dumps(rows[number]), flush=True)
+                bar.update(len(some))
+                if results and time.monotonic() - written > _SECONDS_BETWEEN_WRITES:
+                    results.write([rows[number] for number in sorted(rows)])
+                    written = time.monotonic()
+    finally:
+        if results and rows:
+            results.write([rows[number] for number in sorted(rows)])
+    counts = Counter(map(status, rows.values()))
+    tell(", ".join(f"{count} {word}" for word, count in sorted(counts.items())))
+    if errors:
+        number, first = min(errors.items())
+        raise LovecError(f"Run it again to retry what failed. Question {number + 1}: {first}")
+
+
+def _keys(questions: Sequence[Question]) -> list[object]:
+    """What each answer depends on. A question that is asked twice is answered twice."""
+    seen: Counter[str] = Counter()
+    keys: list[object] = []
+    for asked in (repr([q.messages, q.context]) for q in questions):
+        seen[asked] += 1
+        keys.append([asked, seen[asked]])
+    return keys
+
+
+def _all_of(
+    ask: Callable[[int], Awaitable[Answer]], numbers: list[int]
+) -> Sequence[Answer | LovecError]:
+    count = len(numbers)
+    try:
+        return runtime.run(
+            run_batch(lambda i: ask(numbers[i]), count, batch_size=count, progress=False)
+        )
+    except BatchError as error:
+        return error.results

@@ -1,0 +1,149 @@
+"""The flags that ask, tag, chat and serve share, and what they load."""
+
+import argparse
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from lovec.cli.terminal import read_input
+from lovec.errors import InputError
+from lovec.model import ConfidenceLM
+from lovec.retrieval.adaptive import AdaptiveRAG
+from lovec.retrieval.events import Search
+from lovec.retrieval.folder import EMBEDDING_MODEL, FolderRetriever
+from lovec.text.sentences import split_sentences
+from lovec.types.decoding import Decoding
+from lovec.types.records import read_text
+from lovec.types.statement import Passage, check_threshold, to_passages
+
+_DOCUMENTS = (".md", ".txt", ".html", ".htm", ".pdf")
+_SENTENCES_SEARCHED = 8
+
+
+def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    """A parser with the flags that choose the model and the documents."""
+    parser = argparse.ArgumentParser(prog=f"lovec {command}", description=description)
+    add = parser.add_argument
+    add("--model", help="lovec-3b, a folder or a Hub id (default: the bundled adapter)")
+    add("--url", help="an OpenAI-compatible API that serves --model; key: $OPENAI_API_KEY")
+    add("--scorer", help="lovec-3b, evidence, or another scorer's name or folder")
+    add("--docs", metavar="FOLDER", help="Markdown, text, HTML and PDF files to go by")
+    add("--keywords-only", action="store_true", help="search --docs without an embedding model")
+    return parser
+
+
+def add_writing(parser: argparse.ArgumentParser, tokens: int = Decoding().max_new_tokens) -> None:
+    """The flags of commands that write answers."""
+    add = parser.add_argument
+    add("--max-new-tokens", type=int, default=tokens, metavar="N", help=f"default: {tokens}")
+    add("--temperature", type=float, default=0.0, help="default: 0, greedy")
+    add("--threshold", type=float, metavar="0..1", help="the support that --docs must give")
+    add("--decline-message", metavar="TEXT", help="what to say if --docs lacks the answer")
+
+
+def add_printing(parser: argparse.ArgumentParser) -> None:
+    """The flags of commands that print answers."""
+    add = parser.add_argument
+    add("--context", action="append", metavar="TEXT|FILE", help="a passage; repeatable")
+    add("--json", action="store_true", help="print an answer as one JSON object")
+    add(
+        "--min-confidence",
+        type=float,
+        default=0.0,
+        metavar="0..1",
+        help="leave out sentences with less confidence than this",
+    )
+
+
+def positive(text: str) -> int:
+    """An argparse type."""
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return number
+
+
+def decoding(args: argparse.Namespace) -> dict[str, Any]:
+    """The checked keyword arguments of `generate`."""
+    options = {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature}
+    Decoding.parse(options)
+    return options
+
+
+def read_context(given: Sequence[str] | None) -> tuple[Passage, ...]:
+    """The passages of `--context`. A file's name stands for its text, and `-` for the input."""
+    return to_passages([_passage(text) for text in given or ()])
+
+
+def _passage(text: str) -> str | Passage:
+    if text == "-":
+        return read_input("the passage as an argument")
+    if os.path.isdir(text):
+        raise InputError(f"{text} is a folder. Pass it as --docs.")
+    if not os.path.exists(text):
+        if text.lower().endswith(_DOCUMENTS) and " " not in text:
+            warnings.warn(f"There is no file {text}, so that name is the passage.", stacklevel=1)
+        return text
+    from lovec.retrieval.documents import READERS, read_document
+
+    file = Path(text)
+    is_document = file.suffix.lower() in READERS
+    content = "\n\n".join(read_document(file).values()) if is_document else read_text(file)
+    if not content.strip():
+        raise InputError(f"{file} has no text.")
+    return Passage(content.strip(), metadata={"source": text})
+
+
+def warn_if_file(text: str, flag: str) -> None:
+    if os.path.isfile(text):
+        warnings.warn(f"{text} is taken as text. To read that file, use {flag}.", stacklevel=1)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A model, and the documents if there are any."""
+
+    lm: ConfidenceLM
+    answerer: ConfidenceLM | AdaptiveRAG
+    documents: FolderRetriever | None = None
+
+    @classmethod
+    def load(cls, args: argparse.Namespace) -> Self:
+        """Check the flags, and load the model last, since that takes longest."""
+        flags = {name: value for name, value in vars(args).items() if value is not None}
+        grounding = {key: flags[key] for key in ("threshold", "decline_message") if key in flags}
+        check_threshold(flags.get("min_confidence", 0), "--min-confidence")
+        check_threshold(flags.get("threshold", 0), "--threshold")
+        if args.docs is None and (grounding or args.keywords_only):
+            raise InputError("--threshold, --decline-message and --keywords-only need --docs.")
+        if args.url is not None and not args.model:
+            raise InputError("--url needs --model, the model's name on that server.")
+        embeddings = None if args.keywords_only else EMBEDDING_MODEL
+        documents = None if args.docs is None else FolderRetriever(args.docs, embeddings=embeddings)
+        scorer: dict[str, Any] = {"scorer": args.scorer} if "scorer" in flags else {}
+        if documents and not scorer and not args.model:
+            advice = "The default model is poor at documents. Add --model lovec-3b."
+            warnings.warn(advice, stacklevel=1)
+        if args.url is None:
+            lm = ConfidenceLM.from_pretrained(args.model, **scorer)
+        else:
+            lm = ConfidenceLM.from_server(args.url, args.model, **scorer)
+        if documents is None:
+            return cls(lm, lm)
+        return cls(lm, AdaptiveRAG(lm, documents, grounded=True, **grounding), documents)
+
+    def passages_for(self, question: str, text: str, given: Sequence[Passage]) -> list[Passage]:
+        """What to check a given text against: with the best passage for its first sentences."""
+        if self.documents is None:
+            return list(given)
+        passages = list(given)
+        sentences = [text[start:end] for start, end in split_sentences(text)[:_SENTENCES_SEARCHED]]
+        for query, most in [(question, None), *((sentence, 1) for sentence in sentences)]:
+            search = Search(self.documents, str, query)
+            with search.reporting():
+                passages += self.documents(query)[:most]
+        if not passages:
+            raise InputError("Nothing in the documents bears on this question or text.")
+        return passages
