@@ -18,12 +18,14 @@ from lovec.checkpoints.settings import SETTINGS_FILE, Settings
 from lovec.errors import InputError, ModelLoadError, UncalibratedWarning, describe
 from lovec.text.prompts import Prompter
 from lovec.text.tags import OPEN
+from lovec.text.thoughts import close_thought
 from lovec.types.decoding import Decoding
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-    from lovec.backends.connection import Connection, Json
+    from lovec.backends.connection import Connection
+    from lovec.backends.replies import Card
 
 Api = Literal["vllm", "llama.cpp", "chat"]
 Engine = Literal["transformers", "4bit", "vllm"]
@@ -138,15 +140,17 @@ def _steered(
     connection: Connection, settings: Settings | None, tokenizer: str | Path | None, api: Api | None
 ) -> tuple[Backend, Prompter] | None:
     """A backend on `/completions`, or None if the server or its tokenizer is unknown."""
-    cards = {card.get("id"): card for card in runtime.run(connection.models())}
-    served = next((_API_BY_OWNER.get(card.get("owned_by", "")) for card in cards.values()), None)
+    from lovec.backends.replies import Card
+
+    cards = {card.id: card for card in runtime.run(connection.models())}
+    served = next((_API_BY_OWNER.get(card.owned_by or "") for card in cards.values()), None)
     if served == "vllm" and connection.model not in cards:
         raise ModelLoadError(
             f"The server at {connection.address} does not know the model '{connection.model}'. "
             f"It has: {', '.join(map(str, cards))}."
         )
-    card = cards.get(connection.model, {})
-    base = cards.get(card.get("parent") or connection.model, {})
+    card = cards.get(connection.model, Card())
+    base = cards.get(card.parent or connection.model, Card())
     chosen = api or served
     if chosen is None or chosen == "chat":
         return None
@@ -157,7 +161,7 @@ def _steered(
 
     from lovec.backends.completions import CompletionsBackend
 
-    window = base.get("max_model_len") or (base.get("meta") or {}).get("n_ctx")
+    window = base.max_model_len or (base.meta.n_ctx if base.meta else None)
     backend = CompletionsBackend(connection, loaded, chosen, window)
     prompter = Prompter(settings or Settings(), loaded)
     if settings is None and not runtime.run(_writes_tags(backend, prompter)):
@@ -170,17 +174,17 @@ def _steered(
 
 
 def _tokenizer(
-    named: str | Path | None, card: Json, *, required: bool
+    named: str | Path | None, card: Card, *, required: bool
 ) -> PreTrainedTokenizerBase | None:
     """The tokenizer that the user named, or else that of the server's model, if it is at hand."""
     if named:
         return load_tokenizer(str(named))
     try:
-        if not card.get("root"):
+        if not card.root:
             raise ModelLoadError(
                 "The server does not name its model: pass settings= or tokenizer=."
             )
-        return load_tokenizer(card["root"])
+        return load_tokenizer(card.root)
     except ModelLoadError:
         if required:
             raise
@@ -190,9 +194,8 @@ def _tokenizer(
 async def _writes_tags(backend: Backend, prompter: Prompter) -> bool:
     """Whether the model follows a finished sentence with a tag, as every trained one does."""
     question = "What is the capital of France?"
-    transcript = Transcript(
-        prompter.messages(question), prompter.render(question), "The capital of France is Paris."
-    )
+    prompt = close_thought(prompter.render(question))
+    transcript = Transcript(prompter.messages(question), prompt, "The capital of France is Paris.")
     chunks = backend.session().continue_text(transcript, Decoding(max_new_tokens=6))
     return OPEN in "".join([chunk.text async for chunk in chunks])
 

@@ -221,14 +221,14 @@ class ConfidenceLM:
 
     def stream(self, prompt: Prompt, *, context: Context = None, **options: Any) -> StatementStream:
         """The statements of `generate`, each as soon as it is scored."""
-        statements, answer = self._generate(prompt, context, options)
+        statements, answer = self._generate(prompt, context, options, live=True)
         return StatementStream(runtime.iterate(statements), answer)
 
     def astream(
         self, prompt: Prompt, *, context: Context = None, **options: Any
     ) -> AsyncStatementStream:
         """`stream`, for `async for`."""
-        statements, answer = self._generate(prompt, context, options)
+        statements, answer = self._generate(prompt, context, options, live=True)
         return AsyncStatementStream(runtime.aiterate(statements), answer)
 
     def tag(self, prompt: Prompt, text: str | Sequence[str], *, context: Context = None) -> Answer:
@@ -331,17 +331,22 @@ class ConfidenceLM:
         )
         return [row.pair(s.confidence for s in a) for row, a in zip(rows, answers, strict=True)]
 
-    def _generate(self, prompt: Prompt, context: Context, options: dict[str, Any]) -> _Work:
+    def _generate(
+        self, prompt: Prompt, context: Context, options: dict[str, Any], *, live: bool = False
+    ) -> _Work:
         draft = Draft(self.model, self.scorer, to_messages(prompt))
-        return write_answer(draft, self._passages(context), Decoding.parse(options)), draft.answer
+        draft.is_live = live
+        self.model.check(decoding := Decoding.parse(options))
+        passages = to_passages(context) if decoding.tools else self._passages(context, draft)
+        return write_answer(draft, passages, decoding), draft.answer
 
     def _tag(self, prompt: Prompt, text: str | Sequence[str], context: Context) -> _Work:
         draft = Draft(self.model, self.scorer, to_messages(prompt), writes=False)
-        return score_text(draft, self._passages(context), check_taggable(text)), draft.answer
+        return score_text(draft, self._passages(context, draft), check_taggable(text)), draft.answer
 
-    def _passages(self, context: Context) -> tuple[Passage, ...]:
+    def _passages(self, context: Context, draft: Draft) -> tuple[Passage, ...]:
         passages = to_passages(context)
-        if not passages and needs_passages(self.scorer):
+        if not (passages or draft.passages) and needs_passages(self.scorer):
             raise InputError(
                 "This scorer checks sentences against passages, and there are none. Pass context=, "
                 "use AdaptiveRAG with a retriever, or choose scorer='lovec-3b'."

@@ -8,26 +8,61 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from lovec.errors import LovecError
 
 T = TypeVar("T")
 
 _THREAD = "lovec-loop"
-
-_lock = threading.Lock()
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork copies no threads.
+_LONGEST_PAUSE = 5.0
 
 
-def _loop() -> asyncio.AbstractEventLoop:
-    with _lock:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+class _Loop(asyncio.SelectorEventLoop):
+    """Python's thread pools refuse work once the main thread has ended, so this uses none."""
+
+    def run_in_executor(  # type: ignore[override]
+        self, executor: Any, func: Callable[..., T], *args: Any
+    ) -> asyncio.Future[T]:
+        if executor is not None:
+            return super().run_in_executor(executor, func, *args)
+        return self.create_task(in_thread(func, *args))
+
+
+_loops: dict[int, _Loop] = {}  # By process: a fork copies no threads.
+_forking = threading.local()
+
+
+def _loop() -> _Loop:
+    """This process's loop. It takes no lock, which a fork could copy while it is held."""
+    if (process := os.getpid()) not in _loops:
+        loop = _Loop()
+        if _loops.setdefault(process, loop) is loop:
             threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
-        return _loops[os.getpid()]
+        else:
+            loop.close()
+    return _loops[process]
+
+
+def _pause() -> None:
+    """Hold the loop between two steps, where it has no library's lock and no import under way."""
+    paused, _forking.done = threading.Event(), threading.Event()
+    done, loop = _forking.done, _loops.get(os.getpid())
+
+    def hold() -> None:
+        paused.set()
+        done.wait(2 * _LONGEST_PAUSE)
+
+    if loop is not None and threading.current_thread().name != _THREAD:
+        loop.call_soon_threadsafe(hold)
+        paused.wait(_LONGEST_PAUSE)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause, after_in_parent=lambda: _forking.done.set())
 
 
 def submit(work: Awaitable[T]) -> Future[T]:
@@ -88,19 +123,28 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
 
 def iterate(items: AsyncGenerator[T]) -> Generator[T]:
     """Step through `items`, none of which is None, from this thread."""
+    process = os.getpid()
     while (item := run(anext(items, None))) is not None:
-        try:
+        with _between_steps(items, process):
             yield item
-        except BaseException:
-            submit(items.aclose())
-            raise
 
 
 async def aiterate(items: AsyncGenerator[T]) -> AsyncGenerator[T]:
     """Step through `items`, none of which is None, from the caller's loop."""
+    process = os.getpid()
     while (item := await arun(anext(items, None))) is not None:
-        try:
+        with _between_steps(items, process):
             yield item
-        except BaseException:
+
+
+@contextmanager
+def _between_steps(items: AsyncGenerator[T], process: int) -> Iterator[None]:
+    """Close `items` if the caller leaves. They stay with the process that began them."""
+    try:
+        yield
+    except BaseException:
+        if os.getpid() == process:
             submit(items.aclose())
-            raise
+        raise
+    if os.getpid() != process:
+        raise LovecError("This stream was begun before a fork, so it is the parent's. Ask again.")

@@ -5,7 +5,7 @@ Every method runs on lovec's own event loop (`lovec.runtime`) and must not block
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from lovec.text.candidates import Tokens
 from lovec.text.prompts import Messages
@@ -49,12 +49,16 @@ class Chunk:
         cut_off: Set on the last chunk if the token limit ended the continuation.
         logprob: The log-probability of the chunk's token, where the engine has it for free.
         usage: The request's tokens, from an engine whose tokenizer lovec does not have.
+        thought: Whether the server has sent thoughts apart from the text.
+        tool_calls: The reply's whole tool calls, in OpenAI's form.
     """
 
     text: str
     cut_off: bool = False
     logprob: float | None = None
     usage: Usage | None = None
+    thought: bool = False
+    tool_calls: Sequence[dict[str, Any]] = ()
 
 
 class Session(Protocol):
@@ -92,10 +96,15 @@ class Backend(Protocol):
         context_window: The most tokens of prompt and answer together, if known.
         continues_answers: Whether the model can go on from any text as if it had written it.
             A chat API can't, so it writes a whole answer, scores included, in one go.
+        calls_tools: Whether it passes on a `Decoding`'s tools, and the model's calls of them.
+        unopened_closer: The marker with which its last reply ended a thought that it had not
+            opened, as happens when the server's template opens it. The writer keeps this.
     """
 
     context_window: int | None
     continues_answers: bool
+    calls_tools: bool = False
+    unopened_closer: str | None = None
 
     @property
     def steerable(self) -> bool:

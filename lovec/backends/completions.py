@@ -1,5 +1,6 @@
 """vLLM and llama.cpp servers, which continue raw tokens and give their log-probabilities."""
 
+import re
 import warnings
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -9,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.connection import Connection, Json, RequestRefused
-from lovec.backends.replies import read_choice
+from lovec.backends.replies import Logprobs, is_cut_off, read_choice, within
 from lovec.errors import UncalibratedWarning
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding
@@ -52,9 +53,11 @@ class CompletionsBackend(Backend):
     async def close(self) -> None:
         await self.connection.close()
 
-    async def continue_text(
-        self, transcript: Transcript, decoding: Decoding
-    ) -> AsyncGenerator[Chunk]:
+    def continue_text(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
+        limit = self.connection.token_limit(decoding.max_new_tokens)
+        return within(limit, self._stream(transcript, decoding))
+
+    async def _stream(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
         body = {
             "prompt": encode(self.tokenizer, transcript.text),
             "max_tokens": decoding.max_new_tokens,
@@ -64,7 +67,8 @@ class CompletionsBackend(Backend):
         }
         async with aclosing(self.connection.stream("/completions", body)) as events:
             async for event in events:
-                yield Chunk(event.get("text") or "", cut_off=event.get("finish_reason") == "length")
+                choice = event.choice
+                yield Chunk(choice.text or "", cut_off=is_cut_off(choice.finish_reason))
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         tree = CandidateTree.build(self.tokenizer, transcript.text, candidates)
@@ -73,7 +77,7 @@ class CompletionsBackend(Backend):
         except _NoLogprobs:
             warnings.warn(_DIGITS_ONLY, UncalibratedWarning, stacklevel=1)
             chunks = self.continue_text(transcript, Decoding(max_new_tokens=_TOKENS_TO_CHOOSE))
-            return read_choice("".join([chunk.text async for chunk in chunks]), candidates)
+            return await read_choice(chunks, candidates)
 
     async def _next_logprobs(self, prompt: Tokens, wanted: list[int]) -> dict[int, float]:
         for top in (n for n in _TOP_LOGPROBS[self.api] if n <= self._top):
@@ -84,23 +88,29 @@ class CompletionsBackend(Backend):
             try:
                 choice = await self.connection.post("/completions", body)
             except RequestRefused as error:
-                if "logprob" not in str(error).lower():
+                if "logprob" not in error.reason.lower():
                     raise
                 continue
-            if found := self._by_token(choice.get("logprobs") or {}):
+            if found := self._by_token(choice.logprobs or Logprobs()):
                 self._top = top
                 return found
             break
         raise _NoLogprobs
 
-    def _by_token(self, logprobs: Json) -> dict[int, float]:
+    def _by_token(self, logprobs: Logprobs) -> dict[int, float]:
         """The first position's log-probabilities, from either server's form of them."""
-        if positions := logprobs.get("content"):
-            return {entry["id"]: entry["logprob"] for entry in positions[0]["top_logprobs"]}
+        named: list[tuple[int | str | None, float | None]]
+        if logprobs.content:
+            entries = logprobs.content[0].top_logprobs or []
+            named = [(e.token if e.id is None else e.id, e.logprob) for e in entries]
+        else:
+            named = list(((logprobs.top_logprobs or [None])[0] or {}).items())
         found = {}
-        for name, logprob in ((logprobs.get("top_logprobs") or [None])[0] or {}).items():
-            if name.startswith("token_id:"):
-                found[int(name.removeprefix("token_id:"))] = logprob
-            elif len(tokens := encode(self.tokenizer, name)) == 1:
-                found[tokens[0]] = logprob
+        for name, logprob in named:
+            if isinstance(name, str):
+                number = re.fullmatch(r"token_id:([0-9]{1,9})", name)
+                tokens = [int(number[1])] if number else encode(self.tokenizer, name)
+                name = tokens[0] if len(tokens) == 1 else None
+            if name is not None and logprob is not None:
+                found[name] = logprob
         return found

@@ -4,11 +4,13 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakSet
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, ValidationError
 
-from lovec.errors import BackendError, InputError, needs_extra
+from lovec.backends.replies import Card, Choice, Reply
+from lovec.errors import BackendError, InputError, describe, needs_extra
 
 with needs_extra("server"):
     import openai
@@ -41,6 +43,14 @@ class ServerOptions(BaseModel):
 class RequestRefused(BackendError):
     """The server found fault with the request itself, so another form of it may succeed."""
 
+    reason = ""
+    """The server's own words."""
+
+
+class _Line(NamedTuple):
+    client: openai.AsyncOpenAI
+    slots: asyncio.Semaphore
+
 
 class Connection:
     """One model on one server."""
@@ -55,39 +65,51 @@ class Connection:
         self.address = f"{url.scheme}://{url.host}:{url.port}{url.path}"  # Without a password.
         self.context_window = options.context_window
         self._key = SecretStr((key or "").strip())
-        self._extra_body = options.extra_body
-        self._slots = asyncio.Semaphore(options.max_concurrency)
-        self._client = openai.AsyncOpenAI(
-            base_url=base_url,
-            api_key=self._key.get_secret_value() or "none",
-            timeout=options.timeout,
-            max_retries=options.max_retries,
-        )
+        self._options = options
+        self._base_url = SecretStr(base_url)
+        self._lines: dict[int, _Line] = {}
+        _connections.add(self)
 
-    async def models(self) -> list[Json]:
+    @property
+    def extra_body(self) -> Json:
+        return self._options.extra_body
+
+    def with_extras(self, body: Mapping[str, Any]) -> Json:
+        """A request's fields as they are sent."""
+        fields = {"model": self.model, **body, **self.extra_body}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def token_limit(self, asked: int) -> int:
+        """The limit of a request, which `extra_body` may override under either name."""
+        limits = map(self.extra_body.get, ("max_completion_tokens", "max_tokens"))
+        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), asked)
+
+    async def models(self) -> list[Card]:
         """The server's model cards, or none if it won't list them."""
         with self._reporting():
             try:
-                listing: Any = await self._client.get("/models", cast_to=object)
+                listing: Any = await self._line().client.get("/models", cast_to=object)
             except openai.APIStatusError as error:
                 if error.status_code in (403, 404, 405, 501):
                     return []
                 raise
-            return list(listing if isinstance(listing, list) else listing["data"])
+            cards = listing if isinstance(listing, list) else listing["data"] or []
+            return [Card.model_validate(card) for card in cards if isinstance(card, dict)]
 
-    async def post(self, path: str, body: Mapping[str, Any]) -> Json:
-        """Make a request, and return the first choice of the reply."""
-        async with self._slots:
+    async def post(self, path: str, body: Mapping[str, Any]) -> Choice:
+        """Make a request, and return the choice of the reply."""
+        client, slots = self._line()
+        async with slots:
             with self._reporting():
-                reply: Any = await self._client.post(path, body=self._body(body), cast_to=object)
-                return dict(reply["choices"][0])
+                reply: Any = await client.post(path, body=self.with_extras(body), cast_to=object)
+                return Choice.model_validate(reply["choices"][0])
 
-    async def stream(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[Json]:
-        """Yield the first choice of each event, with the event's `usage` added.
+    async def stream(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[Reply]:
+        """Yield the events of a reply.
 
         A task reads ahead, so that a caller who pauses does not hold one of the slots.
         """
-        events: asyncio.Queue[Json | None] = asyncio.Queue()
+        events: asyncio.Queue[Reply | None] = asyncio.Queue()
         reader = asyncio.create_task(self._read(path, body, events))
         reader.add_done_callback(lambda task: task.cancelled() or task.exception())
         reader.add_done_callback(lambda _: events.put_nowait(None))
@@ -99,33 +121,41 @@ class Connection:
             reader.cancel()
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._line().client.close()
+
+    def _line(self) -> _Line:
+        """This process's own: after a fork, a shared socket would give it another's replies."""
+        if (process := os.getpid()) not in self._lines:
+            client = openai.AsyncOpenAI(
+                base_url=self._base_url.get_secret_value(),
+                api_key=self._key.get_secret_value() or "none",
+                timeout=self._options.timeout,
+                max_retries=self._options.max_retries,
+            )
+            self._lines[process] = _Line(client, asyncio.Semaphore(self._options.max_concurrency))
+        return self._lines[process]
 
     async def _read(
-        self, path: str, body: Mapping[str, Any], events: asyncio.Queue[Json | None]
+        self, path: str, body: Mapping[str, Any], events: asyncio.Queue[Reply | None]
     ) -> None:
         finished = False
-        async with self._slots:
+        client, slots = self._line()
+        async with slots:
             with self._reporting():
-                stream: Any = await self._client.post(
+                stream: Any = await client.post(
                     path,
-                    body=self._body({**body, "stream": True}),
+                    body=self.with_extras({**body, "stream": True}),
                     cast_to=object,
                     stream=True,
                     stream_cls=openai.AsyncStream[object],
                 )
             with self._reporting("broke off mid-stream"):
                 async with stream:
-                    async for event in stream:
-                        (choice,) = event.get("choices") or [{}]
-                        finished = finished or bool(choice.get("finish_reason"))
-                        events.put_nowait({**choice, "usage": event.get("usage")})
+                    async for sent in stream:
+                        events.put_nowait(event := Reply.model_validate(sent))
+                        finished = finished or bool(event.choice.finish_reason)
                 if not finished:
                     raise ConnectionError("the connection closed before the answer ended")
-
-    def _body(self, body: Mapping[str, Any]) -> Json:
-        fields = {"model": self.model, **body, **self._extra_body}
-        return {name: value for name, value in fields.items() if value is not None}
 
     @contextmanager
     def _reporting(self, what: str = "failed") -> Iterator[None]:
@@ -133,19 +163,42 @@ class Connection:
         try:
             yield
         except Exception as error:
-            kind = BackendError
+            is_refusal, detail = False, f"{type(error).__name__}: {error}"
             match error:
                 case openai.AuthenticationError() | openai.PermissionDeniedError():
                     what = "refused the API key"
                 case openai.NotFoundError():
                     what = f"does not know the model '{self.model}', or the path"
                 case openai.BadRequestError() | openai.UnprocessableEntityError():
-                    kind, what = RequestRefused, "refused the request"
+                    is_refusal, what = True, "refused the request"
                 case openai.APITimeoutError():
                     what += " with a timeout"
+                case ValidationError():
+                    what, detail = "sent a reply that is not in OpenAI's format", describe(error)
                 case LookupError() | TypeError() | AttributeError():
                     what = "sent a reply that is not in OpenAI's format"
-            detail = f"{type(error).__name__}: {error}"
             if key := self._key.get_secret_value():
                 detail = detail.replace(key, "***")
-            raise kind(f"The server at {self.address} {what}. {detail[:500]}") from None
+            message = f"The server at {self.address} {what}. {detail[:500]}"
+            if not is_refusal:
+                raise BackendError(message) from None
+            refusal = RequestRefused(
+                f'{message} (To leave a field out: extra_body={{"field": None}}.)'
+            )
+            refusal.reason = detail
+            raise refusal from None
+
+
+_connections: WeakSet[Connection] = WeakSet()
+_inherited: list[_Line] = []
+
+
+def _set_aside() -> None:
+    """Keep the parent's clients alive and unused: collected, they would close its connections."""
+    for connection in _connections:
+        _inherited.extend(connection._lines.values())
+        connection._lines = {}
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_set_aside)

@@ -8,6 +8,7 @@ from lovec import runtime
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.errors import ContextWindowError
 from lovec.text.prompts import Prompt, Prompter
+from lovec.text.thoughts import close_thought, without_thoughts
 from lovec.types.decoding import Decoding
 
 
@@ -44,7 +45,7 @@ def plain_transcript(
     """A prompt for `lm` without the instruction that asks for tags."""
     prompter = lm.prompter.changed(instruction="")
     messages = prompter.messages(prompt, context)
-    transcript = Transcript(messages, prompter.render_messages(messages), answer)
+    transcript = Transcript(messages, close_thought(prompter.render_messages(messages)), answer)
     window, used = lm.backend.context_window, prompter.count_tokens(transcript.text)
     if window is not None and used >= window:
         raise ContextWindowError(
@@ -54,9 +55,12 @@ def plain_transcript(
 
 
 async def reply(lm: HasModel, transcript: Transcript, decoding: Decoding) -> Written:
-    """Continue a transcript, with no tagging."""
+    """Continue a transcript, with no tagging. Thoughts are left out of the text."""
     chunks = [chunk async for chunk in lm.backend.session().continue_text(transcript, decoding)]
-    return Written("".join(c.text for c in chunks), any(c.cut_off for c in chunks), chunks)
+    text, cut_off = "".join(c.text for c in chunks), any(c.cut_off for c in chunks)
+    if (said := without_thoughts(text)) != text:
+        return Written(said.lstrip(), cut_off, [Chunk(said.lstrip(), cut_off)])
+    return Written(text, cut_off, chunks)
 
 
 def write_plain(

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lovec.backends.base import Backend, Transcript
-from lovec.errors import ContextWindowError
+from lovec.errors import ContextWindowError, InputError
 from lovec.text.prompts import Messages, Prompter
 from lovec.text.tags import format_tag
+from lovec.text.thoughts import close_thought
+from lovec.types.decoding import Decoding
 from lovec.types.statement import Passage, Statement
 
 MOST_CHARACTERS_PER_TOKEN = 32
@@ -26,18 +28,33 @@ class Model(NamedTuple):
         """That of the backend, under either of its names."""
         return getattr(self.backend, "continues_answers", None) or self.backend.steerable
 
+    @property
+    def calls_tools(self) -> bool:
+        """Whether it takes tools, and reads their calls and results as such."""
+        return getattr(self.backend, "calls_tools", False) and not self.tagged
+
+    def check(self, decoding: Decoding) -> None:
+        """Refuse options that this writer can't follow."""
+        if decoding.tools and not self.calls_tools:
+            raise InputError(
+                "This model calls no tools: that takes a chat API which is asked for no tags. "
+                "Use from_server(url, model, scorer=...)."
+            )
+
 
 class ModelView:
     """A writer and a scorer that are the same model share one view, and so one KV cache.
 
     Attributes:
-        thought: The model's `<think>` blocks, which it sees and the caller does not.
+        thought: The model's thoughts, which it sees and the caller does not.
+        may_think: Whether a thought that its template opens is left for it to write.
     """
 
     def __init__(self, model: Model) -> None:
         self.backend, self.prompter, self.tagged = model
         self.session = self.backend.session()
         self.thought = ""
+        self.may_think = False
         self.tag_tokens = self.prompter.count_tokens(format_tag(10))
         self._asked: tuple[Messages, Sequence[Passage]] | None = None
         self._prompt = Transcript([], "")
@@ -60,7 +77,10 @@ class ModelView:
 
     def transcript(self, more: str = "") -> Transcript:
         """What the model has seen, and then `more`."""
-        return replace(self._prompt, answer="".join([self.thought, *self._said, more]))
+        prompt = self._prompt.prompt if self.may_think else close_thought(self._prompt.prompt)
+        return replace(
+            self._prompt, prompt=prompt, answer="".join([self.thought, *self._said, more])
+        )
 
     def room(self, more: str = "") -> float:
         """The tokens of prose that fit in the context window after `more`, beside one tag."""

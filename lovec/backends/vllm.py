@@ -1,12 +1,14 @@
 """vLLM in this process. It batches the calls under way, and caches their prefixes."""
 
 import json
+import os
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any, Self
 
 from lovec.backends.base import Backend, Chunk, Transcript
+from lovec.backends.replies import is_cut_off
 from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, Checkpoint, loading
 from lovec.errors import BackendError, needs_extra
 from lovec.text.candidates import CandidateTree, Tokens, encode
@@ -33,6 +35,7 @@ class VLLMBackend(Backend):
     ) -> None:
         self.tokenizer = tokenizer
         self._lora = None
+        self._process = os.getpid()
         defaults: dict[str, Any] = {"enable_prefix_caching": True, "disable_log_stats": True}
         with loading(f"{checkpoint.name} into vLLM"):
             if checkpoint.adapter is not None:
@@ -48,7 +51,8 @@ class VLLMBackend(Backend):
         return self
 
     async def close(self) -> None:
-        self._engine.shutdown()
+        if os.getpid() == self._process:
+            self._engine.shutdown()
 
     async def continue_text(
         self, transcript: Transcript, decoding: Decoding
@@ -62,7 +66,7 @@ class VLLMBackend(Backend):
         )
         async with aclosing(outputs):
             async for output in outputs:
-                yield Chunk(output.text, cut_off=output.finish_reason == "length")
+                yield Chunk(output.text, cut_off=is_cut_off(output.finish_reason))
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         tree = CandidateTree.build(self.tokenizer, transcript.text, candidates)
@@ -71,9 +75,13 @@ class VLLMBackend(Backend):
     async def _next_logprobs(self, prompt: Tokens, wanted: list[int]) -> dict[int, float]:
         request = self._request(prompt, max_tokens=1, temperature=0, logprob_token_ids=wanted)
         *_, output = [output async for output in request]
+        if not output.logprobs:
+            raise BackendError(f"vLLM gave no log-probabilities ({output.finish_reason}).")
         return {token: entry.logprob for token, entry in output.logprobs[0].items()}
 
     async def _request(self, prompt: Tokens, **sampling: Any) -> AsyncGenerator[Any]:
+        if os.getpid() != self._process:
+            raise BackendError("vLLM's engine can't be used after a fork. Load it in each process.")
         try:
             results = self._engine.generate(
                 {"prompt_token_ids": list(prompt)},

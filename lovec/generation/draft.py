@@ -11,6 +11,7 @@ from lovec.text.segments import Segment
 from lovec.text.tags import format_tag
 from lovec.types.answer import Answer, Usage
 from lovec.types.statement import Passage, Statement
+from lovec.types.tools import tool_results, without_tools
 
 
 class Draft:
@@ -18,11 +19,14 @@ class Draft:
 
     Args:
         model: The writer. Its settings have the calibrator.
+        messages: Only a writer that calls tools sees their calls and results as messages. To any
+            other model, and to the scorer, the results are passages.
         writes: False if the text is given, so that only the scorer reads it.
 
     Attributes:
         answer: What the caller gets. An accepted sentence is not added to it by that alone.
         prose: The accepted sentences, without tags.
+        is_live: Whether the caller sees each statement as it comes, so that none can be taken back.
     """
 
     def __init__(
@@ -31,7 +35,10 @@ class Draft:
         self.model, self.scorer = model, scorer
         self.answer = Answer()
         self.prose = ""
-        self._next = Claim("", messages)
+        self.is_live = True
+        self._results = tool_results(messages)
+        self._next = Claim("", without_tools(messages), self._results)
+        self._with_tools = messages if writes and model.calls_tools else None
         reader = model_of(scorer)
         self._models = [model] if writes else []
         if reader and not (writes and reader.backend is model.backend):
@@ -52,11 +59,16 @@ class Draft:
     @property
     def views(self) -> list[ModelView]:
         """What each model that takes part has seen; the writer's first."""
-        return [self._next.view(model) for model in self._models]
+        claims = [self._next] * len(self._models)
+        if self._with_tools:
+            given = tuple(passage for passage in self.passages if passage not in self._results)
+            claims[0] = replace(self._next, messages=self._with_tools, passages=given)
+        return list(map(Claim.view, claims, self._models))
 
     def set_passages(self, passages: Sequence[Passage]) -> None:
         """Build the prompt with these passages. Accepted sentences stay."""
-        self._next = replace(self._next, passages=tuple(passages))
+        results = [result for result in self._results if result not in passages]
+        self._next = replace(self._next, passages=(*passages, *results))
         for view in self.views[:1]:
             self.count(read=view.transcript().text)
 
@@ -87,6 +99,11 @@ class Draft:
             sources=self.passages,
             **vars(score),
         )
+
+    def start_over(self) -> None:
+        """Forget the accepted sentences, and what the models and the scorer made of them."""
+        self.prose = ""
+        self._next = replace(self._next, earlier=(), memory={})
 
     def accept(self, statement: Statement) -> None:
         """Make a scored sentence part of what has been said."""

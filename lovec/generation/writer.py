@@ -1,14 +1,20 @@
 """A model's output, taken a sentence at a time."""
 
+import re
+import warnings
 from collections.abc import AsyncGenerator, Iterable
 from dataclasses import replace
 
 from lovec.backends.base import Chunk
+from lovec.errors import BackendError
 from lovec.generation.draft import Draft
-from lovec.text.scanner import THINK, Event, TagScanner
+from lovec.text.scanner import Event, TagScanner, WasThought
 from lovec.text.segments import Segment, Segmenter
+from lovec.text.thoughts import ThoughtFilter, closer_for
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
+
+_NOTHING_TO_ADD = {"nothing", "nothing to add", "nothing more to add", "the answer is complete"}
 
 
 class Writer:
@@ -22,13 +28,15 @@ class Writer:
     """
 
     def __init__(self, draft: Draft, decoding: Decoding) -> None:
+        draft.model.check(decoding)
         self.draft = draft
         self.decoding = decoding
         self.least_logprob = 0.0
         self._model = draft.model
         self._view = draft.views[0]
+        self._view.may_think = True
         self._requests = 0
-        self._earlier_thought = ""
+        self._earlier_thought = self._last_prefix = ""
         self._chunks: AsyncGenerator[Chunk] | None = None
         self._scanner = TagScanner()
         self._start()
@@ -42,20 +50,24 @@ class Writer:
     async def write(self) -> Statement | None:
         """The next sentence with its score, or None at the end. It is not yet accepted."""
         self.least_logprob = 0.0
-        while (segment := await self._next_segment()) and segment.text in self._said:
-            pass  # Asked to go on, a chat model often starts over.
+        while (segment := await self._next_segment()) and self._adds_nothing(segment):
+            pass
         if segment is None:
-            rest = self._segmenter.pending
-            self.draft.answer.suffix = rest.rstrip() if self._model.tagged else rest
+            self._finish_answer()
             return None
         if not self.draft.prose and (self._model.tagged or self._scanner.thought):
             segment = replace(segment, prefix=segment.prefix.lstrip())
+        elif self._said and len(self.draft.accepted) == self._kept:  # A new reply has no layout.
+            segment = replace(segment, prefix=self._last_prefix)
+        self._last_prefix = segment.prefix
         self.draft.count(written=segment.prefix + segment.text)
         return await self.draft.score(segment)
 
     async def rewind(self) -> None:
         """Forget all that was written after the last accepted sentence."""
         await self.aclose()
+        if not self.draft.accepted:
+            self._view.thought = ""
         self._start()
 
     async def aclose(self) -> None:
@@ -69,8 +81,18 @@ class Writer:
         self._segmenter = Segmenter(
             steered=self._model.tagged and continues, stop=self.decoding.stop, written=draft.prose
         )
-        self._said = set() if continues else {statement.text for statement in draft.accepted}
-        self._ended = draft.answer.truncated = False
+        self._said = set() if continues else {_gist(s.text) for s in draft.accepted}
+        self._kept = 0 if continues else len(draft.accepted)  # Those of earlier replies.
+        self._ended = self._has_thought = draft.answer.truncated = False
+        draft.answer.tool_calls = []
+
+    def _adds_nothing(self, segment: Segment) -> bool:
+        """Asked to go on, a chat model often starts over, or says that it has finished."""
+        if not self._said:
+            return False
+        gist = _gist(segment.text)
+        begins_again = segment.truncated and any(said.startswith(gist) for said in self._said)
+        return begins_again or gist in self._said or gist in _NOTHING_TO_ADD
 
     async def _next_segment(self) -> Segment | None:
         while not self._segmenter.ready and not self._ended:
@@ -85,6 +107,8 @@ class Writer:
         chunk = await anext(self._chunks, None)
         if chunk is not None:
             self.least_logprob = min(self.least_logprob, chunk.logprob or 0.0)
+            self._has_thought |= chunk.thought
+            self.draft.answer.tool_calls += chunk.tool_calls
             if chunk.usage:
                 self.draft.answer.usage += chunk.usage
             self._feed(self._scanner.feed(chunk.text))
@@ -94,7 +118,8 @@ class Writer:
         elif self._segmenter.stopped or cut_off or chunk is None:
             self._feed(self._scanner.finish(cut_off=cut_off))
             await self._end(cut_off=cut_off and not self._segmenter.stopped)
-        self._view.thought = self._earlier_thought + self._scanner.thought
+        if self._model.continues_answers:  # A chat API is not sent its thoughts back.
+            self._view.thought = self._earlier_thought + self._scanner.thought
 
     def _request(self) -> AsyncGenerator[Chunk] | None:
         """Start the model where it left off, or return None if no tokens are left."""
@@ -106,23 +131,74 @@ class Writer:
             return None
         transcript = self.draft.views[0].transcript(pending)
         self._earlier_thought = self._view.thought
-        self._scanner = TagScanner(
-            thinking=transcript.text.rstrip().endswith(THINK),
-            begun=pending,
-            tags=self._model.tagged,
-        )
+        if self._model.continues_answers:
+            thoughts = ThoughtFilter(closer_for(transcript.text), begun=transcript.answer)
+        else:
+            closer = getattr(self._model.backend, "unopened_closer", None)
+            thoughts = ThoughtFilter(closer, suspected=True)
+        self._scanner = TagScanner(thoughts, tags=self._model.tagged)
         seed = None if decoding.seed is None else decoding.seed + self._requests
         self._requests += 1
         request = decoding.model_copy(update={"max_new_tokens": budget, "seed": seed})
         return self._view.session.continue_text(transcript, request)
 
-    def _feed(self, events: Iterable[Event]) -> None:
+    def _feed(self, events: Iterable[Event | WasThought]) -> None:
+        prose: list[Event] = []
         for event in events:
+            if isinstance(event, WasThought):
+                prose.clear()
+                self._take_back(event.closer)
+            else:
+                prose.append(event)
+        for event in prose:
             if self._segmenter.paused:
                 return
             self._segmenter.feed(event)
 
+    def _take_back(self, closer: str) -> None:
+        """Drop the reply so far, which a closing marker has shown to be a thought."""
+        draft, continues = self.draft, self._model.continues_answers
+        if not continues:
+            self._model.backend.unopened_closer = closer
+        if len(draft.accepted) > self._kept:
+            draft.answer.clear()
+            if draft.is_live:
+                raise BackendError(
+                    f"The reply began with a thought that only its end, {closer}, gave away, so "
+                    "the statements so far were no answer. Turn on the server's reasoning parser"
+                    f"{'' if continues else ', or ask again: such thoughts are now held back'}."
+                )
+            self._earlier_thought = self._view.transcript().answer if continues else ""
+            draft.start_over()
+            self._view = draft.views[0]
+            self._view.may_think = True
+        self._start()
+
     async def _end(self, *, cut_off: bool) -> None:
         await self.aclose()
         self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_part_of_tag)
-        self._ended, self.draft.answer.truncated = True, cut_off
+        self._ended, self.draft.answer.truncated = True, cut_off or self._scanner.thinking
+        if not (self._model.continues_answers or self._scanner.thought):
+            self._model.backend.unopened_closer = None
+
+    def _finish_answer(self) -> None:
+        """Add the last layout. An empty answer is marked, and a warning says why it is empty."""
+        draft, answer, rest = self.draft, self.draft.answer, self._segmenter.pending
+        answer.suffix = rest.rstrip() if self._model.tagged else rest
+        if draft.accepted or answer.tool_calls or self._segmenter.stopped or rest.strip():
+            return
+        reason = "the model's reply had no text"
+        if self._has_thought or self._scanner.thought:
+            reason = (
+                "the model only thought. Thoughts count toward max_new_tokens "
+                f"({self.decoding.max_new_tokens}): raise it, or turn thinking off"
+            )
+        elif answer.truncated:
+            reason = "the token limit or the server's filter ended it before any text"
+        answer.truncated = True
+        warnings.warn(f"The answer is empty: {reason}.", RuntimeWarning, stacklevel=1)
+
+
+def _gist(sentence: str) -> str:
+    """The words of a sentence, without their case and punctuation."""
+    return " ".join(re.findall(r"\w+", sentence.casefold()))

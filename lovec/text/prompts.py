@@ -10,24 +10,26 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from lovec.errors import InputError, ModelLoadError
 from lovec.text.candidates import encode
 from lovec.text.tags import escape_tags
+from lovec.text.thoughts import ANY_MARKER
 from lovec.types.statement import check_text
+from lovec.types.tools import tool_fields
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
     from lovec.checkpoints.settings import Settings
 
-Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
+Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 """A question, or chat messages with a `role` and a `content` each."""
 
-Messages: TypeAlias = list[dict[str, str]]
+Messages: TypeAlias = list[dict[str, Any]]
 
 _TODAY = re.compile(r"strftime_now\([^)]*\)")
 
-ROLES = ("system", "user", "assistant")
+ROLES = ("system", "user", "assistant", "tool")
 
 # A hosted model's tokenizer is not at hand, so the usual families' tokens are always escaped.
-_COMMON_CONTROL_TOKENS = r"<[|\uff5c]\w|<(?:start|end)_of_turn>|\[/?INST\]|</?think>"
+_COMMON_CONTROL_TOKENS = rf"<[|\uff5c]\w|<(?:start|end)_of_turn>|\[/?INST\]|(?i:{ANY_MARKER})"
 
 
 def to_messages(prompt: Prompt) -> Messages:
@@ -39,11 +41,14 @@ def to_messages(prompt: Prompt) -> Messages:
     for index, message in enumerate(chat):
         if (role := message.get("role")) not in ROLES:
             raise InputError(f"Message {index} has the role {role!r}; use one of {ROLES}.")
-        content = check_text(message.get("content"), f"The content of message {index}")
-        messages.append({"role": role, "content": content})
-    if messages and messages[-1]["role"] != "user":
-        raise InputError("The last message must be the user's.")
-    if not messages or not messages[-1]["content"].strip():
+        tools, content = tool_fields(message, f"message {index}"), message.get("content")
+        content = "" if content is None and "tool_calls" in tools else content
+        content = check_text(content, f"The content of message {index}")
+        messages.append({"role": role, "content": content, **tools})
+    if messages and messages[-1]["role"] not in ("user", "tool"):
+        raise InputError("The last message must be the user's, or a tool's result.")
+    questions = [message["content"] for message in messages if message["role"] == "user"]
+    if not questions or not questions[-1].strip():
         raise InputError("The prompt is empty.")
     return messages
 
@@ -70,15 +75,16 @@ class Prompter:
 
     def escape(self, text: str) -> str:
         """Make tags and chat-template tokens in `text` read as plain text."""
-        return self._control_token.sub(lambda m: f"{m[0][0]} {m[0][1:]}", escape_tags(text))
+        text = escape_tags(text) if self.settings.writes_tags else text
+        return self._control_token.sub(lambda m: f"{m[0][0]} {m[0][1:]}", text)
 
     def messages(self, prompt: Prompt, context: Sequence[str] = ()) -> Messages:
         """The chat as the model sees it: escaped, with the instruction and the passages."""
         messages = to_messages(prompt)
         if context:
-            messages[-1]["content"] = self.settings.context_template.format(
-                context=self.settings.passage_separator.join(context),
-                question=messages[-1]["content"],
+            asked = next(message for message in reversed(messages) if message["role"] == "user")
+            asked["content"] = self.settings.context_template.format(
+                context=self.settings.passage_separator.join(context), question=asked["content"]
             )
         for message in messages:
             message["content"] = self.escape(message["content"])

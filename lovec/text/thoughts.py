@@ -77,7 +77,6 @@ class ThoughtFilter:
             pass
         if closer:
             self._closer, self._doubtful = closer.lower(), [] if suspected else None
-        self._has_thought = bool(begun.strip())  # What was accepted can't turn out to be one.
 
     @property
     def thinking(self) -> bool:
@@ -101,6 +100,13 @@ class ThoughtFilter:
             said, self._closer, self._doubtful = "".join(self._doubtful), None, None
             self._before, self._has_prose = "\n", True
             yield from self.feed(said, last=True)
+
+    def finish(self, *, cut_off: bool) -> Iterator[str | Thought]:
+        """The rest. What may be a thought counts as one if its end was cut off."""
+        if cut_off and self._doubtful is not None:
+            yield Thought("".join(self._doubtful))
+            self._doubtful = None
+        yield from self.feed("", last=True)
 
     def _certain(self, text: str) -> int:
         """Where a marker may have begun that is not yet whole. Words in prose are not held up."""
@@ -137,7 +143,8 @@ class ThoughtFilter:
     def _read_marker(self, token: str, after: str) -> Thought | None:
         name = token.lower()
         is_word = self._has_prose and bool(_GOES_ON.match(after))
-        if token in _PLAIN_CLOSERS and not self._has_prose and not self._has_thought:
+        is_first = not (self._has_prose or self._has_thought)
+        if token in _PLAIN_CLOSERS and is_first and not (token.isalpha() and after[:1] in " ,:"):
             self._closer, self._doubtful = _PLAIN_CLOSERS[token], []
         elif name in _CLOSERS:
             if not is_word and (not self._has_prose or _AFTER_SENTENCE.search(self._before)):
@@ -201,3 +208,8 @@ def closer_for(prompt: str) -> str | None:
         if end.lower().endswith(opener):
             return closer.upper() if end[-len(opener) :].isupper() else closer
     return None
+
+
+def close_thought(prompt: str) -> str:
+    """`prompt`, with an end to the thought that it opens, so that the answer can follow."""
+    return f"{prompt}\n{closer}\n\n" if (closer := closer_for(prompt)) else prompt

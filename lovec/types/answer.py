@@ -16,6 +16,7 @@ _ADDED = {"kind", "spans", "evidence"}
 _NOT_IN_VERSION_1: Any = {
     "declined": True,
     "handed_over": True,
+    "tool_calls": True,
     "statements": {"__all__": _ADDED},
     "trace": {"__all__": {"draft": _ADDED, "result": _ADDED}},
 }
@@ -65,6 +66,7 @@ class _Stored(BaseModel):
     trace: list[Step] = []
     declined: bool = False
     handed_over: bool = False
+    tool_calls: list[dict[str, Any]] = []
 
     @field_validator("format_version")
     @classmethod
@@ -84,9 +86,11 @@ class Answer(list[Statement]):
         trace: One step for each sentence, if `AdaptiveRAG` wrote the answer.
         declined: Whether a grounded `AdaptiveRAG` found no answer. The text then says so.
         handed_over: Whether its `fallback` wrote the answer instead.
+        tool_calls: The calls that the model asks for, in OpenAI's form. They have no confidence.
     """
 
     declined = handed_over = False
+    tool_calls: list[dict[str, Any]] = []  # noqa: RUF012 - For answers pickled without any.
     _read_as_version_1: _Stored | None = None
 
     def __init__(
@@ -99,6 +103,7 @@ class Answer(list[Statement]):
         trace: Iterable[Step] = (),
         declined: bool = False,
         handed_over: bool = False,
+        tool_calls: Iterable[dict[str, Any]] = (),
     ) -> None:
         super().__init__(statements)
         self.suffix = suffix
@@ -107,6 +112,7 @@ class Answer(list[Statement]):
         self.trace = list(trace)
         self.declined = declined
         self.handed_over = handed_over
+        self.tool_calls = list(tool_calls)
 
     @property
     def prefixes(self) -> list[str]:
@@ -162,6 +168,7 @@ class Answer(list[Statement]):
             trace=self.trace,
             declined=self.declined,
             handed_over=self.handed_over,
+            tool_calls=self.tool_calls,
         )
         if stored == self._read_as_version_1:  # It stays readable by the release that wrote it.
             fields = stored.model_dump(mode="json", exclude=_NOT_IN_VERSION_1)
@@ -234,7 +241,7 @@ class Sieve:
         self.kept.suffix = whole.suffix if ends_alike else ""
         self.kept.truncated, self.kept.usage = whole.truncated, whole.usage
         self.kept.declined, self.kept.handed_over = whole.declined, whole.handed_over
-        self.kept.trace = list(whole.trace)
+        self.kept.trace, self.kept.tool_calls = list(whole.trace), list(whole.tool_calls)
         return self.kept
 
 

@@ -1,11 +1,12 @@
 """The options that steer how an answer is written."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from lovec.errors import InputError, describe
+from lovec.types.tools import Tool
 
 
 class Decoding(BaseModel):
@@ -16,6 +17,8 @@ class Decoding(BaseModel):
         temperature: 0 is greedy; more samples.
         seed: Makes sampling repeatable.
         stop: Strings that end the answer, and are left out of it.
+        tools: What the model may call, in OpenAI's form. Only for a chat API with a scorer.
+        tool_choice: Whether it must call one, or which.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -24,16 +27,20 @@ class Decoding(BaseModel):
     temperature: float = Field(default=0.0, ge=0, allow_inf_nan=False)
     seed: int | None = Field(default=None, ge=0, lt=2**62)
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    tools: tuple[Tool, ...] = Field(default=(), exclude=True)  # A dump is the key of old caches.
+    tool_choice: Literal["auto", "none", "required"] | Tool | None = Field(
+        default=None, exclude=True
+    )
 
     @property
     def max_tokens(self) -> int:
         """`max_new_tokens`, as servers and frameworks call it."""
         return self.max_new_tokens
 
-    @field_validator("stop", mode="before")
+    @field_validator("stop", "tools", mode="before")
     @classmethod
-    def _as_many(cls, stop: object) -> object:
-        return (stop,) if isinstance(stop, str) else stop or ()
+    def _as_many(cls, given: object) -> object:
+        return (given,) if isinstance(given, str) else given or ()
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:
