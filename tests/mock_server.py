@@ -10,6 +10,23 @@ from lovec.text.tags import SCORE_PREFIX
 from tests.fakes import ScriptedBackend
 
 
+def events_of(texts, finish="stop"):
+    """The events of a stream, for both APIs at once. A dict among the texts is a whole delta."""
+    deltas = [text if isinstance(text, dict) else {"content": text} for text in texts]
+    events = [{"choices": [{"delta": delta}]} for delta in deltas]
+    for event, text in zip(events, texts, strict=True):
+        if isinstance(text, str):
+            event["choices"][0]["text"] = text
+    if finish:
+        usage = {"prompt_tokens": 7, "completion_tokens": len(texts)}
+        events += [{"choices": [{"finish_reason": finish}]}, {"choices": [], "usage": usage}]
+    return events
+
+
+def encoded(event):
+    return event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n".encode()
+
+
 class MockServer(ThreadingHTTPServer):
     """Speaks like vLLM, or like a hosted chat API if `owner` is something else.
 
@@ -29,6 +46,13 @@ class MockServer(ThreadingHTTPServer):
         self.stopping = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def says(self, *replies, finish="stop"):
+        """Stream each list of texts in turn, whatever is asked, and the last from then on."""
+        first = len(self.bodies) + 1
+        self.fault = lambda handler, _: handler.stream(
+            replies[min(len(self.bodies) - first, len(replies) - 1)], finish
+        )
 
     def stop(self):
         self.stopping.set()
@@ -55,18 +79,18 @@ class Handler(BaseHTTPRequestHandler):
 
     def stream(self, texts, finish="stop", length=None):
         """With no `finish` the stream just ends; with a `length` it ends short of that."""
+        return self.send(events_of(texts, finish), length)
+
+    def send(self, events, length=None):
+        """Stream any events. Bytes go out as they are."""
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         if length:
             self.send_header("Content-Length", str(length))
         self.end_headers()
-        events = [{"choices": [{"text": text, "delta": {"content": text}}]} for text in texts]
-        if finish:
-            usage = {"prompt_tokens": 7, "completion_tokens": len(texts)}
-            events += [{"choices": [{"finish_reason": finish}]}, {"choices": [], "usage": usage}]
         with suppress(ConnectionError):
             for event in events:
-                self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+                self.wfile.write(encoded(event))
         return True
 
     def do_GET(self):

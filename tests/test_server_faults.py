@@ -267,3 +267,52 @@ async def test_requests_wait_for_a_slot_and_cancelling_frees_it(server):
     hanging.cancel()
     assert (await waiting).text == TEXT
     assert await asyncio.to_thread(hung_up.wait, 30)
+
+
+@pytest.mark.parametrize("finish", ["abort", "error"])
+def test_a_completion_that_the_server_gave_up_on_raises(server, finish):
+    lm = connect(server)
+    server.says(["It lies on"], finish=finish)
+    with pytest.raises(BackendError, match=finish):
+        lm.generate("Q?")
+
+
+def test_completions_are_held_to_the_token_limit(server):
+    lm = connect(server)
+    server.fault = lambda handler, body: body.get("stream") and handler.stream(["and on, "] * 500)
+    answer = lm.generate("Q?", max_new_tokens=30)
+    assert (answer.truncated, len(answer.text) < 120) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("logprobs", "score"),
+    [
+        ({"content": [{"top_logprobs": [{"token": "7", "logprob": -0.1}]}]}, 7),
+        ({"top_logprobs": [{"7": -0.1, "8": None, "token_id:x": -1}]}, 7),
+        ({"content": [{"top_logprobs": [{"id": 3}]}]}, None),
+        ({"top_logprobs": [{"7": float("nan")}]}, None),
+        ({"top_logprobs": [{"7": 900}]}, None),
+        ({"top_logprobs": "7"}, None),
+    ],
+)
+def test_odd_log_probabilities_are_read_or_refused(server, logprobs, score):
+    lm = connect(server)
+    server.fault = lambda handler, _: handler.reply({"choices": [{"logprobs": logprobs}]})
+    if score is None:
+        with pytest.raises(BackendError, match="not in OpenAI's format"):
+            lm.tag("Q?", "A.")
+    else:
+        assert lm.tag("Q?", "A.")[0].score == score
+
+
+def test_a_thought_that_the_template_opens_is_written_or_else_closed(server, monkeypatch):
+    lm = connect(server)
+    tokenizer = lm.prompter.tokenizer
+    monkeypatch.setattr(tokenizer, "chat_template", tokenizer.chat_template + "<think>")
+    lm.tag("Q?", "Cats purr.")
+    assert "<think>\n</think>\n\nCats purr. <confidence>" in server.bodies[-1]["text"]
+    server.fault = lambda handler, body: (
+        body["text"].endswith("<think>") and handler.stream(["Hm. Well. ", "</think>Cats purr."])
+    )
+    assert lm.generate("Q?").text == "Cats purr."
+    assert "<think>Hm. Well. </think>Cats purr. <confidence>" in server.bodies[-1]["text"]

@@ -8,6 +8,8 @@ from lovec.text import segments
 from lovec.text.scanner import TagEnded, TagScanner
 from tests.fakes import tagged
 
+pytestmark = pytest.mark.filterwarnings("ignore:The answer is empty")
+
 A, B = "Cats purr.", "Dogs bark."
 T9, T2 = " <confidence> 9 </confidence>", " <confidence> 2 </confidence>"
 CODE = "```\nx = 1. Y\n```"
@@ -127,3 +129,11 @@ def test_output_without_sentence_ends_is_reread_a_bounded_number_of_times(monkey
     for event in TagScanner().feed(unit * 5000):
         segmenter.feed(event)
     assert sum(lengths) < 100 * len(unit) * 5000
+
+
+def test_a_thought_without_a_start_is_taken_back_after_it_was_scored(scripted):
+    lm = scripted([])
+    pieces = iter([[f"Hm.{T2}"], [" Yes.", f"</think>{A}{T9}"], []])
+    lm.backend.continuation = lambda *_: (next(pieces), False)
+    assert [statement.text for statement in lm.generate("Q?")] == [A]
+    assert f"Hm. <confidence> 5 </confidence> Yes.</think>{A} <confidence>" in lm.backend.seen[-1]

@@ -26,7 +26,8 @@ class Model(NamedTuple):
     @property
     def continues_answers(self) -> bool:
         """That of the backend, under either of its names."""
-        return getattr(self.backend, "continues_answers", None) or self.backend.steerable
+        continues: bool | None = getattr(self.backend, "continues_answers", None)
+        return self.backend.steerable if continues is None else continues
 
     @property
     def calls_tools(self) -> bool:
