@@ -10,7 +10,7 @@ from typing import Self
 
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.connection import Connection, Json, RequestRefused
-from lovec.backends.replies import CallPart, is_cut_off, least_tokens, read_choice, within
+from lovec.backends.replies import CallPart, choose, is_cut_off, least_tokens, within
 from lovec.errors import BackendError
 from lovec.text.prompts import Messages, fold_system_messages
 from lovec.types.answer import Usage
@@ -61,7 +61,7 @@ class ChatBackend(Backend):
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         messages = _with_request(transcript, _CHOOSE.format(" | ".join(candidates)))
         chunks = self._reply(messages, Decoding(max_new_tokens=_TOKENS_TO_CHOOSE))
-        return await read_choice(chunks, candidates)
+        return await choose(chunks, candidates)
 
     async def _reply(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
         limit = self.connection.token_limit(decoding.max_new_tokens)

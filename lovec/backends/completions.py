@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.connection import Connection, Json, RequestRefused
-from lovec.backends.replies import Logprobs, is_cut_off, read_choice, within
+from lovec.backends.replies import Logprobs, choose, is_cut_off, within
 from lovec.errors import UncalibratedWarning
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding
@@ -77,7 +77,7 @@ class CompletionsBackend(Backend):
         except _NoLogprobs:
             warnings.warn(_DIGITS_ONLY, UncalibratedWarning, stacklevel=1)
             chunks = self.continue_text(transcript, Decoding(max_new_tokens=_TOKENS_TO_CHOOSE))
-            return await read_choice(chunks, candidates)
+            return await choose(chunks, candidates)
 
     async def _next_logprobs(self, prompt: Tokens, wanted: list[int]) -> dict[int, float]:
         for top in (n for n in _TOP_LOGPROBS[self.api] if n <= self._top):

@@ -21,9 +21,7 @@ from pydantic import ValidatorFunctionWrapHandler as Handler
 from lovec.backends.base import Chunk
 from lovec.errors import BackendError, ScoreError
 from lovec.text.tags import OPEN
-from lovec.text.thoughts import without_thoughts
-
-__all__ = ["Card", "Choice", "Reply", "is_cut_off", "read_choice", "within", "without_thoughts"]
+from lovec.text.thoughts import without_thoughts as without_thoughts
 
 _WHOLE = {"stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete"}
 _WHOLE |= {"tool_calls", "function_call", "tool_use"}
@@ -199,13 +197,19 @@ def _first_word(text: str) -> str | None:
     return word[1].lower() if word else None
 
 
-async def read_choice(chunks: AsyncGenerator[Chunk], candidates: Sequence[str]) -> list[float]:
-    """Probability 1 for the candidate whose first word the reply starts with, and 0 for others."""
+async def choose(chunks: AsyncGenerator[Chunk], candidates: Sequence[str]) -> list[float]:
+    """`read_choice` for a reply that is on its way."""
     reply = [chunk async for chunk in chunks]
-    said = without_thoughts("".join(chunk.text for chunk in reply)).rpartition(OPEN)[2]
+    cut_off = any(chunk.cut_off for chunk in reply)
+    return read_choice("".join(chunk.text for chunk in reply), candidates, cut_off=cut_off)
+
+
+def read_choice(reply: str, candidates: Sequence[str], *, cut_off: bool = False) -> list[float]:
+    """Probability 1 for the candidate whose first word the reply starts with, and 0 for others."""
+    said = without_thoughts(reply).rpartition(OPEN)[2]
     word = _FIRST_WORD.match(said)
     rest = said[word.end() :] if word else ""
-    is_whole = rest or not any(chunk.cut_off for chunk in reply)  # A 1 may have become 10.
+    is_whole = rest or not cut_off  # A 1 may have become 10.
     choice = word[1].lower() if word and is_whole and not _OTHER_SCALE.match(rest) else None
     chosen = [float(choice is not None and choice == _first_word(c)) for c in candidates]
     if not any(chosen):

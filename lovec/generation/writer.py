@@ -136,7 +136,7 @@ class Writer:
         else:
             closer = getattr(self._model.backend, "unopened_closer", None)
             thoughts = ThoughtFilter(closer, suspected=True)
-        self._scanner = TagScanner(thoughts, tags=self._model.tagged)
+        self._scanner = TagScanner(thoughts=thoughts, tags=self._model.tagged)
         seed = None if decoding.seed is None else decoding.seed + self._requests
         self._requests += 1
         request = decoding.model_copy(update={"max_new_tokens": budget, "seed": seed})

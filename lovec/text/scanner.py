@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lovec.text.tags import CLOSE, OPEN, SCORES
-from lovec.text.thoughts import Thought, ThoughtFilter
+from lovec.text.thoughts import END_THINK, Thought, ThoughtFilter
 
 # Untrained models also write `<confidence: 8>`, `<confidence=8>` or `< /confidence`.
 _MARKER = re.compile(rf"(?P<open><confidence)(?=[>:= ])|{CLOSE}", re.IGNORECASE)
@@ -45,16 +45,25 @@ class TagScanner:
     """Turns chunks into prose and tag events: the same ones, wherever the chunks are cut.
 
     Args:
-        thoughts: What takes the thoughts out first.
+        thinking: Whether the prompt has opened a `<think>` block.
+        begun: The answer that the output continues.
+        thoughts: What takes the thoughts out, where those two don't say enough.
         tags: If false, tags are prose like any other.
 
     Attributes:
         thought: The thoughts read so far. They yield no events.
     """
 
-    def __init__(self, thoughts: ThoughtFilter | None = None, *, tags: bool = True) -> None:
+    def __init__(
+        self,
+        *,
+        thinking: bool = False,
+        begun: str = "",
+        thoughts: ThoughtFilter | None = None,
+        tags: bool = True,
+    ) -> None:
         self.thought = ""
-        self._thoughts = thoughts or ThoughtFilter()
+        self._thoughts = thoughts or ThoughtFilter(END_THINK if thinking else None, begun=begun)
         self._tags = tags
         self._read: list[str] = []
         self._held = ""

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+END_THINK = "</think>"
+
 _XML = ("think", "thinking", "thought", "seed:think", "mm:think", "longcat_think")
 _CLOSERS = {
     **{f"<{name}>": f"</{name}>" for name in _XML},
