@@ -28,6 +28,7 @@ _CLOSED_OR_OPEN = regex.compile(
 )
 _INNER_MARK = regex.compile(
     r"""[\p{Sentence_Terminal}…;](?![.!?。！？ \xa0\u202f*_"'’”“»«」』)）]{0,9}\Z)"""
+    r"(?!(?<=\.)(?:\$\$?|\\[)\]])\Z)"
     r"|(?<=[\p{Thai}\p{Extended_Pictographic}]\ufe0f?) "
 )
 
@@ -35,7 +36,7 @@ _INNER_MARK = regex.compile(
 def mask_enclosed(paragraph: str) -> str:
     """The paragraph with a comma for each enclosed mark that could end a sentence.
 
-    One just before a closing quotation mark or parenthesis stays: it may end the outer sentence.
+    One that comes last in a quotation, an aside or a formula stays: it may end the outer sentence.
     """
     return str(_CLOSED.sub(lambda enclosed: _INNER_MARK.sub(",", enclosed[0]), paragraph))
 

@@ -18,7 +18,7 @@ STARTER = (
 _LANGUAGES = ("en", "de", "es", "fr", "it", "pt", "nl", "pl", "ru", "el")
 _NUMBERED = regex.compile(
     r"(?i)vols?|ch|chap|sect?|para|p[pgt]|eq[ns]?|figs?|tab|refs?|nos|art|ed|ver|rev|op|ext?|est"
-    r"|pop|avg|max|min|rs|tel|thm|def"
+    r"|pop|avg|max|min|rs|tel|thm|def|рис|табл|гл|\w+str"
 )
 
 # Abbreviations that come before a name or a noun, which English rules would cut off.
@@ -34,7 +34,8 @@ _LEADING = regex.compile(
 )
 # Abbreviations that come last in their phrase.
 _TRAILING = regex.compile(
-    r"(?<!\w)(?:[ad]\. ?C|J\.-C|Chr|usw|т\. ?[дп]|н\. ?э|[πμ]\.Χ|No|OK|Ok|Sun|Man|Ed|Max|Art|Mar)\Z"
+    r"(?<!\w)(?:[ad]\. ?C|J\.-C|Chr|usw|т\. ?[дп]|н\. ?э|[πμ]\.Χ|No|OK|Ok|Sun|Man|Ed|Max|Art|Mar"
+    r"|(?i:vitamin|hepatitis|war|option|answer is|plan|type|grade|class|group|appendix) [A-Z])\Z"
 )
 _ORDINAL = regex.compile(
     r"(?:(?<!\bI )\b(?i:am|im|vom|zum|zur|beim|ins|de[mnrs]|die|das|(?:sein|ihr|ein|jed)e[mnrs]?)"
@@ -42,10 +43,13 @@ _ORDINAL = regex.compile(
 )
 _AFTER_ORDINAL = regex.compile(
     r"(?:Januar|Februar|März|April|Mai|Ju[nl]i|August|Oktober|(?:Sept|Nov|Dez)ember"
-    r"|Jahrhunderts?|Jh|Weltkrieg\w*|Platz|Auflage|Klasse|Bundesliga|Dünya)\b"
+    r"|Jan|Feb|Aug|Sept?|Okt|Nov|Dez|Jahrhunderts?|Jh|Weltkrieg\w*|Platz|Auflage|Klasse|Bundesliga|Dünya)\b"
 )
 _ENGLISH = regex.compile(r"(?i)\b(?:the|and|it|were|with|that|this|they|not|from)\b")
 _THAI = regex.compile(r"(?<!\p{Thai})\p{Thai}{1,4}\Z")
+_SUM = regex.compile(r"(?:Mio|Mrd|Tsd) (?:Der|Die|Das|Dies\w*|Er|Sie|Es|Eine?|Im|Am|Da\w+)")
+_TIME_ZONE = regex.compile(r"[ap]\.m (?:[ECMP][SD]?T|GMT|UTC|CES?T|BST|Eastern|Pacific)\b")
+_PLAIN_WORD = regex.compile(r"[a-z]{4,}|[A-Z][a-z]{4,}")
 _LAST_WORD = regex.compile(r"(?r)[\w.'’°-]*\Z")
 _STARTER = regex.compile(STARTER)
 
@@ -58,16 +62,19 @@ def ends_sentence(before: str, word: str, *, is_lower: bool) -> bool:
     """
     last = _LAST_WORD.search(before)[0]
     if last.endswith(".") or not last:  # An ellipsis, or a period after a bracket or a symbol.
-        return not before.rstrip().endswith(".") or _sentencex_cuts("en", before, word)
-    if _THAI.search(last):
+        is_ellipsis = before.rstrip().endswith(".")
+        return _sentencex_cuts("en", before, word) if is_ellipsis else not is_lower
+    if _THAI.search(last) or _TIME_ZONE.match(f"{last} {word}"):
         return False
+    if _SUM.fullmatch(f"{last} {word}"):
+        return True
     if _LEADING.search(before):
         return bool(_STARTER.match(word)) and not last.istitle()
     if last[-1].isdigit() and not is_lower:
         is_day = len(last) <= 3 and _AFTER_ORDINAL.match(word)
         return bool(_STARTER.match(word)) or not (is_day or _ORDINAL.search(before))
     if is_lower:
-        return len(last) > 4 and last.isascii() and last.isalpha() and not _is_listed(last)
+        return bool(_PLAIN_WORD.fullmatch(last)) and not _is_listed(last)
     if word[0].isdigit():
         languages = ("en",) if _ENGLISH.search(before) else _LANGUAGES
         is_short = len(last) == 1 or "." in last or _NUMBERED.fullmatch(last)

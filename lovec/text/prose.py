@@ -10,26 +10,33 @@ from lovec.text.periods import STARTER, ends_sentence
 
 _LOOK_BACK = 60
 
-_EMOJI = r"[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}✓✗\ufe0f\u200d]"
+_EMOJI = (
+    r"(?:(?![©®™])[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}✓✗]"
+    r"|[\ufe0f\u200d\U000e0020-\U000e007f]|:[a-z_]{2,30}:|[:;]-?[)D](?!\w))"
+)
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
 _BRACKET = r"\[(?:[^\[\]]|\[[^\[\]]{1,20}\]){1,200}+\]"
 _TARGET = r"\((?:[^() ]|\([^() ]*+\)){1,600}+\)"
 _CITATION = (
     rf"{_BRACKET}(?:{_TARGET})?+|[⁰¹²³⁴-⁹]++(?:[,˒⁻–-][⁰¹²³⁴-⁹]++)*+|[†‡]|\^\d++\^?|\^{_BRACKET}"
+    r"|\(\d[\d,–-]{0,20}\)"
     r"| ?(?:【[^【】]{0,80}\d[^【】]{0,80}】|<sup>[^<]{1,200}</sup>|\\cite\w?\{[^{}]{1,200}\})"
     # After a space, only what looks like a source, and is not the next sentence's subject.
     rf"| (?:(?=\[[^\]]{{0,80}}\d|\[(?i:source|citation|ref|doc)){_BRACKET}(?:{_TARGET})?+"
     rf"|\({_BRACKET}{_TARGET}\)|\((?i:sources?|see|quelle|fuente)\b[^()]{{1,200}}(?<!\.)\)"
     r"|\(\p{Lu}[^()]{1,200}\d[a-z]?\))(?! \p{Ll}+\b)"
 )
-_CLOSER = r"""["'’”»」』)）]|[“«](?!\w)(?<! .)|[ \xa0\u202f]»(?!\w)"""
+_CLOSER = (
+    r"""["'’”»」』)）]|[“«](?!\w)(?<! .)|[ \xa0\u202f]»(?!\w)"""
+    r"|(?<=\.)(?:\$\$?(?!\w)|\\[)\]])"  # A formula may hold its sentence's period.
+)
 _END = regex.compile(
     r"(?P<mark>(?:[\p{Sentence_Terminal}…།]|(?<=\p{Greek})[;\u037e])++)"
     rf"(?:(?P<closer>{_CLOSER})|[*_~]{{1,3}}+(?!\w)|</\w{{1,6}}>)*+"
     r"(?:(?<=\p{Ll}{3}\.)\d{1,2}(?:[,–-]\d{1,2})*(?= \p{Lu}))?"
-    rf"(?:(?P<cited>{_CITATION})|(?<=\]),(?= ?\[)| ?(?:{_EMOJI}++|[:;]-?[)D](?!\w))|[*_]++(?!\w))*+"
+    rf"(?:(?P<cited>{_CITATION})|(?<=\]),(?= ?\[)| ?(?P<emoji>{_EMOJI})++|[*_]++(?!\w))*+"
     rf"|(?<=\w ?){_EMOJI}++(?= {STARTER})"
-    r"|(?P<thai>(?<=\p{Thai})(?= \p{Thai}))"
+    r"|(?P<thai>(?<=\p{Thai})(?= \p{L}))"
     r"|(?P<item>(?= (?:•|\d{1,2}\.?\)) ))"
 )
 _NEXT = regex.compile(
@@ -41,14 +48,17 @@ _RUNS_ON = regex.compile(
     rf"(?<=\p{{Ll}}{{2}}[.!?]){STARTER}(?![.(/=])|(?<=[!?\]]|{_UNSPACED}\.){_UNSPACED}"
 )
 _QUOTATIVE = regex.compile(r"[とっのをが的]|이?라[고며는]|하고")
-_EXCLAIMED_NAME = regex.compile(r"\b(?:Yahoo|Jeopardy|Wham|Panic)\Z")
+_EXCLAIMED_NAME = regex.compile(r"(?:Yahoo|Jeopardy|Wham|Panic)\Z")
 _FIRST_ITEM = regex.compile(r"(?:: 1|(?<=: 1\. .*)[,;] \d)\Z")
+_STEP = regex.compile(r"\W*(?:Step|Schritt|Paso|Étape|Passo|Шаг) \d+")
 _PUNCTUATION = regex.compile(r"""["“”„«»`*<>]|(?<!\w)['‘]|[(\[](?![^()\[\]]*[)\]])""")
 _STARTER = regex.compile(STARTER)
 
 # Thai has no period. A space ends a sentence, but also sets off names, numbers and clauses.
 _THAI_END = regex.compile(r"(?:ครับ|ค่ะ|คะ|จ้ะ)\Z")
-_THAI_CLAUSE = regex.compile(r"(?r)\p{Thai}{20}(?<!ๆ|ฯ|ได้แก่|เช่น|คือ|ว่า|ชื่อ|โดย|และ)\Z")
+_THAI_CLAUSE = regex.compile(
+    r"\p{Thai}{20}(?: [\d,.]+ \p{Thai}+)?(?<!ๆ|ฯ|ได้แก่|เช่น|คือ|ว่า|ชื่อ|โดย|และ)\Z"
+)
 _THAI_START = regex.compile(
     r"(?!และ|หรือ|แต่|ซึ่ง|โดย|เพราะ|เพื่อ|ที่|เช่น|ได้แก่|คือ|เป็น|จึง|ทำให้|รวม|พร้อม|เนื่อง|ใน|ของ)\p{Thai}{15}"
 )
@@ -86,7 +96,9 @@ def _is_cut(text: str, start: int, end: "regex.Match[str]") -> bool:
         return bool(_STARTER.match(word))
     if mark[-1] not in ".!?…;":
         return not (mark == "．" and before[-1:].isdigit())
-    if not after["gap"]:
+    if mark == "!" and _EXCLAIMED_NAME.search(before) and not _STARTER.match(word):
+        return False
+    if not after["gap"] and not end["emoji"]:
         return bool(_RUNS_ON.match(text, following))
     is_lower = word[:1].islower() and word.islower() and not _is_set_off(after["opening"], word)
     if end["closer"]:
@@ -94,13 +106,12 @@ def _is_cut(text: str, start: int, end: "regex.Match[str]") -> bool:
     if mark[-1] == "…":
         return word[:1].isupper() and word != "I"
     if mark[-1] != ".":
-        is_name = mark == "!" and _EXCLAIMED_NAME.search(before) and not _STARTER.match(word)
-        return not (is_name or is_lower)
+        return not is_lower
     if before.endswith("et al"):
         return word[:1].isupper() and not after["opening"].startswith("(")
-    if _FIRST_ITEM.search(before) and not _STARTER.match(word):
+    if _STEP.fullmatch(before) or (_FIRST_ITEM.search(before) and not _STARTER.match(word)):
         return False
-    if end["cited"] and not is_lower:
+    if (end["cited"] or end["emoji"]) and not is_lower:
         return True
     if not word or (not is_lower and any(sign in after["opening"] for sign in "`$\\[")):
         word = "Xxx"  # Code, a formula or a link counts as a capitalised word.
