@@ -99,7 +99,8 @@ def test_another_file_is_left_alone(flags, tmp_path, content):
     assert (tmp_path / "out.jsonl").read_text() == content
 
 
-def test_evidence_comes_from_wikipedia(serve, server, flags, tmp_path, caplog):
+def test_evidence_comes_from_wikipedia(serve, server, flags, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("lovec.data.wikipedia.sleep", lambda _: None)
     pages = {
         "A & B": {"extract": "A duo."},
         "Mercury": {"extract": "Or", "pageprops": {"disambiguation": ""}},
