@@ -7,6 +7,7 @@ from datasets import Dataset
 
 from lovec import InputError
 from lovec.data.catalog import load_questions
+from lovec.types.rated import read_rated, to_rated
 from tests.helpers import write
 
 ROWS = [{"entity": "Zoë, Jr.", "evidence": "A; b.\nC."}, {"entity": "1984", "evidence": "D."}]
@@ -28,6 +29,8 @@ def load(folder, name, content, dataset="questions", **options):
             'My list\r\n\r\nId; Entity ;EVIDENCE\r\n1;Zoë, Jr.;"A; b.\r\nC."\r\n;;\r\n2;1984;D.;',
         ),
         ("q.tsv", 'entity\tevidence\nZoë, Jr.\t"A; b.\nC."\n1984\tD.\n'),
+        ("q.txt", 'entity\tevidence\nZoë, Jr.\t"A; b.\nC."\n1984\tD.\n'),
+        ("q.csv", 'Entity,Films\nentity,evidence\n"Zoë, Jr.","A; b.\nC."\n1984,D.\n'),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
@@ -60,6 +63,12 @@ def test_names_get_their_evidence_and_split_from_another_file(tmp_path):
         ("q.jsonl", "{", "line 1: Invalid JSON"),
         ("q.json", '["A", {"evidence": "B"}]', "item 2"),
         ("q.txt", "Zoë".encode("utf-16"), "UTF-8"),
+        ("q.csv", "entity\nZoe".encode("utf-16-le"), "Save it as UTF-8"),
+        ("q.csv", "entity\nZoë".encode("cp1252"), "Save it as UTF-8"),
+        ("q.txt", "Al\nBo\tA poet.", r"line 2 has a tab.*\.tsv"),
+        ("q.txt", '{"entity": "Al"}', "line 1 looks like JSON"),
+        ("q.jsonl", '[\n{"entity": "Al"}\n]', "line 1 starts a list"),
+        ("q.json", '{"entity": "Al"}\n{"entity": "Bo"}', r"must end in \.jsonl"),
         ("q.txt", "\n", "no questions"),
         ("q.xlsx", "", "must end in"),
     ],
@@ -67,6 +76,59 @@ def test_names_get_their_evidence_and_split_from_another_file(tmp_path):
 def test_a_bad_file_names_the_cause(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         load(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("q.txt", "{}\n"),
+        ("q.txt", "Question\n{}\n"),
+        ("q.txt", "question\tevidence\n{}\tOn the coast.\n"),
+        ("q.txt", 'Quiz\nid,question\n1,"{}"\n'),
+        ("q.tsv", "question\n{}\n"),
+        ("q.csv", 'Question,\nid,question\n1,"{}"\n'),
+        ("q.csv", "Question\n\nnumber;question\n1;{}\n"),
+        ("q.csv", 'type,question\nquestion,"{}"\n'),
+        ("q.json", '["{}"]'),
+    ],
+)
+def test_a_question_is_found_in_any_layout(tmp_path, name, content):
+    (found,) = load(tmp_path, name, content.format("Where is Cork, Ireland?"))
+    assert (found.question, found.entity) == ("Where is Cork, Ireland?", "")
+
+
+def test_a_question_among_names_is_a_name_with_a_warning(tmp_path, caplog):
+    assert load(tmp_path, "q.txt", "Al\nBo\nWho Goes There?")[2].entity == "Who Goes There?"
+    assert "line 3 is read as a name" in caplog.text
+
+
+def test_evidence_is_joined_and_found_by_question_too(tmp_path):
+    rows = [{"question": "Why?", "evidence": text} for text in ("A.", "B.", "A.")]
+    evidence = write(tmp_path / "e.jsonl", rows)
+    assert load(tmp_path, "q.txt", "Why?", evidence=evidence)[0].evidence == "A.\n\nB."
+    write(evidence, [{"entity": "Al", "text": "A."}])
+    with pytest.raises(InputError, match="field named evidence"):
+        load(tmp_path, "q.txt", "Al", evidence=evidence)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [to_rated, lambda f: read_rated([f], "train"), lambda f: load_questions("rated", [f])],
+)
+@pytest.mark.parametrize(
+    ("ratings", "cause"),
+    [
+        ([True], "r.jsonl, line 1: sentences.0.factuality.*10 for true"),
+        ([7, False], "sentences.1.factuality.*10 for true"),
+        (["TRUE"], "10 for true"),
+        ([0.9], "sentences.0.factuality"),
+        ([1, 0.0, None], r"r\.jsonl are all 0 or 1"),
+    ],
+)
+def test_ratings_on_another_scale_are_refused(tmp_path, read, ratings, cause):
+    sentences = [{"Text": "A.", "Factuality": rating} for rating in ratings]
+    with pytest.raises(InputError, match=cause):
+        read(write(tmp_path / "r.jsonl", [{"question": "Q?", "sentences": sentences}]))
 
 
 def test_wildhallucinations_has_the_papers_split_in_any_form(tmp_path):

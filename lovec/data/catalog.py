@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from lovec.data import public
-from lovec.data.questions import Question, read_questions
+from lovec.data.questions import Question, plain, read_evidence, read_questions
 from lovec.errors import InputError
-from lovec.types.rated import RatedAnswer
-from lovec.types.records import read_lines
+from lovec.types.rated import read_ratings
 
 logger = logging.getLogger(__name__)
 
 
 def _read_rated(file: str | Path) -> list[Question]:
-    return [Question.of(row) for row in read_lines(file, RatedAnswer) if row.sentences]
+    return [Question.of(row) for row in read_ratings(file) if row.sentences]
 
 
 READERS: dict[str, Callable[[str | Path], list[Question]]] = {
@@ -36,7 +35,7 @@ def load_questions(
 
     Args:
         dataset: A key of `READERS`.
-        evidence: A file of `entity` and `evidence`, and perhaps `split`, to fill in gaps.
+        evidence: A file of `entity` or `question`, `evidence` and perhaps `split`, for the gaps.
     """
     if dataset not in READERS:
         raise InputError(f"dataset must be one of {', '.join(READERS)}, not {dataset!r}.")
@@ -44,9 +43,9 @@ def load_questions(
     questions = [question for file in files for question in READERS[dataset](file)]
     if not questions:
         raise InputError(f"There are no questions in {', '.join(map(str, files))}.")
-    articles = {row.entity: row for row in read_questions(evidence)} if evidence else {}
+    articles = read_evidence(evidence) if evidence else {}
     for question in questions:
-        if question.entity and (article := articles.get(question.entity)):
+        if article := articles.get(question.entity) or articles.get(plain(question.question)):
             question.evidence = question.evidence or article.evidence
             question.split = question.split or article.split
         if dataset != "questions":  # A public set with no splits of its own is for testing.

@@ -1,6 +1,7 @@
 """A question with what it takes to check an answer, and the files that users keep them in."""
 
 import hashlib
+import logging
 import unicodedata
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +10,18 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from lovec.errors import InputError
 from lovec.types.rated import RatedAnswer, Split
-from lovec.types.records import Records, json_items, json_lines, table_rows, text_lines, validate
+from lovec.types.records import (
+    Records,
+    field_name,
+    find_header,
+    json_items,
+    json_lines,
+    table_rows,
+    text_lines,
+    validate,
+)
+
+logger = logging.getLogger(__name__)
 
 ENTITY_QUESTION = "In a paragraph, could you tell me what you know about {entity}?"
 
@@ -59,7 +71,7 @@ class Question(BaseModel):
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
-        self.entity = " ".join(unicodedata.normalize("NFC", self.entity).split())
+        self.entity = plain(self.entity)
         if not any(map(str.isalnum, self.question + self.entity)):
             raise ValueError("question or entity is needed, with a letter or digit in it")
         self.question = self.question or ENTITY_QUESTION.format(entity=self.entity)
@@ -88,28 +100,78 @@ class Question(BaseModel):
         return cls(**shared, evidence=evidence, rated=row)
 
 
+def plain(text: str) -> str:
+    """One spelling for accents and spaces, so that two files' names can be matched."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def read_questions(file: str | Path) -> list[Question]:
-    """Read JSON lines, JSON, CSV, TSV or one name on each line, as the file's name says."""
-    return [validate(place, _fields(value), Question) for place, value in _records(file)]
+    """Read JSON lines, JSON, CSV, TSV or a plain list, as the file's name says."""
+    records = list(_records(file))
+    bare = _bare_field([(place, value) for place, value in records if isinstance(value, str)])
+    return [validate(place, _fields(value, bare), Question) for place, value in records]
+
+
+def read_evidence(file: str | Path) -> dict[str, Question]:
+    """The rows of an evidence file by subject. Several rows on one subject are joined."""
+    found: dict[str, Question] = {}
+    for row in read_questions(file):
+        first = found.setdefault(row.entity or plain(row.question), row)
+        if row.evidence not in first.evidence:
+            first.evidence = f"{first.evidence}\n\n{row.evidence}".lstrip()
+        first.split = first.split or row.split
+    if not any(row.evidence or row.split for row in found.values()):
+        raise InputError(f"No row of {file} has a field named evidence.")
+    return found
 
 
 def _records(file: str | Path) -> Records:
-    match Path(str(file).removesuffix(".gz")).suffix.lower():
+    match Path(str(file).lower().removesuffix(".gz")).suffix:
         case ".jsonl" | ".ndjson":
             return json_lines(file)
         case ".json":
             return json_items(file)
         case ".csv" | ".tsv":
-            return table_rows(file, _SUBJECT_COLUMNS)
+            return table_rows(file, _SUBJECT_COLUMNS, _COLUMNS)
         case ".txt":
-            return text_lines(file)
+            return _list_or_table(file)
     raise InputError(f"{file} must end in .jsonl, .json, .csv, .tsv or .txt (one name a line).")
 
 
-def _fields(value: object) -> object:
+def _list_or_table(file: str | Path) -> Records:
+    """A spreadsheet's "Text" export is a table named .txt."""
+    records = list(text_lines(file))
+    header = find_header(file, [line for _, line in records[:10]], _SUBJECT_COLUMNS, _COLUMNS)
+    if header and (header.line == 1 or len(header.names) > 1):
+        return table_rows(file, _SUBJECT_COLUMNS, _COLUMNS)
+    for place, line in records:
+        if "\t" in line:
+            raise InputError(
+                f"{place} has a tab. Remove it, or name the file .tsv and give it a header "
+                "with a column question or entity."
+            )
+        if line.startswith(('{"', '["')) or line in ("{", "["):
+            raise InputError(f"{place} looks like JSON. Name the file .jsonl or .json.")
+    return iter(records)
+
+
+def _bare_field(texts: list[tuple[str, str]]) -> str:
+    """What the items of a plain list are: questions if most end in a question mark, else names."""
+    asking = [place for place, text in texts if text.rstrip().endswith(("?", "？", "؟"))]
+    if asking and 2 * len(asking) >= len(texts):
+        return "question"
+    if asking:
+        logger.warning(
+            "%s is read as a name, like most of the list. Questions need the header 'question'.",
+            asking[0],
+        )
+    return "entity"
+
+
+def _fields(value: object, bare: str) -> object:
     if isinstance(value, str):
-        return {"entity": value}
+        return {bare: value}
     if not isinstance(value, dict):
         return value
-    fields = {key.strip().lower(): cell for key, cell in value.items() if cell is not None}
+    fields = {field_name(key): cell for key, cell in value.items() if cell is not None}
     return {name: fields[name] for name in _COLUMNS if name in fields}

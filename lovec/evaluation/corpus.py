@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from lovec.data.questions import read_questions
+from lovec.data.questions import read_evidence
 from lovec.errors import needs_extra
 from lovec.text.sentences import split_sentences
 from lovec.types.statement import Passage
@@ -20,7 +20,7 @@ _TITLE_WEIGHT = 3
 
 def read_articles(file: Path) -> dict[str, str]:
     """Each entity's article, from a file of `entity` and `evidence`."""
-    return {row.entity: row.evidence for row in read_questions(file) if row.evidence}
+    return {name: row.evidence for name, row in read_evidence(file).items() if row.evidence}
 
 
 class BM25Retriever:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from lovec.errors import InputError
-from lovec.types.records import read_lines, validate
+from lovec.types.records import field_name, read_lines, validate
 
 Split: TypeAlias = Literal["train", "dev", "test"]
 
@@ -20,6 +20,13 @@ class RatedSentence(BaseModel):
     end: int
     factuality: int | None = Field(ge=0, le=10)
     mean_logprob: float | None = None
+
+    @field_validator("factuality", mode="before")
+    @classmethod
+    def _is_no_truth_value(cls, rating: Any) -> Any:
+        if str(rating).strip().lower() in ("true", "false"):
+            raise ValueError("ratings run from 0 to 10, so write 10 for true and 0 for false")
+        return rating
 
 
 class RatedAnswer(BaseModel):
@@ -46,13 +53,18 @@ class RatedAnswer(BaseModel):
     def _place_sentences(cls, row: Any) -> Any:
         if not isinstance(row, dict):
             return row
-        row = {str(name).strip().lower(): value for name, value in row.items()}
+        row = _named(row)
+        if isinstance(split := row.get("split"), str):
+            row["split"] = split.strip().lower()
         sentences = row.get("sentences")
+        if isinstance(sentences, list):
+            sentences = row["sentences"] = [_named(sentence) for sentence in sentences]
         if not isinstance(sentences, list) or not all(
             isinstance(s, dict) and isinstance(s.get("text"), str) and "start" not in s
             for s in sentences
         ):
             return row
+        sentences = [{**sentence, "text": sentence["text"].strip()} for sentence in sentences]
         answer = row.get("answer", " ".join(sentence["text"] for sentence in sentences))
         placed, end = [], 0
         for sentence in sentences:
@@ -106,6 +118,10 @@ class RatedAnswer(BaseModel):
         return self.model_copy(update={"sentences": sentences})
 
 
+def _named(row: Any) -> Any:
+    return {field_name(name): cell for name, cell in row.items()} if isinstance(row, dict) else row
+
+
 Rated: TypeAlias = str | Path | Iterable[RatedAnswer | Mapping[str, Any]]
 """A ratings file, or its rows."""
 
@@ -113,22 +129,34 @@ Rated: TypeAlias = str | Path | Iterable[RatedAnswer | Mapping[str, Any]]
 def to_rated(rated: Rated) -> list[RatedAnswer]:
     """The rows, of any split, that have a rated sentence."""
     if isinstance(rated, str | Path):
-        rows = read_lines(rated, RatedAnswer)
+        rows = read_ratings(rated)
     elif isinstance(rated, Iterable) and not isinstance(rated, Mapping | RatedAnswer):
         rows = [validate(f"Rated answer {i}", row, RatedAnswer) for i, row in enumerate(rated)]
+        _check_scale(rows, "these")
     else:
         raise InputError(f"Give a ratings file or a list of rows, not {type(rated).__name__}.")
-    ratings = {rating for row in rows for rating in row.ratings}
-    if ratings - {None} == {0, 1}:
-        raise InputError("Ratings run from 0 to 10, and these are all 0 or 1. Rate true ones 10.")
     return [row for row in rows if row.is_rated]
 
 
 def read_rated(files: Iterable[str | Path], split: str) -> list[RatedAnswer]:
     """The answers of one split that have at least one sentence."""
     files = list(files)
-    rows = [row for file in files for row in read_lines(file, RatedAnswer)]
+    rows = [row for file in files for row in read_ratings(file)]
     rows = [row for row in rows if row.split == split and row.sentences]
     if not rows:
         raise InputError(f"No rated answer has split '{split}' in {', '.join(map(str, files))}.")
     return rows
+
+
+def read_ratings(file: str | Path) -> list[RatedAnswer]:
+    """All rows of a ratings file."""
+    rows = read_lines(file, RatedAnswer)
+    _check_scale(rows, f"those in {file}")
+    return rows
+
+
+def _check_scale(rows: list[RatedAnswer], which: str) -> None:
+    if {rating for row in rows for rating in row.ratings} - {None} == {0, 1}:
+        raise InputError(
+            f"Ratings run from 0 to 10, and {which} are all 0 or 1. Rate true ones 10."
+        )
