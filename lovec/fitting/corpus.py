@@ -1,0 +1,106 @@
+"""The data that comes with lovec, and a fair part of it that fits a budget of tokens."""
+
+import random
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lovec.data.bundled import bundled_path
+from lovec.errors import InputError
+from lovec.fitting.examples import Example
+from lovec.retrieval.grounded import INSTRUCTION
+from lovec.types.rated import to_rated
+from lovec.types.records import read_lines
+
+MOST_SENTENCES = 8000
+"""Of a user's. The fit's memory grows with the square of their number."""
+
+_TEMPLATE_TOKENS = 12
+"""About what a chat template adds to a prompt, after the start that all prompts share."""
+
+
+class Source(NamedTuple):
+    """Rated answers of one sort.
+
+    Attributes:
+        share: Its part of a budget, relative to the other sources'.
+        weight: How much each of its sentences counts in the fit.
+    """
+
+    name: str
+    examples: Sequence[Example]
+    share: float = 1.0
+    weight: float = 1.0
+
+
+TWINS = "twins"
+GROUNDED_TWINS = "twins with passages"
+USERS = "your ratings"
+
+
+def packaged() -> list[Source]:
+    """The train and dev rows of the package's data."""
+    return [
+        Source(TWINS, _read("twins"), 42),
+        Source(GROUNDED_TWINS, _instructed(_read("twins_with_context"), every=2), 22),
+        Source("support answers", _instructed(_read("twins_support"), every=1), 10, weight=2),
+        Source("refusals and greetings", _instructed(_read("kinds"), every=2), 8),
+        Source("SmolLM3's answers", _read("varied_answers"), 18),
+    ]
+
+
+def users(files: Sequence[str | Path]) -> Source:
+    """The train and dev rows of a user's ratings files."""
+    examples: list[Example] = []
+    for file in files:
+        rows = [row for row in read_lines(file, Example) if row.split != "test"]
+        if not to_rated(rows):
+            raise InputError(f"{file} has no rated sentence outside the split 'test'.")
+        examples += rows
+    if (count := sum(len(example.sentences) for example in examples)) > MOST_SENTENCES:
+        raise InputError(
+            f"A fit takes {MOST_SENTENCES:,} of your sentences at most, not {count:,}."
+        )
+    return Source(USERS, examples, weight=2)
+
+
+def _read(name: str) -> list[Example]:
+    rows = read_lines(bundled_path(f"data/{name}.jsonl"), Example)
+    return [row for row in rows if row.split != "test"]
+
+
+def _instructed(examples: list[Example], every: int) -> list[Example]:
+    """Give one in `every` of the answers from passages the system message of grounded answers."""
+    return [
+        example.model_copy(update={"system": INSTRUCTION})
+        if example.context and zlib.crc32((example.item or example.question).encode()) % every == 0
+        else example
+        for example in examples
+    ]
+
+
+def within(
+    sources: Sequence[Source], budget: int, count: Callable[[str], int], cue: str
+) -> list[Source]:
+    """A seeded choice of whole groups from each source. A larger budget only adds to it."""
+
+    def cost(group: list[Example]) -> int:
+        prompts = {(example.question, example.context or "") for example in group}
+        read = sum(count(question) + count(context) for question, context in prompts)
+        answers = sum(count(e.answer) + count(cue) * len(e.sentences) for e in group)
+        return read + _TEMPLATE_TOKENS * len(prompts) + answers
+
+    chosen, shares = [], sum(source.share for source in sources)
+    for source in sources:
+        groups: dict[int, list[Example]] = {}
+        for example in source.examples:
+            groups.setdefault(example.group, []).append(example)
+        left, taken = budget * source.share / shares, []
+        for group in random.Random(0).sample(list(groups.values()), len(groups)):
+            if left <= 0:
+                break
+            left -= cost(group)
+            taken += group
+        chosen.append(source._replace(examples=taken))
+    return chosen

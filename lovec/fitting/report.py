@@ -1,0 +1,91 @@
+"""How a probe did on sentences that it was not fitted on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.stats import rankdata
+
+from lovec.fitting.corpus import GROUNDED_TWINS, TWINS, USERS
+from lovec.fitting.examples import Example, Sentence
+from lovec.scorers.base import Score
+
+PASS = 0.7
+"""The confidence at which a sentence passes, and the rating from which it counts as true."""
+
+_POOR_BELOW = 0.75
+
+
+class Scored(NamedTuple):
+    """A rated sentence, its answer, and its score."""
+
+    example: Example
+    sentence: Sentence
+    score: Score
+
+    @property
+    def pair(self) -> tuple[float, float]:
+        """Its confidence and its rating, both from 0 to 1."""
+        return self.score.confidence, (self.sentence.factuality or 0) / 10
+
+
+class Figures(NamedTuple):
+    """For some sentences. NaN where they are all true, or all false."""
+
+    sentences: int
+    auroc: float
+    false_passed: float
+    true_passed: float
+
+    @classmethod
+    def of(cls, scored: Sequence[Scored]) -> Self:
+        pairs = [one.pair for one in scored]
+        confidences, ratings = np.array(pairs).reshape(-1, 2).T
+        true, passed = ratings >= PASS, confidences >= PASS
+        if true.all() or not true.any():
+            return cls(len(pairs), math.nan, math.nan, math.nan)
+        auroc = (rankdata(confidences)[true].mean() - (true.sum() + 1) / 2) / (~true).sum()
+        return cls(len(pairs), *map(float, (auroc, passed[~true].mean(), passed[true].mean())))
+
+
+@dataclass(frozen=True)
+class Report:
+    """For each source of data, its sentences with their held-out scores. It prints as a table."""
+
+    scored: Mapping[str, Sequence[Scored]] = field(repr=False)
+
+    @property
+    def figures(self) -> dict[str, Figures]:
+        """Of the closed-book twins, only the sentences that differ count: the rest are easy."""
+        return {
+            name: Figures.of([s for s in scored if name != TWINS or s.sentence.kind == "twin"])
+            for name, scored in self.scored.items()
+        }
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell the user if the scores are poor."""
+        poor = [
+            f"{found.auroc:.2f} on {name}"
+            for name in (TWINS, GROUNDED_TWINS, USERS)
+            if (found := self.figures.get(name)) and found.auroc < _POOR_BELOW
+        ]
+        if not poor:
+            return None
+        return (
+            f"These scores are poor: AUROC is {' and '.join(poor)}, where 0.5 is chance and "
+            f"{_POOR_BELOW} the least that is useful. Don't rely on them to tell true from false. "
+            "Fit a larger model or on more tokens, or score this one with scorer='lovec-3b'."
+        )
+
+    def __str__(self) -> str:
+        rows = [("Held out", "Sentences", "AUROC", f"False at {PASS}+", f"True at {PASS}+")]
+        for name, (count, auroc, false, true) in self.figures.items():
+            values = (f"{auroc:.3f}", f"{false:.0%}", f"{true:.0%}")
+            rows.append((name, f"{count:,}", *(("-", "-", "-") if math.isnan(auroc) else values)))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [list(map(str.ljust, row, widths)) for row in rows]
+        lines.insert(1, ["-" * width for width in widths])
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)

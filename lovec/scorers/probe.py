@@ -1,0 +1,196 @@
+"""The probe scorer: small linear heads on a model's middle layers. `lovec fit` makes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, Field
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from lovec.backends.view import Model
+from lovec.checkpoints.checkpoint import PROBE_FILE
+from lovec.errors import ModelLoadError
+from lovec.scorers.base import Claim, Score
+from lovec.scorers.reading import Reading, read
+from lovec.scorers.signals import (
+    POOLS,
+    SENTENCE_SIGNALS,
+    WORD_SIGNALS,
+    Wording,
+    pooled,
+    sentence_signals,
+    word_signals,
+)
+from lovec.text.kinds import kind_of
+from lovec.types.statement import Kind, Span
+
+FORMAT_VERSION = 1
+
+CASES = ("closed_book", "passages")
+NOT_CLAIMS: tuple[Kind, ...] = ("refusal", "no_claim")
+
+_NOTHING_FALSE = 0.9
+"""The least confidence of a sentence that makes no claim."""
+
+_DOUBTFUL_SENTENCE = 0.8
+"""Below this, a sentence's worst word is marked even if no word is doubtful by itself."""
+
+_DOUBTFUL_WORD = 0.7
+
+
+def linear(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Apply weights whose last is the bias."""
+    values: np.ndarray = rows @ weights[:-1] + weights[-1]
+    return values
+
+
+def sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    """The probabilities that log-odds stand for."""
+    chances: np.ndarray = (1 + np.tanh(log_odds / 2)) / 2
+    return chances
+
+
+class Heads(NamedTuple):
+    """The weights for one case: with passages, or without.
+
+    Attributes:
+        truth: From the pooled states to how true the sentence is.
+        doubt: From a token's states to how wrong it is.
+        sentence: From `sentence_signals` to the log-odds that the sentence is true.
+        word: From `word_signals` to the log-odds that the word is right.
+    """
+
+    truth: np.ndarray
+    doubt: np.ndarray
+    sentence: np.ndarray
+    word: np.ndarray
+
+
+class _Header(BaseModel):
+    format_version: int
+    layers: tuple[int, ...] = Field(min_length=1)
+    width: int
+    cue: str = Field(min_length=1)
+
+
+class _Version(BaseModel):
+    format_version: int
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What was fitted for one model.
+
+    Attributes:
+        layers: The layers that it reads. Tokens are judged at the middle one of them.
+        width: The size of a state.
+        cue: The words that are read after each sentence.
+        heads: For each of `CASES`.
+        kinds: For each of `NOT_CLAIMS`, weights of the pooled states. Above 0 means that kind.
+    """
+
+    layers: tuple[int, ...]
+    width: int
+    cue: str
+    heads: Mapping[str, Heads]
+    kinds: Mapping[Kind, np.ndarray]
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """Read the probe in a model's folder."""
+        file = Path(folder) / PROBE_FILE
+        try:
+            with safe_open(file, "numpy") as stored:
+                described = (stored.metadata() or {}).get("lovec", "{}")
+                arrays = {name: stored.get_tensor(name) for name in stored.offset_keys()}
+            if (version := _Version.model_validate_json(described).format_version) > FORMAT_VERSION:
+                raise ValueError(
+                    f"it is from a newer release (format version {version}; this one reads up to "
+                    f"{FORMAT_VERSION}). Upgrade lovec"
+                )
+            return cls._of(_Header.model_validate_json(described), arrays)
+        except (OSError, ValueError, TypeError, SafetensorError) as error:
+            raise ModelLoadError(f"Can't read the probe in {file}: {error}") from error
+
+    @classmethod
+    def _of(cls, header: _Header, arrays: Mapping[str, np.ndarray]) -> Self:
+        def weights(name: str, size: int) -> np.ndarray:
+            found = arrays.get(name)
+            if found is None or found.shape != (size + 1,) or not np.isfinite(found).all():
+                raise ValueError(f"its weights '{name}' are missing or damaged")
+            return found
+
+        pool = POOLS * len(header.layers) * header.width
+        sizes = list(
+            zip(Heads._fields, (pool, header.width, SENTENCE_SIGNALS, WORD_SIGNALS), strict=True)
+        )
+        heads = {
+            case: Heads(*(weights(f"{case}.{n}", size) for n, size in sizes)) for case in CASES
+        }
+        kinds = {kind: weights(kind, pool) for kind in NOT_CLAIMS}
+        return cls(header.layers, header.width, header.cue, heads, kinds)
+
+    def save(self, folder: Path) -> None:
+        """Write the probe into a model's folder, whole or not at all."""
+        named = {f"{c}.{n}": w for c in CASES for n, w in self.heads[c]._asdict().items()}
+        named |= {str(kind): weights for kind, weights in self.kinds.items()}
+        header = _Header(
+            format_version=FORMAT_VERSION, layers=self.layers, width=self.width, cue=self.cue
+        )
+        arrays = {name: weights.astype(np.float32) for name, weights in named.items()}
+        partial = folder / f"{PROBE_FILE}.partial"
+        partial.write_bytes(save(arrays, {"lovec": header.model_dump_json()}))
+        partial.replace(folder / PROBE_FILE)
+
+    def judge(self, claim: Claim, reading: Reading) -> Score:
+        """The score of a sentence that has been read."""
+        if (width := reading.cue.shape[-1]) != self.width:
+            raise ModelLoadError(
+                f"The probe is for another model: it reads states of width {self.width}, and this "
+                f"model's have {width}. `lovec fit` makes one for this model."
+            )
+        heads = self.heads[CASES[bool(claim.passages)]]
+        pool, wording = pooled(reading), Wording.of(claim, reading)
+        doubts = wording.doubts(linear(heads.doubt, token_states(reading)))
+        truth = float(linear(heads.truth, pool))
+        log_odds = linear(heads.sentence, sentence_signals(truth, doubts, wording))
+        confidence = float(sigmoid(log_odds))
+        margin, likeliest = max((float(linear(w, pool)), kind) for kind, w in self.kinds.items())
+        kind = likeliest if margin > 0 else kind_of(claim.text)
+        if kind == "no_claim":
+            return Score(max(confidence, _NOTHING_FALSE), kind=kind)
+        words = sigmoid(linear(heads.word, word_signals(float(log_odds), doubts, wording)))
+        return Score(confidence, doubtful_spans(confidence, words, wording.places), kind=kind)
+
+
+def token_states(reading: Reading) -> np.ndarray:
+    """The (token, width) states that the `doubt` head reads."""
+    return reading.sentence[:, reading.sentence.shape[1] // 2]
+
+
+def doubtful_spans(confidence: float, words: np.ndarray, places: np.ndarray) -> list[Span]:
+    """The runs of doubtful words, worst first, from each word's confidence and offsets."""
+    marked = words < _DOUBTFUL_WORD
+    marked[words.argmin()] |= confidence < _DOUBTFUL_SENTENCE
+    runs = [list(run) for wanted, run in groupby(range(len(words)), marked.__getitem__) if wanted]
+    spans = [
+        Span(
+            start=int(places[r[0], 0]), end=int(places[r[-1], 1]), confidence=float(words[r].min())
+        )
+        for r in runs
+    ]
+    return sorted(spans, key=lambda span: span.confidence)
+
+
+class ProbeScorer:
+    """Scores with a model's own states, so its prose is untouched and it can read anyone's."""
+
+    def __init__(self, model: Model, probe: Probe) -> None:
+        self.model, self.probe = model, probe
+
+    async def score(self, claim: Claim) -> Score:
+        return self.probe.judge(claim, await read(claim, self.model, self.probe.cue))
