@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.connection import Connection, Json, RequestRefused
-from lovec.backends.replies import Logprobs, choose, is_cut_off, within
+from lovec.backends.replies import Logprobs, choose, is_cut_off, text_of, within
 from lovec.errors import UncalibratedWarning
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding
@@ -68,7 +68,7 @@ class CompletionsBackend(Backend):
         async with aclosing(self.connection.stream("/completions", body)) as events:
             async for event in events:
                 choice = event.choice
-                yield Chunk(choice.text or "", cut_off=is_cut_off(choice.finish_reason))
+                yield Chunk(text_of(choice.text), cut_off=is_cut_off(choice.finish_reason))
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         tree = CandidateTree.build(self.tokenizer, transcript.text, candidates)

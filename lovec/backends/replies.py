@@ -70,6 +70,13 @@ class _Part(_Sent):
         return self
 
 
+def text_of(content: str | list[_Part] | None) -> str:
+    """The text, of which a server may send typed parts. Only some of those are the answer."""
+    if isinstance(content, list):
+        return "".join(part.text or "" for part in content if part.type == "text")
+    return content or ""
+
+
 class _Function(_Sent):
     name: str | None = None
     arguments: str | None = None
@@ -94,9 +101,7 @@ class _Delta(_Sent):
     @property
     def text(self) -> str:
         """The part of the answer that it holds."""
-        if isinstance(self.content, list):
-            return "".join(part.text or "" for part in self.content if part.type == "text")
-        return self.content or self.refusal or ""
+        return text_of(self.content) or self.refusal or ""
 
     @property
     def thinks(self) -> bool:
@@ -127,7 +132,7 @@ class Logprobs(_Sent):
 class Choice(_Sent):
     """A reply's one choice, or a piece of it."""
 
-    text: _Text | None = None
+    text: _Text | list[_Part] | None = None
     delta: _Delta | None = None
     logprobs: Logprobs | None = None
     finish_reason: str | None = None
