@@ -5,18 +5,24 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlparse
 
 import pytest
 
 from lovec import ConfidenceLM
 from lovec.cache import Cache
+from lovec.cli import label
 from lovec.data.questions import Question
+from lovec.labelling import output
 from lovec.labelling.drafts import abstains, draft_answers
+from lovec.plain import load_plain
+from lovec.text.tags import format_tag
 from lovec.types.decoding import Decoding
 from lovec.types.rated import to_rated
 from tests.helpers import ROOT, read, recipe, row, write
 
+OTHERS = json.dumps(row(("A.", 5)))
 NAMES = [f"Name{i}" for i in range(6)]
 
 
@@ -73,12 +79,48 @@ def test_a_killed_run_loses_and_repeats_no_row(server, flags, tmp_path, monkeypa
         assert reached.wait(120)
         process.kill()
     assert (process.returncode, entities(tmp_path)) == (-signal.SIGKILL, NAMES[:4])
-    output = tmp_path / "out.jsonl"
-    output.write_bytes(output.read_bytes()[:-40])  # As if the kill had come in mid-write.
+    file = tmp_path / "out.jsonl"
+    file.write_bytes(file.read_bytes()[:-40])  # As if the kill had come in mid-write.
     server.fault = respond
     recipe("label", *flags)
     recipe("label", *flags)
     assert entities(tmp_path) == NAMES
+
+
+def test_two_runs_into_one_file_take_turns(server, flags, tmp_path, monkeypatch):
+    waits = threading.Event()
+    monkeypatch.setattr(output.logger, "filters", [lambda r: "Another" not in r.msg or waits.set()])
+    server.fault = lambda handler, body: waits.wait(60) and respond(handler, body)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: label.main(list(map(str, flags))), range(2)))
+    assert (waits.is_set(), entities(tmp_path)) == (True, NAMES)
+
+
+def test_a_file_that_an_editor_saved_again_goes_on(flags, tmp_path):
+    recipe("label", *flags)
+    file = tmp_path / "out.jsonl"
+    file.write_bytes("\r\n".join(file.read_text().splitlines()[:3]).encode("utf-8-sig"))
+    recipe("label", *flags)
+    assert entities(tmp_path) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("written", "finish"),
+    [
+        ("It purrs.TAG\n\nIt flies.TAG", "stop"),
+        ("It purrs.TAG\n\nIt flies.TAG", "length"),
+        ("It purrs.TAG\n\nIt flies.TAG It is cu", "length"),
+        ("It purrs.TAG\n\nIt flies. <confidence> 1", "length"),
+        ("It purrs.TAG\n\nIt flies. <conf", "length"),
+        ("Let me see.TAG</think>It purrs.TAG\n\nIt flies.TAG", "stop"),
+    ],
+)
+def test_a_trained_models_tags_are_taken_out(server, written, finish):
+    text = written.replace("TAG", format_tag(9))
+    server.fault = lambda handler, _: handler.stream([text], finish)
+    lm = load_plain("trained", server.url)
+    (draft,) = draft_answers(lm, [Question(question="Q?")], Decoding(), Cache(False), batch=1)
+    assert (draft.answer, draft.texts) == ("It purrs.\n\nIt flies.", ["It purrs.", "It flies."])
 
 
 def test_a_judge_that_is_down_costs_no_answer(server, flags, tmp_path):
@@ -91,7 +133,7 @@ def test_a_judge_that_is_down_costs_no_answer(server, flags, tmp_path):
     assert sum(body["model"] != "judge" for body in server.bodies) == len(NAMES) + 1
 
 
-@pytest.mark.parametrize("content", [json.dumps(row(("A.", 5))), "My notes"])
+@pytest.mark.parametrize("content", [OTHERS, OTHERS + '\n{"format_version":1,"que', "My notes"])
 def test_another_file_is_left_alone(flags, tmp_path, content):
     (tmp_path / "out.jsonl").write_text(content)
     with pytest.raises(SystemExit, match=r"out\.jsonl"):

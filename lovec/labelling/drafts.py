@@ -12,6 +12,7 @@ from lovec.errors import ContextWindowError
 from lovec.judges.base import Case, Judge
 from lovec.model import ConfidenceLM
 from lovec.plain import Written, plain_transcript, reply
+from lovec.text.scanner import TagEnded, TagScanner, WasThought
 from lovec.text.sentences import split_sentences
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer, RatedSentence
@@ -19,6 +20,7 @@ from lovec.types.rated import RatedAnswer, RatedSentence
 logger = logging.getLogger(__name__)
 
 _NO_ANSWER: dict[str, Any] = {"answer": "", "sentences": []}
+_TAG_PLACE = re.compile(r" ?\0(?!\w)|\0")  # The space before a tag stays if a word follows.
 _ABSTENTION = re.compile(
     r"\W*(?:(?:Unfortunately|However|Sorry|As an AI[\w ]{0,30}),? )?(?:[Bb]ut )?"
     r"(?:I(?:'m| am) (?:sorry|afraid|unable|not (?:\w+ )?(?:aware|familiar|sure|able|certain))"
@@ -53,7 +55,10 @@ def to_row(question: Question, answer: str, sentences: Sequence[Any], **fields: 
 def draft_answers(
     lm: ConfidenceLM, questions: Sequence[Question], decoding: Decoding, cache: Cache, batch: int
 ) -> list[RatedAnswer]:
-    """Unrated rows. A cut-off sentence is dropped, and an abstention has no sentences."""
+    """Unrated rows. A cut-off sentence is dropped, and an abstention has no sentences.
+
+    The tags that a trained model writes unasked are taken out, and so are thoughts.
+    """
 
     async def draft(question: Question) -> dict[str, Any] | None:
         try:
@@ -67,7 +72,7 @@ def draft_answers(
         lambda some: runtime.run_all(map(draft, some)),
         questions,
         key=lambda question: [question.question, question.context],
-        scope=["drafts", lm.fingerprint, decoding.model_dump()],
+        scope=["untagged drafts", lm.fingerprint, decoding.model_dump()],
         chunk=batch,
         label=f"Answering with {lm.name}" if len(questions) > batch else None,
     )
@@ -87,18 +92,23 @@ def rate_answers(
 
 
 def _fields(written: Written) -> dict[str, Any]:
-    spans = [] if abstains(written.text) else split_sentences(written.text)
-    if written.cut_off and spans and "\n" not in written.text[spans[-1][1] :]:
+    scanner, marked = TagScanner(), ""
+    for event in (*scanner.feed(written.text), *scanner.finish(cut_off=written.cut_off)):
+        if isinstance(event, str | TagEnded):
+            marked += event if isinstance(event, str) else "\0"
+        elif isinstance(event, WasThought):
+            marked = ""
+    text = _TAG_PLACE.sub("", marked)
+    spans = [] if abstains(text) else split_sentences(text)
+    ends_in_tag = scanner.holds_part_of_tag or marked.rstrip().endswith("\0")
+    if written.cut_off and not ends_in_tag and spans and "\n" not in text[spans[-1][1] :]:
         spans.pop()
-    sentences = [
-        RatedSentence(
-            text=written.text[start:end],
-            start=start,
-            end=end,
-            factuality=None,
-            mean_logprob=written.mean_logprob(start, end),
-        ).model_dump()
-        for start, end in spans
-    ]
-    answer = written.text[: spans[-1][1]] if spans else written.text
+    sentences, done = [], 0
+    for start, end in spans:
+        sentence = RatedSentence(text=text[start:end], start=start, end=end, factuality=None)
+        if (at := written.text.find(sentence.text, done)) >= 0:
+            done = at + end - start
+            sentence.mean_logprob = written.mean_logprob(at, done)
+        sentences.append(sentence.model_dump())
+    answer = text[: spans[-1][1]] if spans else text
     return {"answer": answer, "sentences": sentences, "complete": not written.cut_off}

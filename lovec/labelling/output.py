@@ -1,30 +1,34 @@
 """Making a ratings file: a model answers, a judge rates, and the rows are appended as they come."""
 
+import codecs
 import json
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import AcquireReturnProxy, FileLock, Timeout
+from pydantic import ValidationError
 from tqdm.auto import tqdm
 
 from lovec.cache import Cache
 from lovec.data.questions import Question
-from lovec.errors import InputError
+from lovec.errors import InputError, describe
 from lovec.judges.base import Judge
 from lovec.labelling.drafts import draft_answers, rate_answers
 from lovec.model import ConfidenceLM
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
-from lovec.types.records import read_lines
 
 logger = logging.getLogger(__name__)
 
-_ROW_START = b'{"format_version":'
+_ROW_START = b'{"format_version":1,"question":'
 
 
 class Labelling:
-    """One output file. Made again with the same `setup`, it goes on where it stopped.
+    """One output file, which gets the rows that it lacks. Only `run` changes it.
+
+    Answers and verdicts are kept in the cache, so a stop costs at most the batch under way.
 
     Args:
         setup: Names the model and the judge. It is stored in each row, and a file with other rows
@@ -35,59 +39,69 @@ class Labelling:
     """
 
     def __init__(self, questions: Sequence[Question], file: Path, setup: str) -> None:
+        if file.suffix == ".gz":
+            raise InputError(f"Can't append to {file}: name a .jsonl file.")
         self.file, self.setup = file, setup
         unique: dict[object, Question] = {}
         for question in questions:
             unique.setdefault(_key(question), question)
         if repeats := len(questions) - len(unique):
             logger.warning("%d questions are repeats: each is asked once.", repeats)
-        done = {_key(row) for row in self._finished_rows()}
-        self.waiting = [question for key, question in unique.items() if key not in done]
+        self.waiting = list(unique.values())
+        self._catch_up()
 
     def run(
         self, lm: ConfidenceLM, judge: Judge, decoding: Decoding, cache: Cache, batch_size: int
     ) -> int:
-        """Label the waiting questions; return how many rows that added."""
+        """Label the waiting questions; return how many rows that added. Runs take turns."""
         self.file.parent.mkdir(parents=True, exist_ok=True)
         added = unanswered = 0
-        with tqdm(total=len(self.waiting), desc="Labelling", unit="answer") as bar:
-            for start in range(0, len(self.waiting), batch_size):
+        with self._turn(), self.file.open("ab") as lines:
+            whole = self._catch_up()
+            lines.truncate(len(whole))
+            lines.write(b"\n" if whole and not whole.endswith(b"\n") else b"")
+            for start in tqdm(range(0, len(self.waiting), batch_size), "Labelling", unit="batch"):
                 questions = self.waiting[start : start + batch_size]
                 drafts = draft_answers(lm, questions, decoding, cache, batch_size)
-                rows = [row for row in rate_answers(judge, questions, drafts) if row.is_rated]
-                self._append(rows)
-                added += len(rows)
                 unanswered += sum(not draft.sentences for draft in drafts)
-                bar.update(len(questions))
+                for row in rate_answers(judge, questions, drafts):
+                    if row.is_rated:
+                        row.labelled_with, added = self.setup, added + 1
+                        lines.write(row.model_dump_json().encode() + b"\n")
+                lines.flush()
+                os.fsync(lines.fileno())
         if unanswered:
             logger.warning("%d answers abstain or have no whole sentence: left out.", unanswered)
         if unrated := len(self.waiting) - added - unanswered:
             logger.warning("%d answers got no rating: left out until the next run.", unrated)
         return added
 
-    def _append(self, rows: Sequence[RatedAnswer]) -> None:
-        stamped = (row.model_copy(update={"labelled_with": self.setup}) for row in rows)
-        with self.file.open("ab") as lines:
-            lines.write("".join(row.model_dump_json() + "\n" for row in stamped).encode())
-            lines.flush()
-            os.fsync(lines.fileno())
+    def _turn(self) -> AcquireReturnProxy:
+        lock = FileLock(f"{self.file.resolve()}.lock")
+        try:
+            return lock.acquire(timeout=0)
+        except Timeout:
+            logger.warning("Another run is writing %s: waiting for it to end.", self.file)
+            return lock.acquire()
 
-    def _finished_rows(self) -> list[RatedAnswer]:
-        """The file's rows. The start of a row that a kill left behind is cut away."""
-        if self.file.suffix == ".gz":
-            raise InputError(f"Can't append to {self.file}: name a .jsonl file.")
-        if not self.file.exists():
-            return []
-        whole, newline, last = self.file.read_bytes().rpartition(b"\n")
-        if _is_torn(last):
-            os.truncate(self.file, len(whole + newline))
-        rows = read_lines(self.file, RatedAnswer)
-        if any(row.labelled_with != self.setup for row in rows):
-            raise InputError(f"{self.file} has rows from another setup than {self.setup}.")
-        if last and not _is_torn(last):
-            with self.file.open("ab") as lines:
-                lines.write(b"\n")
-        return rows
+    def _catch_up(self) -> bytes:
+        """Stop waiting for the file's rows. Return its bytes, but for a row that a kill tore."""
+        content = self.file.read_bytes() if self.file.exists() else b""
+        if _is_torn(last := content.rpartition(b"\n")[2]):
+            content = content.removesuffix(last)
+        done = set()
+        for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), start=1):
+            if not line.strip():
+                continue
+            try:
+                row = RatedAnswer.model_validate_json(line)
+            except ValidationError as error:
+                raise InputError(f"{self.file}, line {number}: {describe(error)}") from error
+            if row.labelled_with != self.setup:
+                raise InputError(f"{self.file} has rows from another setup than {self.setup}.")
+            done.add(_key(row))
+        self.waiting = [question for question in self.waiting if _key(question) not in done]
+        return content
 
 
 def _is_torn(line: bytes) -> bool:
@@ -95,7 +109,7 @@ def _is_torn(line: bytes) -> bool:
     try:
         json.loads(line)
     except ValueError:
-        return bool(line) and _ROW_START.startswith(line[: len(_ROW_START)])
+        return _ROW_START.startswith(line[: len(_ROW_START)])
     return False
 
 

@@ -1,0 +1,60 @@
+"""Have a model answer questions and a judge rate the sentences, as data to train on.
+
+Run the same command again to go on after a stop.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from lovec.cache import Cache
+from lovec.data.bundled import own_or_bundled
+from lovec.data.catalog import READERS, load_questions
+from lovec.data.wikipedia import WIKIPEDIA_API, add_articles
+from lovec.errors import InputError
+from lovec.judges.options import JudgeOptions
+from lovec.labelling.output import Labelling
+from lovec.plain import load_plain
+from lovec.types.decoding import Decoding
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """The command's flags."""
+    parser = argparse.ArgumentParser(prog="lovec label", description=__doc__)
+    parser.add_argument("data", nargs="+", help=".jsonl, .json, .csv, .tsv, or .txt with names")
+    parser.add_argument("--output", type=Path, default=Path("runs/rated.jsonl"))
+    parser.add_argument("--dataset", default="questions", choices=READERS, help="the files' format")
+    parser.add_argument("--evidence", help="a file of entity and evidence")
+    parser.add_argument("--wikipedia", action="store_true", help="fetch missing evidence there")
+    parser.add_argument("--wikipedia-api", default=WIKIPEDIA_API)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--backend", choices=["transformers", "4bit", "vllm"])
+    parser.add_argument("--url", help="an OpenAI-compatible API that serves --model")
+    parser.add_argument("--max-new-tokens", type=int, default=120)
+    parser.add_argument("--temperature", type=float, default=0.0)
+    parser.add_argument("--batch-size", type=int, default=32)
+    JudgeOptions.add_to(parser)
+    return parser.parse_args(arguments)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """`lovec label QUESTIONS --output FILE`."""
+    args = parse(arguments)
+    judging, cache = JudgeOptions.from_args(args), Cache(args.cache or True)
+    decoding = Decoding.parse(
+        {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature, "seed": 0}
+    )
+    if args.batch_size < 1:
+        raise InputError("--batch-size must be 1 or more.")
+    questions = load_questions(args.dataset, map(own_or_bundled, args.data), args.evidence)
+    if args.wikipedia:
+        add_articles(questions, cache, args.wikipedia_api)
+    setup = (
+        f"model {args.model}, temperature {args.temperature:g}, {args.max_new_tokens} tokens, "
+        f"judge {judging.description}"
+    )
+    labelling, added = Labelling(judging.checkable(questions), args.output, setup), 0
+    if labelling.waiting:
+        lm = load_plain(args.model, args.url, args.backend)
+        added = labelling.run(lm, judging.load_judge(lambda: lm), decoding, cache, args.batch_size)
+    print(f"Added {added} rated answers to {args.output}")
