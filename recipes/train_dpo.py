@@ -5,19 +5,14 @@ python recipes/train_dpo.py --model runs/sft --data rated.jsonl --output_dir run
 """
 
 import sys
-from pathlib import Path
 
-from lovec.errors import exit_on_error, needs_extra
+from lovec.cli import train
+from lovec.errors import exit_on_error
 
 
 @exit_on_error()
 def main(arguments: list[str]) -> None:
-    with needs_extra("train"):
-        from lovec.training.config import parse_config
-        from lovec.training.dpo import ScoreDPOConfig, train_dpo
-
-    default = Path(__file__).parent / "configs" / "dpo_cpu.yaml"
-    print(f"Saved the adapter in {train_dpo(parse_config(ScoreDPOConfig, arguments, default))}")
+    train.main(["dpo", *arguments])
 
 
 if __name__ == "__main__":

@@ -5,19 +5,14 @@ python recipes/train_grpo.py --config recipes/configs/grpo_free_cpu.yaml --evide
 """
 
 import sys
-from pathlib import Path
 
-from lovec.errors import exit_on_error, needs_extra
+from lovec.cli import train
+from lovec.errors import exit_on_error
 
 
 @exit_on_error()
 def main(arguments: list[str]) -> None:
-    with needs_extra("train"):
-        from lovec.training.config import parse_config
-        from lovec.training.grpo import ScoreGRPOConfig, train_grpo
-
-    default = Path(__file__).parent / "configs" / "grpo_cpu.yaml"
-    print(f"Saved the adapter in {train_grpo(parse_config(ScoreGRPOConfig, arguments, default))}")
+    train.main(["grpo", *arguments])
 
 
 if __name__ == "__main__":

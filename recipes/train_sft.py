@@ -5,19 +5,14 @@ python recipes/train_sft.py --config my.yaml --learning_rate 3e-4 --resume
 """
 
 import sys
-from pathlib import Path
 
-from lovec.errors import exit_on_error, needs_extra
+from lovec.cli import train
+from lovec.errors import exit_on_error
 
 
 @exit_on_error()
 def main(arguments: list[str]) -> None:
-    with needs_extra("train"):
-        from lovec.training.config import parse_config
-        from lovec.training.sft import ScoreSFTConfig, train_sft
-
-    default = Path(__file__).parent / "configs" / "sft_cpu.yaml"
-    print(f"Saved the adapter in {train_sft(parse_config(ScoreSFTConfig, arguments, default))}")
+    train.main(["sft", *arguments])
 
 
 if __name__ == "__main__":

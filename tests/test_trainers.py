@@ -86,6 +86,7 @@ def weights(folder):
         ("dpo", ["--per_device_train_batch_size", 8, "--beta", 1], "margin"),
         ("orpo", ["--per_device_train_batch_size", 4], "margin"),
         ("grpo", [], "reward"),
+        ("grpo", ["--reward", "paper"], "reward"),
         ("grpo", ["--beta", 0.01, "--num_iterations", 2], "reward"),
     ],
 )
@@ -103,6 +104,12 @@ def free_form(options, judge, tmp_path):
     data = write(tmp_path / "q.jsonl", [{"question": CATS, "evidence": "E.", "split": "train"}] * 4)
     judging = ["--judge", "j", "--judge_url", judge.url, "--max_completion_length", 14]
     return [*FREE_FORM, *options, "--data", data, *judging, "--temperature", 1]
+
+
+@pytest.mark.parametrize("mode", ["fixed", "free-form"])
+def test_weights_for_another_number_of_rewards_are_refused(options, mode):
+    with pytest.raises(SystemExit, match="reward_weights"):
+        recipe("train_grpo", *options, "--mode", mode, "--reward_weights", 1, 2)
 
 
 def test_free_form_grpo_learns_from_a_judge(sft, options, judge, tmp_path):
@@ -177,7 +184,11 @@ def test_the_papers_configs_run_a_step(
     recipe(f"train_{method}", *flags)
     trained = weights(tmp_path / "run")
     assert trained.isfinite().all()
-    assert method == "sft" or not trained.equal(weights(sft))
+    if method == "sft":  # The second matrix of each new LoRA pair starts at zero.
+        adapter = load_file(tmp_path / "run/adapter_model.safetensors")
+        assert all(weight.any() for name, weight in adapter.items() if "lora_B" in name)
+    else:
+        assert not trained.equal(weights(sft))
     assert len(confidences(tmp_path / "run")) == 2
 
 

@@ -1,8 +1,16 @@
 """Many token sequences in one forward pass, with no padding and shared prefixes read once."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import torch
+
+from lovec.errors import InputError
+
+_FULL, _SLIDING = "full_attention", "sliding_attention"
+
+Windows: TypeAlias = dict[str, int | None]
+"""For each kind of layer, how many tokens it sees, or None for all."""
 
 
 class PrefixTree:
@@ -23,15 +31,42 @@ class PrefixTree:
         """Add several continuations of one place; return where each ends."""
         return [[after, *self.add(fork, after)][-1] for fork in forks]
 
-    def inputs(self, dtype: torch.dtype) -> dict[str, torch.Tensor]:
-        """Keyword arguments for a causal language model whose weights are of type `dtype`."""
+    def inputs_for(self, model: Any) -> dict[str, Any]:
+        """Keyword arguments for a causal language model, on its device and with its windows."""
+        return self.inputs(model.dtype, attention_windows(model), model.device)
+
+    def inputs(
+        self, dtype: torch.dtype, windows: Windows | None = None, device: Any = None
+    ) -> dict[str, Any]:
+        """Keyword arguments for a model with such weights and windows; by default, with none."""
         visible = torch.eye(len(self._places), dtype=torch.bool)
         for (parent, _), place in self._places.items():
             if parent >= 0:
                 visible[place] |= visible[parent]
-        mask = torch.zeros(visible.shape, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
+        visible = visible.to(device)
+        positions = visible.sum(dim=1) - 1
+
+        def mask(window: int | None) -> torch.Tensor:
+            seen = visible & (positions[:, None] - positions < window) if window else visible
+            zeros = torch.zeros_like(seen, dtype=dtype)
+            return zeros.masked_fill(~seen, torch.finfo(dtype).min)[None, None]
+
+        masks = {kind: mask(window) for kind, window in (windows or {_FULL: None}).items()}
         return {
-            "input_ids": torch.tensor([[token for _, token in self._places]]),
-            "position_ids": visible.sum(dim=1)[None] - 1,
-            "attention_mask": mask[None, None],
+            "input_ids": torch.tensor([[token for _, token in self._places]], device=device),
+            "position_ids": positions[None],
+            "attention_mask": masks if len(masks) > 1 else masks.popitem()[1],
         }
+
+
+def attention_windows(model: Any) -> Windows:
+    """A model's kinds of layer. One that a mask can't steer would mix the sequences of a row."""
+    config = model.config.get_text_config()
+    window = getattr(config, "sliding_window", None)
+    kinds = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None)
+    if others := sorted(set(kinds or ()) - {_FULL, _SLIDING}):
+        raise InputError(
+            f"{model.name_or_path} has layers of the kind {', '.join(others)}, which can't read "
+            "several answers in one row. Use SFT's method: paper, DPO, ORPO or free-form GRPO."
+        )
+    return {kind: window if kind == _SLIDING else None for kind in kinds or [_SLIDING]}

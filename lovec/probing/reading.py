@@ -1,11 +1,15 @@
 """One pass of the base model over the untagged answers: what it would write, and its states."""
 
+from base64 import b64decode, b64encode
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import torch
+from safetensors.torch import load, save
+from tqdm.auto import tqdm
 
+from lovec.cache import Cache
 from lovec.errors import InputError
 from lovec.probing.packing import PrefixTree
 from lovec.text.prompts import Prompter
@@ -13,6 +17,8 @@ from lovec.types.rated import RatedAnswer
 
 TOP_TOKENS = 32
 ANSWERS_PER_PASS = 3
+
+_ANSWERS_PER_LOOKUP = 60  # Bounds the memory that readings take while they are text.
 
 
 class Reading(TypedDict):
@@ -36,7 +42,8 @@ class Reading(TypedDict):
 
 def value_projections(model: Any) -> dict[str, torch.nn.Module]:
     """Each layer's `v_proj`. Its input is the layer's hidden state, normalised."""
-    values = {name: module for name, module in model.named_modules() if name.endswith(".v_proj")}
+    decoder = set(model.get_decoder().modules())  # A vision tower has such modules too.
+    values = {n: m for n, m in model.named_modules() if n.endswith(".v_proj") and m in decoder}
     if not values:
         raise InputError(f"{model.name_or_path} has no v_proj modules, whose inputs are probed.")
     return values
@@ -74,7 +81,7 @@ def read_answers(
         for module in watched.values()
     ]
     try:
-        tensors = {name: t.to(model.device) for name, t in tree.inputs(model.dtype).items()}
+        tensors = tree.inputs_for(model)
         logits = model(**tensors, logits_to_keep=kept, use_cache=False).logits[0]
     finally:
         for hook in hooks:
@@ -92,10 +99,38 @@ def read_answers(
             top_ids=ids.clone(),
             top_logprobs=top.clone(),
             sentence_logprobs=[own[span].mean().item() for span in _spans(row, ends)],
-            states=torch.stack([_views(states[span]) for span in _spans(row, ends)]).half(),
+            states=_views(states, _spans(row, ends)),
         )
         for row, (_, ends), top, ids, own, states in zip(rows, layouts, *parts, strict=True)
     ]
+
+
+def read_cached(
+    model: Any,
+    prompter: Prompter,
+    rows: Sequence[RatedAnswer],
+    watched: Mapping[str, torch.nn.Module],
+    cache: Cache,
+    scope: object,
+) -> list[Reading]:
+    """`read_answers` for any number of rows. `scope` tells the model from others."""
+    readings: list[Reading] = []
+    for start in tqdm(range(0, len(rows), _ANSWERS_PER_LOOKUP), desc="Reading the answers"):
+        stored = cache.map(
+            lambda some: list(map(_encode, read_answers(model, prompter, some, watched))),
+            rows[start : start + _ANSWERS_PER_LOOKUP],
+            key=lambda row: row.model_dump(),
+            scope=["readings", scope, prompter.settings.model_dump(), list(watched)],
+            chunk=ANSWERS_PER_PASS,
+        )
+        readings += [cast(Reading, lists | load(b64decode(tensors))) for lists, tensors in stored]
+    return readings
+
+
+def _encode(reading: Reading) -> tuple[dict[str, object], str]:
+    tensors = {name: v for name, v in reading.items() if isinstance(v, torch.Tensor)}
+    lists = {name: v for name, v in reading.items() if name not in tensors}
+    return lists, b64encode(save(tensors)).decode()
 
 
 def _spans(row: RatedAnswer, ends: list[int]) -> list[slice]:
@@ -106,5 +141,6 @@ def _spans(row: RatedAnswer, ends: list[int]) -> list[slice]:
     ]
 
 
-def _views(tokens: torch.Tensor) -> torch.Tensor:
-    return torch.stack([tokens[-1], tokens.mean(dim=0)], dim=1)
+def _views(states: torch.Tensor, spans: list[slice]) -> torch.Tensor:
+    views = [torch.stack([states[span][-1], states[span].mean(dim=0)], dim=1) for span in spans]
+    return torch.stack(views).half() if views else torch.empty(0)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from lovec.text.quotes import stems
-from lovec.text.scanner import TagEnded, TagScanner
+from lovec.text.scanner import TagEnded, TagScanner, WasThought
 from lovec.text.sentences import split_sentences
 from lovec.text.tags import CLOSE
 
@@ -18,14 +19,16 @@ _BEGUN_TAG = re.compile(r"<(?:confidence> ?\d{0,2} ?<?/?)?[a-z]*\Z")
 
 def tagged_stretches(completion: Completion) -> tuple[list[tuple[str, int | None]], str]:
     """The text before each tag, with its score or None for a bad tag; and the untagged tail."""
-    text = completion if isinstance(completion, str) else completion[-1]["content"]
-    stretches, prose = [], ""
-    for event in TagScanner().feed(text, last=True):
+    stretches: list[tuple[str, int | None]] = []
+    scanner, prose = TagScanner(), ""
+    for event in (*scanner.feed(_text(completion)), *scanner.finish(cut_off=False)):
         if isinstance(event, str):
             prose += event
         elif isinstance(event, TagEnded):
             stretches.append((prose.strip(), event.score))
             prose = ""
+        elif isinstance(event, WasThought):
+            stretches, prose = [], ""
     return stretches, prose.strip()
 
 
@@ -35,7 +38,17 @@ def earning_sentences(completion: Completion) -> tuple[list[tuple[str, int]], in
     A tag covers the one sentence before it. A sentence that takes nearly all of its content words
     from an earlier one is a repeat, and earns nothing.
     """
-    stretches, tail = tagged_stretches(completion)
+    earning, count = _earning(_text(completion))
+    return list(earning), count
+
+
+def _text(completion: Completion) -> str:
+    return completion if isinstance(completion, str) else completion[-1]["content"]
+
+
+@lru_cache(maxsize=1024)  # TRL gives each of the rewards the same rollouts in turn.
+def _earning(rollout: str) -> tuple[Sequence[tuple[str, int]], int]:
+    stretches, tail = tagged_stretches(rollout)
     earning: list[tuple[str, int]] = []
     said: list[set[str]] = [set()]
     count = len(split_sentences(tail))

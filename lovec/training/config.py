@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 from trl import TrlParser
 from yaml import YAMLError
 
+from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
 
 # As a real base, it would put transformers' defaults back in place of TRL's.
@@ -40,6 +41,7 @@ class RunConfig(_Base):
     bf16: bool | None = False  # type: ignore[assignment]  # TRL's type, not transformers'.
 
     def __post_init__(self) -> None:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         if self.lora_rank < 1:
             raise InputError(f"lora_rank must be 1 or more, not {self.lora_rank}.")
         if isinstance(self.data, str):
@@ -47,6 +49,11 @@ class RunConfig(_Base):
         if "activation_checkpointing" not in TrainingArguments.__dataclass_fields__:  # Before 5.23.
             self.gradient_checkpointing = bool(self.activation_checkpointing)
         super().__post_init__()  # type: ignore[no-untyped-call]
+
+    @property
+    def files(self) -> list[str]:
+        """`data`, with the bundled files among them found."""
+        return [own_or_bundled(file) for file in self.data]
 
     def check_choice(self, name: str, choices: Collection[str]) -> None:
         """Raise unless a field has one of the allowed values."""
@@ -56,7 +63,6 @@ class RunConfig(_Base):
 
 def parse_config(kind: type[Config], arguments: list[str], default_file: Path) -> Config:
     """The config in `--config`, or else in `default_file`, with the other flags applied."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     arguments = [
         part for a in arguments for part in (a.split("=", 1) if a.startswith("--config=") else [a])
     ]
@@ -64,8 +70,10 @@ def parse_config(kind: type[Config], arguments: list[str], default_file: Path) -
         arguments = ["--config", str(default_file), *arguments]
     elif arguments[-1] == "--config":
         raise InputError("--config needs the name of a YAML file.")
+    place = arguments.index("--config") + 1
+    arguments[place] = own_or_bundled(arguments[place])
     try:
         config: Config = TrlParser(kind).parse_args_and_config(arguments)[0]  # type: ignore[arg-type]
-    except (ValueError, TypeError, YAMLError) as error:
+    except (ValueError, TypeError, OSError, YAMLError) as error:
         raise InputError(f"Bad config. {error}") from error
     return config

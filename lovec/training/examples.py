@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +10,16 @@ from typing import Any
 
 import torch
 
-from lovec.probing.packing import PrefixTree
+from lovec.probing.packing import PrefixTree, Windows
 from lovec.probing.reading import TOP_TOKENS, Reading, tokenize_answer
 from lovec.text.candidates import CandidateTree
 from lovec.text.prompts import Prompter
 from lovec.text.tags import SCORE_PREFIX
 from lovec.training.pairs import write_tags
 from lovec.types.rated import RatedAnswer
+
+_LAYOUT = re.compile(r"(?:\A|\n|</confidence>)(?:(?!<confidence>)[\W\d_])*")
+"""From a line's start or a tag's end to the next letter: list numbers, bullets, fences."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,9 @@ class ExampleCollator:
         scores: CandidateTree,
         prose_share: float,
         dtype: torch.dtype,
+        windows: Windows | None = None,
+        *,
+        hold_layout: bool = False,
     ) -> None:
         self.examples = examples
         self.prompter = prompter
@@ -63,6 +70,8 @@ class ExampleCollator:
         self.to_fork = len(SCORE_PREFIX if space_is_apart else SCORE_PREFIX.rstrip())
         self.prose_share = prose_share
         self.dtype = dtype
+        self.windows = windows
+        self.hold_layout = hold_layout
 
     def __call__(self, items: Sequence[dict[str, int]]) -> dict[str, Any]:
         tree = PrefixTree()
@@ -70,9 +79,13 @@ class ExampleCollator:
         score_at, score_targets = [], []
         for example in (self.examples[item["example"]] for item in items):
             tagged, tags = write_tags(example.row, list(map(_draw_score, example.guesses)))
+            if not example.row.is_rated:  # Its unfinished end, often code, is held as well.
+                tagged += example.row.answer[
+                    max((s.end for s in example.row.sentences), default=0) :
+                ]
             ids, ends = tokenize_answer(self.prompter, example.row, tagged)
             places = tree.add(ids)
-            text += [(places[i], *target) for i, target in self._prose(example, tags, ends)]
+            text += [(places[i], *target) for i, target in self._prose(example, tagged, tags, ends)]
             for (start, end), target in zip(tags, example.targets, strict=True):
                 first, fork, last = (
                     bisect_right(ends, at) - 1 for at in (start, start + self.to_fork, end)
@@ -88,7 +101,7 @@ class ExampleCollator:
         wanted = torch.tensor([*text_at, *(place for forks in score_at for place in forks)])
         kept, rows = wanted.unique(return_inverse=True)
         return {
-            **tree.inputs(self.dtype),
+            **tree.inputs(self.dtype, self.windows),
             "logits_to_keep": kept,
             "text_at": rows[: len(text_at)],
             "text_ids": torch.stack(text_ids),
@@ -98,21 +111,28 @@ class ExampleCollator:
         }
 
     def _prose(
-        self, example: Example, tags: list[tuple[int, int]], ends: list[int]
+        self, example: Example, tagged: str, tags: list[tuple[int, int]], ends: list[int]
     ) -> list[tuple[int, tuple[torch.Tensor, torch.Tensor]]]:
         """Tokens that should predict what the base model does at the same point without tags.
 
-        Those that end a tag are always taken: they decide whether the answer goes on.
+        Those that end a tag are always taken: they decide whether the answer goes on. So are all
+        of an unrated answer's and, with `hold_layout`, those up to the first word of a line or
+        after a tag. Without a loss there, the model takes the dot of "3." for a sentence's end.
         """
         reading = example.reading
         untagged = {end: i for i, end in enumerate(reading["ends"])}
-        tag_ends = {end for _, end in tags}
+        always = {end for _, end in tags}
+        if not example.row.is_rated:
+            always.update(ends)
+        elif self.hold_layout:
+            for layout in _LAYOUT.finditer(tagged):
+                always.update(range(layout.start(), layout.end() + 1))
         chosen = []
         for i, end in enumerate(ends):
             if any(start <= end < stop for start, stop in tags):
                 continue
             j = untagged.get(end - sum(stop - start for start, stop in tags if stop <= end))
-            if j is not None and (end in tag_ends or random.random() < self.prose_share):
+            if j is not None and (end in always or random.random() < self.prose_share):
                 chosen.append((i, (reading["top_ids"][j], reading["top_logprobs"][j])))
         return chosen
 

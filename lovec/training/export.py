@@ -56,8 +56,8 @@ def save_merged(adapter: str | Path | None, folder: Path, dtype: str = "float32"
 
 
 def _describe(folder: Path, settings: Settings, library: str, origin: str) -> None:
-    settings.save(folder)
     card = _CARD.format(
         base_model=settings.base_model, library=library, name=folder.name, origin=origin
     )
     (folder / "README.md").write_text(card, encoding="utf-8")
+    settings.save(folder)  # Last, so that it marks the folder as whole.

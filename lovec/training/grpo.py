@@ -49,17 +49,21 @@ class ScoreGRPOConfig(JudgeOptions, RunConfig, GRPOConfig):
         self.check_choice("mode", ("fixed", "free-form"))
         self.check_choice("reward", RULES)
         self.check_judge()
-        if self.reward == "paper" and self.reward_weights is None:
+        if self.mode == "free-form" and self.reward == "paper" and self.reward_weights is None:
             self.reward_weights = [1, 15, 15]  # The paper's reward reaches 33, the others 1.
         super().__post_init__()
         if self.mode == "fixed":
             self._check_fixed()
+        elif self.reward_weights is not None and len(self.reward_weights) != 3:
+            raise InputError("reward_weights takes 3 values: confidence, informativeness, format.")
 
     def _check_fixed(self) -> None:
         if self.per_device_train_batch_size % (self.num_generations or 1):
             raise InputError("per_device_train_batch_size must be a multiple of num_generations.")
         if self.use_vllm or self.scale_rewards != "none" or self.temperature != 1:
             raise InputError("use_vllm, scale_rewards and temperature are for mode: free-form.")
+        if len(self.reward_weights or ()) > 1:
+            raise InputError("reward_weights is for mode: free-form. Fixed text has one reward.")
 
 
 def train_grpo(config: ScoreGRPOConfig) -> Path:
@@ -69,7 +73,7 @@ def train_grpo(config: ScoreGRPOConfig) -> Path:
 
 
 def _train_fixed(config: ScoreGRPOConfig, run: Run) -> Path:
-    rows = read_rated(config.data, "train")
+    rows = read_rated(config.files, "train")
     start = Start(config)
     rows = start.usable(rows, config.max_length)
     _check_enough(config, len(rows))
@@ -80,7 +84,7 @@ def _train_fixed(config: ScoreGRPOConfig, run: Run) -> Path:
 
 
 def _train_free_form(config: ScoreGRPOConfig, run: Run) -> Path:
-    questions = load_questions(config.dataset, config.data, config.evidence)
+    questions = load_questions(config.dataset, config.files, config.evidence)
     questions = [q for q in config.checkable(questions) if q.settled_split == "train"]
     start = Start(config)
     rows = [

@@ -48,13 +48,14 @@ class FixedTextGRPOTrainer(GRPOTrainer):
             train_dataset=Dataset.from_dict({"row": range(len(rows))}),
         )
         self.prompter, self.rows, self.rule = prompter, rows, rule
-        self._scores = score_tree(self._tokenizer)
+        self.text_tokenizer: Any = prompter.tokenizer
+        self._scores = score_tree(self.text_tokenizer)
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
         """One entry for each rollout, with a column for each rated sentence."""
         rows = [self.rows[item["row"]] for item in inputs[:: self.num_generations]]
         policy = self.accelerator.unwrap_model(self.model)
-        with TransformersBackend.borrowing(policy, self._tokenizer) as backend:
+        with TransformersBackend.borrowing(policy, self.text_tokenizer) as backend:
             answers = weigh_given(ConfidenceLM(backend, self.prompter, "policy"), rows)
         groups = [self._draw(row, answer) for row, answer in zip(rows, answers, strict=True)]
         batch = {name: [one for group in groups for one in group[name]] for name in groups[0]}
@@ -79,7 +80,9 @@ class FixedTextGRPOTrainer(GRPOTrainer):
             "seen": [[weighed.seen for weighed, _ in rated]] * self.num_generations,
         }
 
-    def _compute_loss(self, model: Any, inputs: dict[str, Any]) -> torch.Tensor:
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> torch.Tensor:
         """GRPO's clipped objective. The KL term is exact, since there are only 11 choices."""
         mask = inputs["completion_mask"].bool()
         drawn, old, advantages = (
@@ -104,11 +107,10 @@ class FixedTextGRPOTrainer(GRPOTrainer):
         """The 11 scores' log-probabilities after each text. Shared starts are read once."""
         tree, forks_at = PrefixTree(), {}
         for text in dict.fromkeys(seen):
-            tokens = CandidateTree.build(self._tokenizer, text, SCORE_ENDINGS).prompt
+            tokens = CandidateTree.build(self.text_tokenizer, text, SCORE_ENDINGS).prompt
             forks_at[text] = tree.add_forks(self._scores.forks, after=tree.add(tokens)[-1])
-        device, dtype = self.accelerator.device, self.accelerator.unwrap_model(model).dtype
-        kept = torch.tensor(list(forks_at.values()), device=device)
-        tensors = {name: tensor.to(device) for name, tensor in tree.inputs(dtype).items()}
+        kept = torch.tensor(list(forks_at.values()), device=self.accelerator.device)
+        tensors = tree.inputs_for(self.accelerator.unwrap_model(model))
         logits = model(**tensors, logits_to_keep=kept.flatten(), use_cache=False).logits[0]
         logprobs = score_logprobs(
             logits.float().log_softmax(-1).unflatten(0, kept.shape), self._scores

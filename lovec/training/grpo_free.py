@@ -19,7 +19,8 @@ class FreeFormGRPOTrainer(GRPOTrainer):
 
     def _tokenize_prompts(self, prompts: list[str]) -> Any:
         """TRL would add a second BOS token."""
-        return [list(encode(self._tokenizer, prompt)) for prompt in prompts], None, {}
+        tokenizer: Any = self.processing_class
+        return [list(encode(tokenizer, prompt)) for prompt in prompts], None, {}
 
     def _calculate_rewards(
         self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any

@@ -14,7 +14,7 @@ from lovec.types.rated import read_rated
 
 def train_on_pairs(config: Any, make_trainer: Callable[..., Any], method: str) -> Path:
     """Run a TRL trainer on the pairs of `config.data`; return the folder with the adapter."""
-    run, rows = Run(config, method), read_rated(config.data, "train")
+    run, rows = Run(config, method), read_rated(config.files, "train")
     start = Start(config)
     pairs = make_pairs(start.usable(rows, config.max_length), start.prompter, config.seed)
     trainer = make_trainer(

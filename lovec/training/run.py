@@ -53,8 +53,8 @@ class Run:
         trainer.train(resume_from_checkpoint=checkpoint)
         if self.config.should_save:
             summary = f"{trainer.state.global_step} steps of {self.method}, drawn from {trained_on}"
-            save_adapter(trainer.model, settings, self.folder, training=summary)
             save_curve(trainer.state.log_history, self.method, self.folder)
+            save_adapter(trainer.model, settings, self.folder, training=summary)
         return self.folder
 
     def _check_resumable(self) -> None:

@@ -21,7 +21,7 @@ from lovec.types.rated import RatedAnswer, read_rated
 class ScoreSFTConfig(RunConfig, SFTConfig):
     """TRL's `SFTConfig` with what `train_sft` adds. docs/training.md explains each field."""
 
-    IDENTITY = (*RunConfig.IDENTITY, "instruction", "lora_from_depth")
+    IDENTITY = (*RunConfig.IDENTITY, "instruction", "lora_from_depth", "varied_prompts")
 
     model: str | None = "HuggingFaceTB/SmolLM2-360M-Instruct"
     method: str = "probe"
@@ -31,6 +31,8 @@ class ScoreSFTConfig(RunConfig, SFTConfig):
     squared_error_weight: float = 10.0
     text_weight: float = 3.0
     prose_share: float = 0.33
+    varied_prompts: str | None = None
+    varied_tokens: int = 256
 
     remove_unused_columns: bool = False
 
@@ -41,13 +43,15 @@ class ScoreSFTConfig(RunConfig, SFTConfig):
                 raise InputError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
         if self.method == "probe" and (self.lora_rank < 2 or "v_proj" not in self.lora_modules):
             raise InputError("Two ranks of v_proj start as probes: see lora_rank and lora_modules.")
+        if self.varied_prompts and (self.method != "probe" or self.varied_tokens < 1):
+            raise InputError("varied_prompts needs method: probe, and varied_tokens of 1 or more.")
         self.dataset_kwargs = {"skip_prepare_dataset": True}
         super().__post_init__()
 
 
 def train_sft(config: ScoreSFTConfig) -> Path:
     """Train an adapter on the `train` split of `config.data`; return the folder that holds it."""
-    run, rows = Run(config, f"SFT ({config.method})"), read_rated(config.data, "train")
+    run, rows = Run(config, f"SFT ({config.method})"), read_rated(config.files, "train")
     start = Start(config, instruction=config.instruction)
     if start.checkpoint.adapter is not None:
         raise InputError(f"SFT starts from a full model, and {config.model} is an adapter.")

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-import hashlib
-from pathlib import Path
+import random
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from datasets import Dataset
-from tqdm.auto import tqdm
 from trl import SFTTrainer
 
+from lovec.backends.transformers import TransformersBackend
+from lovec.backends.view import Model
+from lovec.cache import Cache
 from lovec.errors import InputError
+from lovec.probing.packing import attention_windows
 from lovec.probing.probe import FOLDS, held_out_guesses, probe_direction
-from lovec.probing.reading import ANSWERS_PER_PASS, Reading, read_answers, value_projections
+from lovec.probing.reading import Reading, read_cached, value_projections
 from lovec.text.candidates import CandidateTree
-from lovec.text.prompts import Prompter
 from lovec.training.examples import Example, ExampleCollator
 from lovec.training.losses import score_logprobs, score_losses, score_tree, text_divergence
 from lovec.training.run import Run
 from lovec.training.start import Start
+from lovec.training.varied import VariedPrompt, answer_plainly, read_prompts
+from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
 
 if TYPE_CHECKING:
     from lovec.training.sft import ScoreSFTConfig
 
-_ANSWERS_PER_FILE = 60
 _PROBE_DEPTHS = (0.5, 0.57, 0.63, 0.69)
 _MODEL_INPUTS = ("input_ids", "position_ids", "attention_mask", "logits_to_keep")
 
@@ -75,14 +77,17 @@ def probe_trainer(
     """
     if len(rows) < FOLDS:
         raise InputError(f"Training needs {FOLDS} rated answers or more; there are {len(rows)}.")
+    prompts = read_prompts(config.varied_prompts, "train") if config.varied_prompts else []
     base = start.load_base()
-    values = value_projections(base)
+    values, windows = value_projections(base), attention_windows(base)
     run.claim()
+    cache, scope = Cache(run.folder / "readings"), [start.checkpoint.fingerprint(), config.bf16]
     with config.main_process_first(desc="reading the answers"):
-        readings = _read_all(base, start.prompter, rows, values, run.folder / "readings")
+        readings = read_cached(base, start.prompter, rows, values, cache, scope)
+        varied = _varied_examples(config, start, base, prompts, cache, scope) if prompts else []
     states = torch.cat([reading["states"] for reading in readings])
     ratings = np.array([rating for row in rows for rating in row.ratings], dtype=float) / 10
-    examples = _examples(rows, readings, states, ratings, config.probe_share)
+    examples = _examples(rows, readings, states, ratings, config.probe_share) + varied
 
     layers = range(min(int(config.lora_from_depth * len(values)), len(values) - 1), len(values))
     model = start.add_lora(base, layers)
@@ -98,30 +103,53 @@ def probe_trainer(
         processing_class=start.tokenizer,
         train_dataset=Dataset.from_dict({"example": range(len(examples))}),
         data_collator=ExampleCollator(
-            examples, start.prompter, scores, config.prose_share, base.dtype
+            examples,
+            start.prompter,
+            scores,
+            config.prose_share,
+            base.dtype,
+            windows,
+            hold_layout=bool(prompts),
         ),
     )
 
 
-def _read_all(
-    base: Any, prompter: Prompter, rows: list[RatedAnswer], watched: dict[str, Any], folder: Path
-) -> list[Reading]:
-    """Read every answer, in parts that are kept on disk so that a stopped run loses little."""
-    folder.mkdir(parents=True, exist_ok=True)
-    readings: list[Reading] = []
-    for start in tqdm(range(0, len(rows), _ANSWERS_PER_FILE), desc="Reading the answers"):
-        part = rows[start : start + _ANSWERS_PER_FILE]
-        key = prompter.settings.model_dump_json() + "".join(row.model_dump_json() for row in part)
-        file = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.pt"
-        if not file.exists():
-            passes = (
-                read_answers(base, prompter, part[i : i + ANSWERS_PER_PASS], watched)
-                for i in range(0, len(part), ANSWERS_PER_PASS)
-            )
-            torch.save([reading for read in passes for reading in read], file.with_suffix(".tmp"))
-            file.with_suffix(".tmp").replace(file)
-        readings += torch.load(file)
-    return readings
+def _varied_examples(
+    config: ScoreSFTConfig,
+    start: Start,
+    base: Any,
+    prompts: list[VariedPrompt],
+    cache: Cache,
+    scope: object,
+) -> list[Example]:
+    """The base model's own answers, greedy and sampled, with tags but no scores to learn.
+
+    Their scores are drawn at random, since the prose must hold whatever they are.
+    """
+    greedy = Decoding(max_new_tokens=config.varied_tokens)
+    sampled = greedy.model_copy(update={"temperature": 0.7, "seed": config.seed})
+    with TransformersBackend.borrowing(base, start.tokenizer) as backend:
+        model = Model(backend, start.prompter)
+        answers = [
+            answer
+            for decoding in (greedy, sampled)
+            for answer in answer_plainly(model, prompts, decoding, cache, scope)
+        ]
+    rows = start.usable(answers, config.max_length, rated=False)
+    one_layer = dict([value_projections(base).popitem()])
+    readings = read_cached(base, start.prompter, rows, one_layer, cache, scope)
+    draws = random.Random(config.seed)
+    return [
+        Example(row, reading, [draws.random() for _ in row.sentences], [None] * len(row.sentences))
+        for row, reading in zip(rows, readings, strict=True)
+    ]
+
+
+def _families(rows: list[RatedAnswer]) -> list[int]:
+    """A number for each row. Twins share theirs: a probe that saw one would misjudge the other."""
+    first: dict[object, int] = {}
+    numbers = [first.setdefault((row.question, row.context), i) for i, row in enumerate(rows)]
+    return numbers if len(first) >= FOLDS else list(range(len(rows)))
 
 
 def _examples(
@@ -134,7 +162,7 @@ def _examples(
     """Examples whose targets are the ratings, smoothed toward a probe's held-out guesses."""
     layers = sorted({int(depth * states.shape[1]) for depth in _PROBE_DEPTHS})
     groups = np.array([i for i, row in enumerate(rows) for _ in row.sentences])
-    guesses = held_out_guesses(states[:, layers], ratings, groups)
+    guesses = held_out_guesses(states[:, layers], ratings, np.array(_families(rows))[groups])
     targets = probe_share * guesses + (1 - probe_share) * ratings
     return [
         Example(

@@ -1,6 +1,7 @@
 """The model that a run starts from, and the rated answers that it can train on."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ class Start:
     """`config.model`: its settings and tokenizer at once, its weights on request.
 
     Attributes:
-        prompter: Has the settings of the adapter to be. An earlier calibrator would not fit that.
+        prompter: Has the settings of the adapter to be. An earlier scorer or calibrator is dropped.
     """
 
     def __init__(self, config: RunConfig, **settings: object) -> None:
@@ -30,8 +31,10 @@ class Start:
         self.checkpoint = Checkpoint.find(config.model)
         self.tokenizer = load_tokenizer(self.checkpoint.weights)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.prompter = Prompter(self.checkpoint.settings, self.tokenizer).changed(
-            base_model=self.checkpoint.weights, trained=True, calibrator=None, **settings
+        self.prompter = (
+            Prompter(self.checkpoint.settings, self.tokenizer)
+            .changed(base_model=self.checkpoint.weights, trained=True, calibrator=None, scorer=None)
+            .changed(**settings)
         )
 
     def load_base(self) -> Any:
@@ -39,6 +42,8 @@ class Start:
         dtype = torch.bfloat16 if self.config.bf16 else torch.float32
         with loading(f"the model {self.checkpoint.weights}"):
             base: Any = AutoModelForCausalLM.from_pretrained(self.checkpoint.weights, dtype=dtype)
+        if getattr(base.config.get_text_config(), "attn_logit_softcapping", None):
+            base.set_attn_implementation("eager")  # transformers 5.19 picks sdpa, which has no cap.
         return base.to(self.config.device)
 
     def load_policy(self) -> Any:
@@ -52,20 +57,25 @@ class Start:
             return PeftModel.from_pretrained(base, self.checkpoint.adapter, is_trainable=True)
 
     def add_lora(self, base: Any, layers: Sequence[int] | None = None) -> Any:
-        """`base` with a new adapter, on all layers or some."""
+        """`base` with a new adapter, on all of its language model's layers or some."""
+        decoder = next(name for name, part in base.named_modules() if part is base.get_decoder())
+        has_towers = base.config.get_text_config() is not base.config
         set_seed(self.config.seed)
         lora = LoraConfig(
             task_type="CAUSAL_LM",
             r=self.config.lora_rank,
             lora_alpha=2 * self.config.lora_rank,
             target_modules=self.config.lora_modules,
+            exclude_modules=rf"(?!{re.escape(decoder)}\.).*" if has_towers else None,
             layers_to_transform=None if layers is None else list(layers),
         )
         with loading(f"an adapter on {', '.join(self.config.lora_modules)}"):
             return get_peft_model(base, lora)
 
-    def usable(self, rows: Sequence[RatedAnswer], limit: int | None) -> list[RatedAnswer]:
-        """The rated rows that fit the length limit. Leaving others out gives a warning."""
+    def usable(
+        self, rows: Sequence[RatedAnswer], limit: int | None, *, rated: bool = True
+    ) -> list[RatedAnswer]:
+        """The rows that fit the length limit. Leaving others out gives a warning."""
         prompter, tag = self.prompter, self.prompter.count_tokens(format_tag(10))
 
         def length(row: RatedAnswer) -> int:
@@ -74,7 +84,7 @@ class Start:
 
         kept = list(rows)
         for fault, is_fine in {
-            "have no rated sentence": lambda row: row.is_rated,
+            "have no rated sentence": lambda row: row.is_rated or not rated,
             "hold tags or chat tokens": lambda row: prompter.escape(row.answer) == row.answer,
             f"are longer than max_length={limit}": lambda row: not limit or length(row) <= limit,
         }.items():
