@@ -1,0 +1,65 @@
+# The plan of `lovec reproduce`. Its full-size results are not yet measured.
+format_version: 1
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+data: [data/answers.jsonl]
+
+# The fields of `lovec train`. A list of learning rates gives a run for each, and a choice on dev.
+every_run:
+  num_train_epochs: 1
+  per_device_train_batch_size: 4
+  warmup_steps: 0.05
+  logging_steps: 5
+  save_steps: 20
+  save_total_limit: 2
+  report_to: none
+sft:
+  method: paper
+  instruction: >-
+    Follow every sentence of your answer with <confidence> N </confidence>, where N says how much
+    of that sentence is factually right, from 0 (none of it) to 10 (all of it).
+  lora_modules: [q_proj, k_proj, v_proj, o_proj]
+  lora_rank: 16
+  learning_rate: 8.0e-4
+dpo:
+  beta: 0.1
+  per_device_train_batch_size: 2
+  gradient_accumulation_steps: 2
+  learning_rate: [3.0e-5, 2.0e-4]
+orpo:
+  beta: 0.1
+  per_device_train_batch_size: 2
+  gradient_accumulation_steps: 2
+  learning_rate: [3.0e-5, 2.0e-4]
+grpo:
+  mode: fixed
+  reward: log
+  num_generations: 16
+  per_device_train_batch_size: 64  # Four answers.
+  learning_rate: [3.0e-5, 2.0e-4]
+grpo_free:  # Runs only with --evidence.
+  mode: free-form
+  dataset: rated
+  reward: paper
+  scale_rewards: group
+  judge: local
+  beta: 0.02
+  max_steps: 100
+  num_generations: 4
+  per_device_train_batch_size: 2
+  gradient_accumulation_steps: 4
+  max_completion_length: 448
+  temperature: 0.7
+  learning_rate: 1.0e-4
+  logging_steps: 1
+  save_steps: 2
+probe_taught:
+  method: probe
+  per_device_train_batch_size: 2
+  learning_rate: 8.0e-4
+  adam_beta2: 0.98
+  warmup_steps: 15
+  lr_scheduler_type: warmup_stable_decay
+  lr_scheduler_kwargs: {num_decay_steps: 300, decay_type: linear}
+
+# Flags of `lovec evaluate`. Each adapter is added to --compare, beside the paper's SFT as --model.
+evaluate: [--groups, closed-book, bios, --methods, lovec, vanilla, luq, probe]
