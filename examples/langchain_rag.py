@@ -34,3 +34,8 @@ for topic in ("the Pacific Ocean", "Skerrow Lighthouse"):
     for statement in answer:
         titles = [source.metadata["title"] for source in statement.sources]
         print(f"  {statement.confidence:.2f}  {statement.text} {titles}")
+
+# Search first, check each sentence against what is found, and decline if it is not there.
+grounded = chat.bind(scorer="evidence", grounded=True) | StatementParser()
+answer = grounded.invoke("Who designed Skerrow Lighthouse?")
+print(f"Declined: {answer.declined}. {answer.text}")

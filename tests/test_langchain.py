@@ -1,19 +1,22 @@
 import operator
 from functools import reduce
+from types import SimpleNamespace
 
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnablePassthrough
 from langchain_tests.integration_tests import ChatModelIntegrationTests
 from langchain_tests.unit_tests import ChatModelUnitTests
 
-from langchain_lovec import ChatLoVeC, ConfidenceFilter, StatementParser
-from lovec import InputError, RetrievalError, Statement
+from langchain_lovec import ChatLoVeC, ConfidenceCheck, ConfidenceFilter, StatementParser
+from lovec import Calibrator, InputError, RetrievalError, Score, Span, Statement
 from tests.fakes import FIRST, LAST, PASSAGE, QUESTION, RIGHT, WRONG, learns_from_passage
 
 
@@ -178,3 +181,121 @@ def test_errors_name_their_cause(plain):
     with pytest.raises(RetrievalError, match="index is down") as caught:
         ChatLoVeC(lm=plain.lm, retriever=Fixed(text="")).invoke(QUESTION)
     assert caught.value.partial.text == FIRST
+
+
+ADA = Document(PASSAGE, id="ada", metadata={"source": "ada.md"})
+
+
+def doubts_rome(claim):
+    at = claim.text.find("Rome")
+    return Score(0.1, [Span(at, at + 4, 0.05)]) if at >= 0 else 0.9
+
+
+async def test_context_takes_documents_in_every_call(plain):
+    messages = [
+        plain.invoke(QUESTION, context=[ADA]),
+        plain.bind(context=ADA).invoke(QUESTION),
+        await plain.ainvoke(QUESTION, context=iter([ADA])),
+        reduce(operator.add, plain.stream(QUESTION, context=[ADA])),
+    ]
+    quotes = [message.response_metadata["statements"][1]["evidence"] for message in messages]
+    assert [(q["quote"], q["passage"]["id"]) for q in quotes] == [(PASSAGE, "ada")] * 4
+
+
+def test_annotations_have_spans_evidence_and_kind(plain):
+    message = plain.invoke(
+        QUESTION, scorer=doubts_rome, context=[Document("She was born in Paris.", id="a")]
+    )
+    value = [a["value"] for a in message.content_blocks[0]["annotations"] if "value" in a][1]
+    (span,) = value["spans"]
+    assert message.text[span["start_index"] : span["end_index"]] == "Rome"
+    assert (value["kind"], value["evidence"]) == (
+        "claim",
+        {"quote": "She was born in Paris.", "id": "a", "name": "a"},
+    )
+
+
+def test_each_chunk_has_its_score_and_they_survive_merging(chat):
+    *chunks, last = chat.stream(QUESTION)
+    scored = [(c.text.strip(), c.additional_kwargs["statements"][0]["confidence"]) for c in chunks]
+    assert scored == [(FIRST, 0.9), (RIGHT, 1.0), (LAST, 0.8)]
+    for message in (
+        reduce(operator.add, [*chunks, last]),
+        chat.stream_events(QUESTION, version="v3").output,
+        chat.invoke(QUESTION),
+    ):
+        assert message.additional_kwargs["statements"] == last.response_metadata["statements"]
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        {"type": "reasoning", "reasoning": "Hmm."},
+        {"type": "thinking", "thinking": "Hmm.", "signature": "x"},
+        {"type": "redacted_thinking", "data": "x"},
+    ],
+)
+def test_earlier_thoughts_are_skipped(plain, thought):
+    plain.invoke(["Hi.", AIMessage([thought, {"type": "text", "text": "Hello."}]), QUESTION])
+    assert "assistant\nHello.<" in plain.lm.backend.seen[0]
+
+
+def test_the_cache_key_follows_all_that_changes_an_answer(plain, scripted):
+    lm, cache = plain.lm, InMemoryCache()
+    chat = ChatLoVeC(lm=lm, cache=cache)
+
+    def writes(chat=chat, **options):
+        before = len(chat.lm.backend.seen)
+        chat.invoke(QUESTION, **options)
+        return len(chat.lm.backend.seen) > before
+
+    scorer = SimpleNamespace(score=doubts_rome, fingerprint="1")
+    grounded = {"grounded": True, "context": [ADA]}
+    for options in (
+        {},
+        {"context": [ADA]},
+        {"context": [Document(PASSAGE, id="another")]},
+        {"scorer": scorer},
+        grounded,
+        {**grounded, "decline_message": "No."},
+        {**grounded, "fallback": lm},
+        {**grounded, "fallback": scripted(learns_from_passage)},
+        {"chat": ChatLoVeC(lm=scripted(learns_from_passage), cache=cache)},
+    ):
+        assert [writes(**options), writes(**options)] == [True, False]
+    scorer.fingerprint = "2"
+    assert writes(scorer=scorer)
+    lm.prompter = lm.prompter.changed(calibrator=Calibrator.fit([(0.2, 0), (0.9, 0.6)] * 20, 1))
+    assert [writes(), writes()] == [True, False]
+    assert RIGHT in chat.invoke(QUESTION, context=iter([ADA])).text
+
+
+async def test_a_chain_keeps_its_model_and_adds_a_check():
+    text = f"{FIRST}\n\n{WRONG}"
+    writer = ChatPromptTemplate(["{context} {question}"]) | FakeListChatModel(responses=[text])
+    chain = RunnablePassthrough.assign(answer=writer) | ConfidenceCheck(scorer=doubts_rome)
+    given = {"question": QUESTION, "context": [ADA]}
+    messages = [chain.invoke(given), await chain.ainvoke(given), *chain.stream(given)]
+    messages += [message async for message in chain.astream(given)]
+    for message in messages:
+        answer = StatementParser().invoke(message)
+        assert (message.text, [s.confidence for s in answer]) == (text, [0.9, 0.1])
+        assert answer[1].evidence.passage.name == "ada.md"
+    assert (chain | ConfidenceFilter(0.5)).invoke(given).text == FIRST
+
+
+async def test_a_check_finds_its_passages_in_tool_results_or_by_searching():
+    call = AIMessage("", tool_calls=[{"name": "wiki", "args": {}, "id": "1"}])
+    chat = [HumanMessage(QUESTION), call, ToolMessage(PASSAGE, tool_call_id="1"), AIMessage(WRONG)]
+    check = ConfidenceCheck(scorer=doubts_rome)
+    messages = [check.invoke(chat), check.invoke({"messages": chat})]
+    for retriever in (Fixed(), lambda query: [ADA]):
+        searching = ConfidenceCheck(scorer=doubts_rome, retriever=retriever)
+        given = {"input": QUESTION, "output": WRONG}
+        messages += [searching.invoke(given), await searching.ainvoke(given)]
+    assert [m.response_metadata["statements"][0]["evidence"]["quote"] for m in messages] == [
+        PASSAGE
+    ] * 6
+    assert (check | ConfidenceFilter(0.5)).invoke(chat[:2]).tool_calls == call.tool_calls
+    with pytest.raises(InputError, match=r"`question` and `answer`.* It got AIMessage"):
+        check.invoke(AIMessage(WRONG))

@@ -16,6 +16,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from langchain_lovec.messages import message_fields, to_message, to_prompt
+from langchain_lovec.tools import InstanceMethod, bind_tools, with_structured_output
 from lovec import AdaptiveRAG, Answer, Statement, __version__
 from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.retrieval.options import FrameworkOptions
@@ -35,6 +36,8 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
     """
 
     retriever_type: ClassVar[tuple[type, ...]] = (Runnable,)
+    bind_tools: ClassVar[Any] = InstanceMethod(bind_tools)
+    with_structured_output: ClassVar[Any] = InstanceMethod(with_structured_output)
 
     @property
     def _llm_type(self) -> str:

@@ -13,8 +13,10 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 from langchain_core.messages.block_translators import register_translator
+from pydantic import TypeAdapter, ValidationError
 
 from lovec import Answer, InputError, Statement
+from lovec.errors import describe
 from lovec.text.prompts import Messages
 from lovec.types.statement import to_passages
 
@@ -23,13 +25,15 @@ __all__ = ["message_fields", "to_answer", "to_message", "to_passages", "to_promp
 PROVIDER = "lovec"
 
 _THOUGHTS = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
+_ARGUMENTS = TypeAdapter(dict[str, Any])
+_CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use")
 
 
 def to_prompt(messages: Sequence[BaseMessage]) -> Messages:
-    """The messages' roles and text. Thoughts are skipped; all else is refused, not dropped."""
+    """The roles, text and tool calls. Thoughts are skipped; all else is refused, not dropped."""
     prompt = []
     for message in messages:
-        if others := set(map(_kind, message.content_blocks)) - {"text", *_THOUGHTS}:
+        if others := set(map(_kind, message.content_blocks)) - {"text", *_THOUGHTS, *_CALLS}:
             raise InputError(f"ChatLoVeC reads only text, not {', '.join(sorted(others))}.")
         turn = convert_to_openai_messages(message.model_copy(update={"content": str(message.text)}))
         prompt.append({**turn, "role": "system" if turn["role"] == "developer" else turn["role"]})
@@ -50,19 +54,35 @@ def to_message(answer: Answer, model_name: str, **fields: Any) -> AIMessage:
 
 def message_fields(answer: Answer, model_name: str) -> dict[str, Any]:
     """What an `AIMessage` and the last chunk of a stream both hold."""
-    usage = answer.usage
+    usage, reason = answer.usage, "tool_calls" if answer.tool_calls else "stop"
     return {
+        **_tool_calls(answer),
         "response_metadata": {
             **answer.to_metadata(),
             "model_name": model_name,
             "model_provider": PROVIDER,
-            "finish_reason": "length" if answer.truncated else "stop",
+            "finish_reason": "length" if answer.truncated else reason,
         },
         "usage_metadata": {
             **usage.model_dump(),
             "total_tokens": usage.input_tokens + usage.output_tokens,
         },
     }
+
+
+def _tool_calls(answer: Answer) -> dict[str, Any]:
+    """A call whose arguments are no JSON object is an invalid one."""
+    calls: dict[str, Any] = {"tool_calls": [], "invalid_tool_calls": []}
+    for call in answer.tool_calls:
+        named, text = (
+            {"id": call["id"], "name": call["function"]["name"]},
+            call["function"]["arguments"],
+        )
+        try:
+            calls["tool_calls"].append({**named, "args": _ARGUMENTS.validate_json(text or "{}")})
+        except ValidationError as error:
+            calls["invalid_tool_calls"].append({**named, "args": text, "error": describe(error)})
+    return calls
 
 
 def to_answer(message: BaseMessage) -> Answer:
@@ -80,7 +100,9 @@ def _annotated(message: AIMessage) -> list[ContentBlock]:
     """`content_blocks`: the text, with a confidence and citations for each sentence."""
     stored = message.response_metadata.get("statements", ())
     annotations = [note for one in stored for note in _annotations(Statement.model_validate(one))]
-    return [TextContentBlock(type="text", text=str(message.text), annotations=annotations)]
+    text = TextContentBlock(type="text", text=str(message.text), annotations=annotations)
+    calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+    return [text, *calls] if message.text or not calls else calls
 
 
 def _annotations(statement: Statement) -> Iterator[Citation | NonStandardAnnotation]:

@@ -42,4 +42,5 @@ class ConfidenceFilter(Runnable[Any, Any]):
             return answer.filter(self.threshold)
         kept = to_answer(input).filter(self.threshold)
         name = input.response_metadata.get("model_name", "")
-        return to_message(kept, name, id=input.id)
+        calls = {"tool_calls": input.tool_calls} if isinstance(input, AIMessage) else {}
+        return to_message(kept, name, id=input.id, **calls)

@@ -1,7 +1,8 @@
 """`LoVeCLLM`."""
 
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
-from contextlib import aclosing, closing
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
 from typing import Any, ClassVar, TypeVar
 
 from llama_index.core.base.llms.types import (
@@ -13,29 +14,40 @@ from llama_index.core.base.llms.types import (
     CompletionResponseAsyncGen,
     CompletionResponseGen,
     LLMMetadata,
-    TextBlock,
 )
-from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
+from llama_index.core.chat_engine import CondensePlusContextChatEngine, CondenseQuestionChatEngine
 from llama_index.core.llms import LLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
+from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.response_synthesizers import BaseSynthesizer, Refine
 from llama_index.core.retrievers import BaseRetriever
 
 from llama_index_lovec.call import Call
-from lovec import Answer, InputError
+from llama_index_lovec.messages import to_chat, to_completion, to_prompt
+from llama_index_lovec.runs import current_run
+from llama_index_lovec.synthesis import as_step
+from llama_index_lovec.tools import ToolCalling
+from llama_index_lovec.window import answer_tokens, narrowest
+from lovec import Answer, Claim, InputError, LovecError
 from lovec.generation.streams import AsyncStatementStream, StatementStream
+from lovec.retrieval.models import with_scorer
 from lovec.retrieval.options import FrameworkOptions
-from lovec.text.prompts import Messages
+from lovec.scorers.base import needs_passages
+from lovec.types.statement import check_text
 
 Response = TypeVar("Response")
 
-_ROLES = {"developer": "system", "model": "assistant", "chatbot": "assistant"}
+_PASSAGES = "lovec_passages"
+_CONDENSING = (CondenseQuestionChatEngine, CondensePlusContextChatEngine)
 
 
-class LoVeCLLM(FrameworkOptions, LLM):
+class LoVeCLLM(FrameworkOptions, ToolCalling):
     """An LLM that scores each sentence, and retrieves when one is under `threshold`.
 
     The scores are in `response.additional_kwargs["statements"]`. Without a `retriever` it only
     scores. A stream yields a response for each sentence, and a last one that is complete.
+
+    In LlamaIndex's own engines it scores against their nodes, and `answer_of` gives the scores.
 
     Example:
         >>> llm = LoVeCLLM(lm=lm, retriever=index.as_retriever(), threshold=0.6)
@@ -50,10 +62,12 @@ class LoVeCLLM(FrameworkOptions, LLM):
 
     @property
     def metadata(self) -> LLMMetadata:
+        window, _ = narrowest(self.load())
         return LLMMetadata(
-            context_window=self.load().backend.context_window or DEFAULT_CONTEXT_WINDOW,
-            num_output=2 * self.max_tokens,  # The tags need room too.
+            context_window=window,
+            num_output=answer_tokens(self, window),
             is_chat_model=True,
+            is_function_calling_model=self.calls_tools,
             model_name=self.model_name,
         )
 
@@ -63,75 +77,110 @@ class LoVeCLLM(FrameworkOptions, LLM):
 
     @llm_completion_callback()
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return _completion(self._call().stream(prompt, kwargs).collect())
+        return to_completion(self._open(_asking(prompt), kwargs).collect())
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return _chat(self._call().stream(_prompt(messages), kwargs).collect())
+        with _not_swallowed():
+            return to_chat(self._open(messages, kwargs).collect())
 
     @llm_completion_callback()
     def stream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseGen:
-        return _responses(self._call().stream(prompt, kwargs), _completion)
+        return _responses(self._open(_asking(prompt), kwargs), to_completion)
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return _responses(self._call().stream(_prompt(messages), kwargs), _chat)
+        return _responses(self._open(messages, kwargs), to_chat)
 
     @llm_completion_callback()
     async def acomplete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponse:
-        stream = await self._call().astream(prompt, kwargs)
-        return _completion(await stream.collect())
+        stream = await self._aopen(_asking(prompt), kwargs)
+        return to_completion(await stream.collect())
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        stream = await self._call().astream(_prompt(messages), kwargs)
-        return _chat(await stream.collect())
+        with _not_swallowed():
+            stream = await self._aopen(messages, kwargs)
+            return to_chat(await stream.collect())
 
     @llm_completion_callback()
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseAsyncGen:
-        return _aresponses(await self._call().astream(prompt, kwargs), _completion)
+        return _aresponses(await self._aopen(_asking(prompt), kwargs), to_completion)
 
     @llm_chat_callback()
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        return _aresponses(await self._call().astream(_prompt(messages), kwargs), _chat)
+        return _aresponses(await self._aopen(messages, kwargs), to_chat)
 
-    def _call(self) -> Call:
-        return Call(self, self.retriever)
+    def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
+        """What `predict` and `stream` ask. A synthesizer's nodes ride on the last message."""
+
+        def fill(**values: Any) -> list[ChatMessage]:
+            return LLM._get_messages(self, prompt, **prompt_args | values)
+
+        run, step = current_run.get(), None
+        if run is not None and run.passages:
+            with _not_swallowed():
+                step = as_step(run, self, prompt.kwargs | prompt_args, fill)
+        (*chat, last), passages = step or (fill(), [])
+        extras = {**last.additional_kwargs, _PASSAGES: passages}
+        return [*chat, last.model_copy(update={"additional_kwargs": extras})]
+
+    def _open(self, messages: Sequence[ChatMessage], overrides: dict[str, Any]) -> StatementStream:
+        call, overrides = self._call(messages, overrides)
+        return call.stream(to_prompt(messages), overrides)
+
+    async def _aopen(
+        self, messages: Sequence[ChatMessage], overrides: dict[str, Any]
+    ) -> AsyncStatementStream:
+        call, overrides = await asyncio.to_thread(self._call, messages, overrides)  # May load.
+        return await call.astream(to_prompt(messages), overrides)
+
+    def _call(
+        self, messages: Sequence[ChatMessage], overrides: dict[str, Any]
+    ) -> tuple[Call, dict[str, Any]]:
+        """Engines also have an LLM reword, route and rank. That must not be declined or dropped."""
+        nodes = messages[-1].additional_kwargs.get(_PASSAGES) if messages else None
+        if nodes:
+            return Call(self, self.retriever), {"context": [*self.context, *nodes], **overrides}
+        owner = (run := current_run.get()) and run.owner
+        has_passages = self.retriever is not None or self.context or "context" in overrides
+        is_chore = isinstance(owner, _CONDENSING) or (
+            nodes is not None
+            and not (has_passages or isinstance(owner, BaseSynthesizer))
+            and (self.grounded or needs_passages(self.load().scorer))
+        )
+        if not is_chore:
+            return Call(self, self.retriever), overrides
+        lm = self.load()
+        lm = with_scorer(lm, _unscored) if needs_passages(lm.scorer) else lm
+        return Call(FrameworkOptions(lm=lm, **self.decoding), None, reports=False), overrides
 
 
-def _prompt(messages: Sequence[ChatMessage]) -> Messages:
-    if not all(isinstance(block, TextBlock) for message in messages for block in message.blocks):
-        raise InputError("LoVeCLLM reads only text.")
-    return [
-        {"role": _ROLES.get(m.role.value, m.role.value), "content": m.content or ""}
-        for m in messages
-    ]
+def _asking(prompt: str) -> list[ChatMessage]:
+    return [ChatMessage(check_text(prompt, "The prompt"), role="user")]
 
 
-def _extras(answer: Answer) -> dict[str, Any]:
-    """The scores, and the usage under the names that LlamaIndex's token counter reads."""
-    return {
-        **answer.to_metadata(),
-        "prompt_tokens": answer.usage.input_tokens,
-        "completion_tokens": answer.usage.output_tokens,
-    }
+def _unscored(claim: Claim) -> float:
+    return 1.0
 
 
-def _completion(answer: Answer, delta: str | None = None) -> CompletionResponse:
-    return CompletionResponse(text=answer.text, delta=delta, additional_kwargs=_extras(answer))
-
-
-def _chat(answer: Answer, delta: str | None = None) -> ChatResponse:
-    message = ChatMessage(role="assistant", content=answer.text)
-    return ChatResponse(message=message, delta=delta, additional_kwargs=_extras(answer))
+@contextmanager
+def _not_swallowed() -> Iterator[None]:
+    """The refining synthesizers take any `ValueError` for an empty response."""
+    try:
+        yield
+    except InputError as error:
+        if (run := current_run.get()) is not None and isinstance(run.owner, Refine):
+            raise LovecError(*error.args) from error
+        raise
 
 
 def _responses(

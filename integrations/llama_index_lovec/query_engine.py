@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
-from typing import Any
+from typing import Any, ClassVar
 
 from llama_index.core import Settings
 from llama_index.core.base.response.schema import (
@@ -16,9 +16,14 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_lovec.call import Call
-from lovec import Answer, ConfidenceLM, InputError
+from lovec import Answer, ConfidenceLM
 from lovec.generation.streams import AsyncStatementStream, StatementStream
+from lovec.retrieval import Retriever
 from lovec.retrieval.options import FrameworkOptions
+
+
+class _Options(FrameworkOptions):
+    retriever_type: ClassVar[tuple[type, ...]] = (BaseRetriever,)
 
 
 class LoVeCQueryEngine(BaseQueryEngine):
@@ -29,7 +34,7 @@ class LoVeCQueryEngine(BaseQueryEngine):
 
     Args:
         lm: The model. By default, the bundled one.
-        retriever: Where to look things up.
+        retriever: Where to look things up: a `BaseRetriever`, or a function of a query.
         streaming: Whether to return streaming responses.
         options: `threshold`, `max_tokens` and the other fields of `LoVeCLLM`.
     """
@@ -37,18 +42,16 @@ class LoVeCQueryEngine(BaseQueryEngine):
     def __init__(
         self,
         lm: ConfidenceLM | None = None,
-        retriever: BaseRetriever | None = None,
+        retriever: BaseRetriever | Retriever | None = None,
         *,
         streaming: bool = False,
         callback_manager: CallbackManager | None = None,
         **options: Any,
     ) -> None:
         super().__init__(callback_manager or Settings.callback_manager)
-        if retriever is not None and not isinstance(retriever, BaseRetriever):
-            raise InputError("retriever must be a BaseRetriever, such as index.as_retriever().")
-        self.retriever = retriever
         self.streaming = streaming
-        self.options = FrameworkOptions(lm=lm, **options)
+        self.options = _Options(lm=lm, retriever=retriever, **options)
+        self.retriever = retriever  # After `options`, which see to it that a deep copy shares it.
 
     def _get_prompt_modules(self) -> dict[str, Any]:
         return {}

@@ -40,9 +40,14 @@ _DECODING = {name: name for name in Decoding.model_fields} | {"max_new_tokens": 
 """The name here of each field of `Decoding`."""
 
 _definitions: dict[str, Any] = {
-    _DECODING[name]: (field.annotation, field) for name, field in Decoding.model_fields.items()
+    _DECODING[name]: (field.rebuild_annotation(), field.default)
+    for name, field in Decoding.model_fields.items()
 }
 _DecodingFields: Any = create_model("DecodingFields", **_definitions)
+
+
+class NoToolsError(InputError, NotImplementedError):
+    """The writer calls no tools. Frameworks expect a `NotImplementedError` then."""
 
 
 class ModelOptions(BaseModel):
@@ -140,7 +145,7 @@ class ModelOptions(BaseModel):
                 pickle.dumps(vars(self)[name])
             except Exception as error:
                 raise InputError(
-                    f"This {type(self).__name__} can't be pickled, because of its `{name}`. Build "
+                    f"This object can't be pickled, because of its `{name}`. Build "
                     f"it in each process, or give `model` and `scorer` by name. The cause: {error}"
                 ) from error
         return BaseModel.__getstate__(self)
@@ -183,6 +188,24 @@ class FrameworkOptions(ModelOptions, _DecodingFields):  # type: ignore[misc]
     def _on_the_scale(cls, threshold: float) -> float:
         return check_threshold(threshold)
 
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """The decoding options, as `generate` takes them."""
+        return {name: getattr(self, here) for name, here in _DECODING.items()}
+
+    @property
+    def calls_tools(self) -> bool:
+        """Whether the writer does. Only a server's can, so no local model is loaded to tell."""
+        return self.lm is not None and self.load().model.calls_tools
+
+    def require_tools(self) -> None:
+        """Say why the writer calls no tools, if it does not."""
+        if not self.calls_tools:
+            raise NoToolsError(
+                f"{self.model_name} calls no tools: that takes a chat API which is asked for no "
+                "tags. Pass lm=ConfidenceLM.from_server(url, model, scorer=...)."
+            )
+
     def for_call(self, overrides: dict[str, Any]) -> "FrameworkOptions":
         """The options of one call, which may have its own values for any field but `retriever`."""
         overrides = {name: value for name, value in overrides.items() if value is not None}
@@ -196,16 +219,18 @@ class FrameworkOptions(ModelOptions, _DecodingFields):  # type: ignore[misc]
     ) -> tuple[AdaptiveRAG, dict[str, Any]]:
         """What one call needs: who answers, and the keyword arguments of its `stream`."""
         call = self.for_call(overrides)
+        searches = call.max_searches
+        if retriever is None and call.tools:  # The passages that a scorer needs come from them.
+            retriever, searches = lambda query: (), 0
         rag = AdaptiveRAG(
             call.load(),
             retriever,
             call.threshold,
-            max_searches=call.max_searches,
+            max_searches=searches,
             max_context_tokens=call.max_context_tokens,
             drop_unsure=call.drop_unsure,
             grounded=call.grounded,
             decline_message=call.decline_message,
             fallback=call.fallback,
         )
-        decoding = {name: getattr(call, here) for name, here in _DECODING.items()}
-        return rag, {"context": call.context, **decoding}
+        return rag, {"context": call.context, **call.decoding}

@@ -1,0 +1,61 @@
+"""`bind_tools` and `with_structured_output`, for a writer that calls tools."""
+
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+
+class InstanceMethod:
+    """A method that only instances override.
+
+    LangChain takes a class that overrides `bind_tools` as a promise that every instance calls
+    tools. Here that depends on the writer, so the class shows the method of `BaseChatModel`.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __get__(self, chat: object, owner: type | None = None) -> Callable[..., Any]:
+        base: Callable[..., Any] = getattr(BaseChatModel, self._function.__name__)
+        return base if chat is None else MethodType(self._function, chat)
+
+
+def bind_tools(
+    chat: Any,
+    tools: Sequence[Any],
+    *,
+    tool_choice: str | bool | dict[str, Any] | None = None,
+    strict: bool | None = None,
+    **kwargs: Any,
+) -> Runnable[LanguageModelInput, AIMessage]:
+    """Let the writer call tools. `tool_choice` may also be `any`, or the name of one."""
+    chat.require_tools()
+    if tool_choice is True or tool_choice == "any":
+        tool_choice = "required"
+    elif isinstance(tool_choice, str) and tool_choice not in ("auto", "none", "required"):
+        tool_choice = {"type": "function", "function": {"name": tool_choice}}
+    schemas = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
+    bound: Runnable[LanguageModelInput, AIMessage]
+    bound = chat.bind(tools=schemas, tool_choice=tool_choice or None, **kwargs)
+    return bound
+
+
+class _WithTools:
+    """All that LangChain's own `with_structured_output` needs of a model."""
+
+    def __init__(self, chat: Any) -> None:
+        self._chat = chat
+
+    def bind_tools(self, *args: Any, **kwargs: Any) -> Any:
+        return self._chat.bind_tools(*args, **kwargs)
+
+
+def with_structured_output(chat: Any, schema: Any, **kwargs: Any) -> Runnable[Any, Any]:
+    """An object of `schema`, filled in by a forced tool call. It has no scores."""
+    capable: Any = _WithTools(chat)
+    return BaseChatModel.with_structured_output(capable, schema, **kwargs)

@@ -1,0 +1,151 @@
+"""`LoVeCEvaluator`."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
+from llama_index.core.chat_engine.types import StreamingAgentChatResponse
+from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
+from pydantic import Field
+
+from lovec import Answer, ConfidenceLM, InputError, Passage
+from lovec.model import ScorerLike
+from lovec.retrieval import DEFAULT_THRESHOLD
+from lovec.retrieval.models import find_reader
+from lovec.retrieval.options import ModelOptions
+from lovec.scorers.base import needs_passages
+from lovec.types.statement import check_threshold, to_passages
+
+_ANY_QUESTION = "What do the documents say?"
+
+
+class ScoredResult(EvaluationResult):
+    """An `EvaluationResult` with a JSON-ready dict for each sentence, in `statements`."""
+
+    statements: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class LoVeCEvaluator(BaseEvaluator):
+    """Scores each sentence of any model's response, against its nodes.
+
+    The result's `score` is the confidence of the least sure claim, or None if there is no claim.
+    `feedback` lists the claims under `threshold`, and it is `passing` if there are none.
+
+    Args:
+        lm, model, scorer: As for `LoVeCLLM`. A scorer that needs no writer loads none.
+
+    Example:
+        >>> evaluator = LoVeCEvaluator(scorer="evidence")
+        >>> evaluator.evaluate_response(query, engine.query(query)).passing
+    """
+
+    def __init__(
+        self,
+        lm: ConfidenceLM | None = None,
+        *,
+        model: str | None = None,
+        scorer: ScorerLike = None,
+        threshold: float = DEFAULT_THRESHOLD,
+    ) -> None:
+        self.options = ModelOptions(lm=lm, model=model, scorer=scorer)
+        self.threshold = check_threshold(threshold)
+
+    def _get_prompts(self) -> dict[str, Any]:
+        return {}
+
+    def _update_prompts(self, prompts_dict: dict[str, Any]) -> None:
+        """It has none."""
+
+    def evaluate(
+        self,
+        query: str | None = None,
+        response: str | None = None,
+        contexts: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> ScoredResult:
+        """Score a text. `contexts` are strings, nodes or passages."""
+        lm, passages = self._load(), to_passages(contexts)
+        if invalid := _invalid(lm, query, response, passages):
+            return invalid
+        return self._result(
+            query, passages, lm.tag(query or _ANY_QUESTION, response or "", context=passages)
+        )
+
+    async def aevaluate(
+        self,
+        query: str | None = None,
+        response: str | None = None,
+        contexts: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> ScoredResult:
+        """`evaluate`, without blocking the event loop."""
+        lm, passages = await asyncio.to_thread(self._load), to_passages(contexts)
+        if invalid := _invalid(lm, query, response, passages):
+            return invalid
+        answer = await lm.atag(query or _ANY_QUESTION, response or "", context=passages)
+        return self._result(query, passages, answer)
+
+    def evaluate_response(
+        self, query: str | None = None, response: Any = None, **kwargs: Any
+    ) -> ScoredResult:
+        """Score a query or chat engine's response. An unread stream is read first."""
+        if isinstance(response, StreamingAgentChatResponse) and not response.response:
+            "".join(response.response_gen)
+        elif isinstance(response, StreamingResponse | AsyncStreamingResponse):
+            str(response)
+        return self.evaluate(query, *_parts(response))
+
+    async def aevaluate_response(
+        self, query: str | None = None, response: Any = None, **kwargs: Any
+    ) -> ScoredResult:
+        """`evaluate_response`, without blocking the event loop."""
+        if isinstance(response, AsyncStreamingResponse):
+            await response.get_response()
+        elif getattr(response, "achat_stream", None) and not response.response:
+            _ = [delta async for delta in response.async_response_gen()]
+        elif isinstance(response, StreamingResponse | StreamingAgentChatResponse):
+            return await asyncio.to_thread(self.evaluate_response, query, response)
+        return await self.aevaluate(query, *_parts(response))
+
+    def _load(self) -> ConfidenceLM:
+        return find_reader(self.options.lm, self.options.model, self.options.scorer)
+
+    def _result(
+        self, query: str | None, passages: Sequence[Passage], answer: Answer
+    ) -> ScoredResult:
+        claims = [statement for statement in answer if statement.kind == "claim"]
+        doubtful = [claim for claim in claims if claim.confidence < self.threshold]
+        return ScoredResult(
+            query=query,
+            response=answer.text,
+            contexts=[passage.text for passage in passages],
+            score=min((claim.confidence for claim in claims), default=None),
+            passing=not doubtful,
+            feedback="\n".join(f"{claim.confidence:.2f}  {claim.text}" for claim in doubtful),
+            statements=[statement.to_dict() for statement in answer],
+        )
+
+
+def _parts(response: Any) -> tuple[str | None, Sequence[Any]]:
+    if not hasattr(response, "source_nodes"):
+        raise InputError(
+            f"Give an engine's response, not {type(response).__name__}. A text goes to evaluate."
+        )
+    is_stream = isinstance(response, StreamingResponse | AsyncStreamingResponse)
+    return response.response_txt if is_stream else response.response, response.source_nodes
+
+
+def _invalid(
+    lm: ConfidenceLM, query: str | None, response: str | None, passages: Sequence[Passage]
+) -> ScoredResult | None:
+    """One response that can't be judged must not end a batch of them."""
+    if response is None or (isinstance(response, str) and not response.strip()):
+        reason = (
+            "The response has no text. Of a stream that was read elsewhere, pass it to evaluate."
+        )
+    elif not passages and needs_passages(lm.scorer):
+        reason = "This scorer checks sentences against passages, and there are none."
+    else:
+        return None
+    return ScoredResult(query=query, response=response, invalid_result=True, invalid_reason=reason)

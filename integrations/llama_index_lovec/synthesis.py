@@ -1,0 +1,104 @@
+"""One step of a synthesizer, as a chat and passages instead of one filled-in template."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage
+from llama_index.core.prompts.chat_prompts import CHAT_TEXT_QA_PROMPT, CHAT_TREE_SUMMARIZE_PROMPT
+
+from llama_index_lovec.messages import to_prompt
+from llama_index_lovec.runs import Run
+from llama_index_lovec.window import answer_tokens, narrowest
+from lovec import Answer, Passage
+from lovec.retrieval.grounded import INSTRUCTION
+from lovec.retrieval.options import FrameworkOptions
+
+_SLOTS = ("context_str", "context_msg")
+_START_OF_A_NODE = 200
+_POINTER = "(It is in the user's last message.)"
+
+
+def as_step(
+    run: Run,
+    options: FrameworkOptions,
+    arguments: dict[str, Any],
+    fill: Callable[..., list[ChatMessage]],
+) -> tuple[list[ChatMessage], list[Passage]] | None:
+    """The chat, which ends with the bare query, and the passages. None without context or query.
+
+    Args:
+        arguments: The values of the template's variables.
+        fill: Gives the template's messages, with the values that it is passed in their place.
+    """
+    slot, query = (
+        next((name for name in _SLOTS if name in arguments), None),
+        arguments.get("query_str"),
+    )
+    if slot is None or not isinstance(query, str):
+        return None
+    chunk = arguments[slot] if isinstance(arguments[slot], str) else "\n".join(arguments[slot])
+    passages = list(_excerpts(chunk, run.passages))
+    earlier = list(run.record.answers) if run.record else []
+    if passages:
+        earlier = earlier[-1:] if "existing_answer" in arguments else []
+        messages = fill(**{slot: _POINTER})
+    else:  # The chunk is made of earlier answers, which are no evidence.
+        earlier = [answer for answer in earlier if any(s.text in chunk for s in answer)]
+        messages = fill()
+    if (asked := messages[-1].content) != query:
+        *chat, _ = messages
+        instructions = [m.content for m in chat if m.role == "system"]
+        instructions += [] if asked in _stock_questions(query) else [asked]
+        system = "\n\n".join(filter(None, instructions))
+        messages = [ChatMessage(system, role="system")] if system else []
+        messages += [*(m for m in chat if m.role != "system"), ChatMessage(query, role="user")]
+    if passages := _with_quotes(options, messages, passages, earlier):
+        return messages, passages
+    best = next((p for p in run.passages if p.text.strip()), run.passages[0])  # A scorer needs one.
+    return messages, [best.model_copy(update={"text": best.text[:_START_OF_A_NODE]})]
+
+
+def _stock_questions(query: str) -> list[str | None]:
+    """LlamaIndex's own wordings, which say no more than lovec's layout does."""
+    return [
+        template.format_messages(context_str=_POINTER, query_str=query)[-1].content
+        for template in (CHAT_TEXT_QA_PROMPT, CHAT_TREE_SUMMARIZE_PROMPT)
+    ]
+
+
+def _excerpts(chunk: str, passages: Sequence[Passage]) -> Iterator[Passage]:
+    """What a chunk holds of each passage. It is a stretch of them all, but for its spacing."""
+    wanted, *texts = ("".join(text.split()) for text in (chunk, *(p.text for p in passages)))
+    whole = [p for p, text in zip(passages, texts, strict=True) if text and text == wanted]
+    if whole or (start := "".join(texts).find(wanted)) < 0:
+        yield from whole[:1]
+        return
+    for passage, text in zip(passages, texts, strict=True):
+        first, end = max(start, 0), min(start + len(wanted), len(text))
+        if first < end:
+            places = [i for i, character in enumerate(passage.text) if not character.isspace()]
+            excerpt = passage.text[places[first] : places[end - 1] + 1]
+            yield passage.model_copy(update={"text": excerpt})
+        start -= len(text)
+
+
+def _with_quotes(
+    options: FrameworkOptions,
+    messages: list[ChatMessage],
+    passages: list[Passage],
+    earlier: list[Answer],
+) -> list[Passage]:
+    """The passages, and as much as fits of the evidence for the answers that it builds on."""
+    window, prompter = narrowest(options.load())
+    texts = [INSTRUCTION, *(passage.text for passage in (*options.context, *passages))]
+    room = window - answer_tokens(options, window)
+    room -= prompter.count_tokens(prompter.render(to_prompt(messages), texts))
+    quotes = []
+    for statement in sorted((s for a in earlier for s in a), key=lambda s: -s.confidence):
+        if (evidence := statement.evidence) and not any(evidence.quote in text for text in texts):
+            cost = prompter.count_tokens(evidence.quote + prompter.settings.passage_separator) + 1
+            if cost <= room:
+                room -= cost
+                texts.append(evidence.quote)
+                quotes.append(evidence.passage.model_copy(update={"text": evidence.quote}))
+    return [*quotes, *passages]
