@@ -365,7 +365,7 @@ def shared_model(name: str | None = None, scorer: str | None = None) -> Confiden
 
 def _choose(scorer: ScorerLike, settings: Settings | None, own: Checkpoint | None = None) -> Choice:
     if isinstance(scorer, ConfidenceLM):
-        scorer = Borrowed(scorer.scorer, scorer.settings.calibrator)
+        scorer = Borrowed(scorer.scorer, scorer.settings.calibrator, scorer.fingerprint)
     return Choice.find(scorer, settings.scorer if settings else None, own)
 
 

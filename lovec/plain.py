@@ -13,7 +13,10 @@ __all__ = ["Written", "load_base", "load_plain", "plain_transcript", "reply", "w
 
 
 def load_plain(
-    model: str | Path, url: str | None = None, backend: Engine = "transformers", **options: Any
+    model: str | Path,
+    url: str | None = None,
+    backend: Engine | None = "transformers",
+    **options: Any,
 ) -> ConfidenceLM:
     """A model that need not be trained to score: in this process, or behind a chat API."""
     with warnings.catch_warnings(action="ignore", category=UncalibratedWarning):

@@ -1,25 +1,28 @@
 """Compare retrieval policies on the same questions, with BM25 over encyclopedia articles.
 
 python recipes/evaluate_rag.py --evidence evidence.jsonl.gz --split test
+python recipes/evaluate_rag.py --evidence evidence.jsonl.gz --model lovec-3b --entities 20 \\
+    --policies never always default --batch-size 10
 
 The first run writes the answers, and `to_rate.jsonl` for a rater. Put the ratings in
 `ratings.jsonl` and run it again for the table and the plot. docs/judges.md has the formats.
 """
 
 import argparse
+import hashlib
 import json
 import sys
 from pathlib import Path
 
 from lovec import ConfidenceLM
+from lovec.data.bundled import own_or_bundled
 from lovec.errors import exit_on_error
 from lovec.evaluation.corpus import BM25Retriever, read_articles
 from lovec.evaluation.rag_report import plot, summarize
-from lovec.evaluation.rag_runs import Benchmark
+from lovec.evaluation.rag_runs import POLICIES, Benchmark
 from lovec.evaluation.selection import sample_questions
 from lovec.evaluation.tables import Table
-from lovec.judges import Case, LocalJudge
-from lovec.judges.sheet import SheetJudge
+from lovec.judges import Case, LocalJudge, SheetJudge
 from lovec.types.rated import read_rated
 from lovec.types.statement import check_threshold
 
@@ -32,7 +35,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--split", default="dev", choices=["train", "dev", "test"])
     parser.add_argument("--entities", type=int, default=100)
     parser.add_argument("--model", help="default: the bundled adapter")
-    parser.add_argument("--thresholds", type=float, nargs="*", default=[0.4, 0.8])
+    parser.add_argument("--policies", nargs="+", choices=POLICIES, help="default: all")
+    parser.add_argument("--thresholds", type=float, nargs="*", help="0.4 0.8, without --policies")
     parser.add_argument("--passages", type=int, default=1, help="how many a search returns")
     parser.add_argument("--max-new-tokens", type=int, default=100)
     parser.add_argument("--batch-size", type=int, default=50)
@@ -40,8 +44,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--output", type=Path, default=Path("runs/rag"))
     args = parser.parse_args(arguments)
 
-    thresholds = [check_threshold(threshold) for threshold in args.thresholds]
-    rows = sample_questions(read_rated(args.data, args.split), args.entities)
+    usual = [] if args.policies else [0.4, 0.8]
+    thresholds = list(map(check_threshold, usual if args.thresholds is None else args.thresholds))
+    rows = sample_questions(read_rated(map(own_or_bundled, args.data), args.split), args.entities)
     articles = read_articles(args.evidence)
     args.output.mkdir(parents=True, exist_ok=True)
     lm = ConfidenceLM.from_pretrained(args.model)
@@ -54,8 +59,9 @@ def main(arguments: list[str]) -> None:
         setup=f"{model}, {args.split}, {args.passages} passages from {len(articles)} articles",
         max_new_tokens=args.max_new_tokens,
         batch_size=args.batch_size,
+        scope=hashlib.sha256(json.dumps(articles).encode()).hexdigest(),
     )
-    benchmark.run_all(thresholds)
+    benchmark.run_all(thresholds, args.policies or POLICIES)
 
     judge = SheetJudge(args.output) if args.judge == "sheet" else LocalJudge()
     cases = [Case(r.sentences, articles.get(r.entity, ""), r.question) for r in benchmark.runs]

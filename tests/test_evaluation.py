@@ -1,14 +1,16 @@
 """`recipes/evaluate.py`, in each mode."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from lovec import ConfidenceLM, Settings
+from lovec import ConfidenceLM, ScoreError, Settings
+from lovec.cli import evaluate as command
 from lovec.data.questions import Question
 from lovec.evaluation.experiment import Plan
 from lovec.evaluation.luq import LUQ
-from lovec.evaluation.methods import METHODS, Methods
+from lovec.evaluation.methods import METHODS, Methods, measure
 from lovec.evaluation.metrics import score_metrics
 from lovec.types.rated import RatedAnswer, read_rated
 from tests.fakes import tagged
@@ -163,3 +165,41 @@ def test_token_probability_is_that_of_plain_transformers(tiny, tokenizer):
     labels = ids.masked_fill(torch.arange(ids.shape[1]) < ids.shape[1] - 2, -100)
     loss = AutoModelForCausalLM.from_pretrained(tiny)(ids, labels=labels).loss
     assert found == pytest.approx((-loss).exp().item(), rel=1e-3)
+
+
+def test_a_user_s_scorer_is_measured_and_its_crash_is_not_hidden(models):
+    def scored_by(function):
+        scorer = SimpleNamespace(score=function)
+        return ConfidenceLM(models[0].backend, models[0].prompter, "own", scorer=scorer)
+
+    figures = measure(scored_by(lambda claim: 0.9 if "Cats" in claim.text else 0.3), [row(*RATED)])
+    assert figures["brier"].value == pytest.approx(0.05)
+    with pytest.raises(ScoreError, match="ZeroDivisionError"):
+        measure(scored_by(lambda _: 1 / 0), [row(*RATED)])
+
+
+@pytest.mark.parametrize("mode", ["iterative", "free-form"])
+def test_a_named_scorer_is_evaluated_from_any_folder(serve, tmp_path, monkeypatch, mode):
+    server = serve(owner="hosted")
+    server.fault = lambda handler, body: handler.stream(
+        ["Rating: 7/10" if "Sentence:" in body["text"] else "Cats purr."]
+    )
+    monkeypatch.chdir(tmp_path)
+    flags = ["--url", server.url, "--model", "m", "--scorer", "verbalized", "--mode", mode]
+    flags += ["--limit", "2", "--dev-limit", "0", "--groups", "closed-book", "--judge", "self"]
+    command.main([*flags, "--judge-evidence", "ignore"])
+    stored = json.loads((tmp_path / "runs/evaluation/results.json").read_text())
+    kept = stored["results"]["closed-book"]["Filtering"]
+    assert (kept["0.7"]["Kept"]["value"], kept["0.9"]["Kept"]["value"]) == (1, 0)
+
+
+def test_a_sentence_with_nothing_to_rate_has_no_confidence(models):
+    async def probabilities(transcript, candidates):
+        return [
+            candidate == ("8/10" if "Cats" in transcript.text else "x") for candidate in candidates
+        ]
+
+    lm, base = models
+    base.backend.probabilities = probabilities
+    methods = Methods(lm, list, base_model="base")
+    assert methods.predict("verbalized", [RatedAnswer(**row(*RATED))])[0].confidences == [0.8, None]

@@ -3,9 +3,12 @@ import json
 import pytest
 
 from lovec import ConfidenceLM
+from lovec.backends.base import Chunk
 from lovec.evaluation.corpus import BM25Retriever
-from tests.fakes import PASSAGE, QUESTION, WRONG, learns_from_passage
-from tests.helpers import recipe, row, write
+from lovec.evaluation.rag_runs import TOKEN, Benchmark
+from lovec.types.rated import RatedAnswer
+from tests.fakes import FIRST, LAST, PASSAGE, QUESTION, RIGHT, WRONG, learns_from_passage
+from tests.helpers import read, recipe, row, write
 
 
 def test_bm25_cuts_articles_and_finds_the_named_one():
@@ -49,3 +52,30 @@ def test_the_rag_recipe_rates_blind_resumes_and_reports(scripted, tmp_path, monk
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit, match="another setup"):
         run("--passages", 2)
+
+    run("--entities", 2, "--policies", "never", "always", "default")
+    policies = ["never", "confidence < 0.6", "always"]
+    assert list(json.loads((tmp_path / "results.json").read_text())) == policies
+    assert (len(read(tmp_path / "answers.jsonl")), lm.backend.seen) == (6, [])
+    write(evidence, [{"entity": "Ada", "evidence": "Ada Lovelace rode horses."}])
+    run("--policies", "always")
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["always"]["factuality"]["value"] == pytest.approx(0.7)
+
+
+def test_the_token_trigger_fires_as_often_as_ours_on_the_least_likely_token(scripted, tmp_path):
+    lm = scripted(learns_from_passage)
+    script = lm.backend.continue_text
+
+    async def with_logprobs(transcript, decoding):
+        async for chunk in script(transcript, decoding):
+            yield Chunk(chunk.text, chunk.cut_off, -5 if chunk.text == " worked" else -0.1)
+
+    lm.backend.continue_text = with_logprobs
+    rows, file = [RatedAnswer(**row(question=QUESTION))], tmp_path / "answers.jsonl"
+    options = {"setup": "", "max_new_tokens": 99, "batch_size": 1}
+    benchmark = Benchmark(lm, lambda _: [PASSAGE], rows, file, **options)
+    benchmark.run_all([], [TOKEN])
+    ours, flare = ([searched for _, searched in run.decisions] for run in benchmark.runs)
+    assert (ours, flare) == ([False, True, False], [False, False, True])
+    assert [run.sentences for run in benchmark.runs] == [[FIRST, s, LAST] for s in (RIGHT, WRONG)]

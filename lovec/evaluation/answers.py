@@ -73,23 +73,24 @@ class AnswerSource(NamedTuple):
             for weighed, cut_off in weigh_written(self.lm, requests, decoding):
                 kept = weighed[:1] if short else [w for w in weighed if not w.statement.truncated]
                 text = "".join(w.statement.delta for w in kept)
-                pairs = [] if abstains(text) else [(w.statement.text, w.distribution) for w in kept]
-                answers.append({"text": text, "complete": not cut_off, "sentences": pairs})
+                kept = [] if abstains(text) else kept
+                scored = [(w.statement.text, w.raw, w.distribution) for w in kept]
+                answers.append({"text": text, "complete": not cut_off, "sentences": scored})
             return answers
 
         found = self.cache.map(
             compute,
             [(_chat(question.question, short=short), question.passages) for question in questions],
-            scope=["written", self.lm.fingerprint, decoding.model_dump(), short],
+            scope=["own answers", self.lm.fingerprint, decoding.model_dump(), short],
             chunk=_ANSWERS_AT_ONCE,
             label=f"Answering with {self.lm.name}",
         )
         rows, own = [], []
         for question, answer in zip(questions, found, strict=True):
-            sentences = [{"text": text, "factuality": None} for text, _ in answer["sentences"]]
+            sentences = [{"text": text, "factuality": None} for text, *_ in answer["sentences"]]
             rows.append(to_row(question, answer["text"], sentences, complete=answer["complete"]))
-            distributions = [distribution for _, distribution in answer["sentences"]]
-            own.append(Predictions.of(distributions, self.lm.settings.confidence))
+            weighed = [scores for _, *scores in answer["sentences"]]
+            own.append(Predictions.of(weighed, self.lm.settings.calibrator))
         return rows, own
 
 

@@ -115,7 +115,7 @@ class Experiment:
         dev = self._get(held_out) if held_out else None
         scored: dict[str, dict[str, Scored]] = {group: {} for group in groups}
         for name in dict.fromkeys([*plan.methods, *plan.compare]):
-            other = None if name in plan.methods else load_plain(name)
+            other = None if name in plan.methods else load_plain(name, backend=None)
             calibrator = (
                 _fit(name, Scored(dev.rows, self._predict(name, other, dev))) if dev else None
             )
@@ -140,9 +140,8 @@ class Experiment:
     ) -> list[Predictions]:
         if name == OURS and answers.own is not None:
             return answers.own
-        rows = [row for row in answers.rows if row.sentences]
-        found = iter(self._methods.tag(other, rows) if other else self._methods.predict(name, rows))
-        return [next(found) if row.sentences else Predictions([]) for row in answers.rows]
+        rows = answers.rows
+        return self._methods.tag(other, rows) if other else self._methods.predict(name, rows)
 
 
 def _fit(name: str, dev: Scored) -> Calibrator | None:

@@ -1,23 +1,27 @@
-"""Every way to give fixed sentences a confidence: the trained model, and the baselines."""
+"""The methods of an evaluation, each a scorer: the model's own, and the baselines."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from statistics import fmean
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
-from sklearn.pipeline import Pipeline
-
+from lovec.backends.base import OpenSession
+from lovec.backends.view import Model
 from lovec.cache import Cache, Place
+from lovec.calibration.calibrator import Calibrator
+from lovec.checkpoints.settings import TAGGING_INSTRUCTION
 from lovec.errors import InputError, ScoreError
-from lovec.evaluation.luq import LUQ
-from lovec.evaluation.states import BaseStates
-from lovec.judges.base import Case
-from lovec.judges.llm import LLMJudge, Mode
+from lovec.evaluation.metrics import Estimate, score_metrics
+from lovec.evaluation.states import Constant, LinearProbe
 from lovec.model import ConfidenceLM
-from lovec.plain import load_base, plain_transcript
+from lovec.plain import load_base, load_plain
 from lovec.probing.distributions import weigh_given
-from lovec.text.tags import mean_score
-from lovec.types.rated import RatedAnswer
+from lovec.scorers.base import Scorer
+from lovec.scorers.baselines import make_baseline
+from lovec.scorers.tags import TagScorer
+from lovec.types.rated import Rated, RatedAnswer, to_rated
+
+logger = logging.getLogger(__name__)
 
 OURS = "lovec"
 BASELINES = ("constant", "vanilla", "verbalized", "p-true", "token-probability", "luq", "probe")
@@ -41,13 +45,17 @@ class Predictions(NamedTuple):
     distributions: Sequence[Sequence[float]] | None = None
 
     @classmethod
-    def of(
-        cls,
-        distributions: Sequence[Sequence[float]],
-        confidence: Callable[[Sequence[float]], float] = mean_score,
-    ) -> Self:
-        """The predictions that distributions stand for."""
-        return cls([confidence(distribution) for distribution in distributions], distributions)
+    def of(cls, weighed: Sequence[Sequence[Any]], calibrator: Calibrator | None) -> Self:
+        """From each sentence's raw confidence and distribution."""
+        confidences = [calibrator(c) if calibrator and c is not None else c for c, _ in weighed]
+        return cls(confidences, [d for _, d in weighed if d] or None)
+
+
+def measure(lm: ConfidenceLM, rated: Rated) -> dict[str, Estimate]:
+    """How well a model's scorer matches a ratings file or its rows, with 95% intervals."""
+    rows = to_rated(rated)
+    found = Methods(lm, list, cache=False).predict(OURS, rows)
+    return score_metrics([row.pair(p.confidences) for row, p in zip(rows, found, strict=True)])
 
 
 class Methods:
@@ -70,8 +78,8 @@ class Methods:
         self.lm = lm
         self._train = train
         self._base_model = base_model
+        self._base_name = base_model or lm.settings.base_model or lm.name
         self._luq_samples = luq_samples
-        self._place = cache
         self._cache = Cache(cache)
 
     @cached_property
@@ -85,94 +93,75 @@ class Methods:
             case "lovec":
                 return self.tag(self.lm, rows)
             case "lovec-uncalibrated":
-                tagged = self.tag(self.lm, rows)
-                return [Predictions.of(p.distributions) if p.distributions else p for p in tagged]
+                return self._score(rows, self.lm.scorer, [self.lm.fingerprint])
             case "lovec-scores-hidden":
                 return self.tag(self.lm, rows, hide_scores=True)
-            case "vanilla":
-                return self.tag(self.base, rows)
             case "lovec+luq":
-                both = zip(self.tag(self.lm, rows), self._luq(rows), strict=True)
-                return [_average(ours, luq) for ours, luq in both]
-        return [Predictions(confidences) for confidences in self._baseline(method, rows)]
+                return list(map(_average, self.predict(OURS, rows), self.predict("luq", rows)))
+            case "constant":
+                return self._score(rows, Constant(self._train()))
+            case "probe":
+                return self._score(rows, self._probe.read([row for row in rows if row.sentences]))
+            case "vanilla":
+                asking = self.base.prompter.changed(scorer=None, instruction=TAGGING_INSTRUCTION)
+                scorer: Scorer = TagScorer(Model(self.base.backend, asking, tagged=True))
+                return self._score(rows, scorer, [self.base.fingerprint, method])
+            case _ if method in BASELINES:
+                base = self._open_base if method == "token-probability" else self.base
+                scope = [base.fingerprint, method, method == "luq" and self._luq_samples]
+                scorer = make_baseline(method, base.model, self._luq_samples)
+                return self._score(rows, scorer, scope)
+        raise InputError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
 
     def tag(self, lm: ConfidenceLM, rows: Rows, *, hide_scores: bool = False) -> list[Predictions]:
-        """Iterative tagging by any model. An answer with an unreadable score gets none."""
+        """Run any model's scorer and calibrator."""
+        scorer, scope = lm.scorer, [lm.fingerprint]
+        if hide_scores:
+            if not isinstance(scorer, TagScorer):
+                raise InputError("lovec-scores-hidden is for a model that is scored by its tags.")
+            scorer, scope = TagScorer(lm.model._replace(tagged=False)), [*scope, "hidden"]
+        return self._score(rows, scorer, scope, lm.settings.calibrator)
 
-        def compute(some: list[RatedAnswer]) -> list[list[list[float]] | None]:
+    def _score(
+        self, rows: Rows, scorer: Scorer, scope: object = None, calibrator: Calibrator | None = None
+    ) -> list[Predictions]:
+        """An answer with an unreadable score gets none. Without a scope, nothing is cached."""
+
+        def compute(some: list[RatedAnswer]) -> list[Any]:
             try:
-                answers = weigh_given(lm, some, hide_scores=hide_scores)
-            except ScoreError:
-                return [compute([row])[0] for row in some] if len(some) > 1 else [None]
-            return [[weighed.distribution for weighed in answer] for answer in answers]
+                answers = weigh_given(self.lm, some, scorer)
+            except ScoreError as error:
+                if error.__cause__:  # The scorer itself broke.
+                    raise
+                if len(some) > 1:
+                    return [compute([row])[0] for row in some]
+                logger.warning("An answer is left out. %s", error)
+                return [None]
+            return [[(w.raw, w.distribution) for w in answer] for answer in answers]
 
-        found = self._cache.map(
+        found = (self._cache if scope else Cache(False)).map(
             compute,
             rows,
             key=lambda row: [row.question, row.context, row.texts],
-            scope=["scores", lm.fingerprint, hide_scores],
+            scope=["weighed", scope],
             chunk=_ANSWERS_AT_ONCE,
-            label=f"Tagging with {lm.name}",
+            label="Scoring" if scope and len(rows) > _ANSWERS_AT_ONCE else None,
         )
         return [
-            Predictions.of(distributions, lm.settings.confidence)
-            if distributions
-            else Predictions([None] * len(row.sentences))
-            for row, distributions in zip(rows, found, strict=True)
+            Predictions.of(weighed or [(None, None)] * len(row.sentences), calibrator)
+            for row, weighed in zip(rows, found, strict=True)
         ]
 
-    def _baseline(self, method: str, rows: Rows) -> Sequence[Sequence[float | None]]:
-        match method:
-            case "constant":
-                mean = fmean(r for row in self._train() for r in row.ratings if r is not None) / 10
-                return [[mean] * len(row.sentences) for row in rows]
-            case "verbalized":
-                return self._ask("graded", rows)
-            case "p-true":
-                return self._ask("yes_no", rows)
-            case "token-probability":
-                return self._states.token_probabilities(rows)
-            case "probe":
-                return self._states.guesses(self._probe, rows)
-            case "luq":
-                return self._luq(rows)
-        raise InputError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
-
-    def _ask(self, mode: Mode, rows: Rows) -> list[list[float | None]]:
-        """The base model as its own judge. It sees no evidence but a passage that it had."""
-        ratings: dict[int, list[float | None]] = {}
-        for sees in (False, True):
-            cases = {
-                i: Case(row.texts, row.passages, row.question)
-                for i, row in enumerate(rows)
-                if bool(row.context) == sees
-            }
-            judge = LLMJudge(self.base, mode, use_evidence=sees, cache=self._place)
-            ratings.update(zip(cases, judge.rate_batch(list(cases.values())), strict=True))
-        return [[None if r is None else r / 10 for r in ratings[i]] for i in range(len(rows))]
-
-    def _luq(self, rows: Rows) -> list[list[float]]:
-        samples = self._cache.map(
-            lambda some: LUQ.sample(self.base, some, self._luq_samples),
-            [plain_transcript(self.base, row.question, row.passages) for row in rows],
-            key=lambda transcript: transcript.messages,
-            scope=["samples", self.base.fingerprint, self._luq_samples],
-            chunk=_ANSWERS_AT_ONCE,
-            label="Sampling",
-        )
-        return LUQ(cache=self._place).score([row.texts for row in rows], samples)
+    @cached_property
+    def _open_base(self) -> ConfidenceLM:
+        is_open = isinstance(self.base.backend.session(), OpenSession)
+        return self.base if is_open else load_plain(self._base_name)
 
     @cached_property
-    def _probe(self) -> Pipeline:
-        return self._states.fit(self._train())
-
-    @cached_property
-    def _states(self) -> BaseStates:
-        return BaseStates(
-            self._base_model or self.lm.settings.base_model or self.lm.name, self._cache
-        )
+    def _probe(self) -> LinearProbe:
+        return LinearProbe(self._base_name, self._train(), self._cache)
 
 
-def _average(ours: Predictions, luq: Sequence[float]) -> Predictions:
-    both = zip(ours.confidences, luq, strict=True)
-    return Predictions([None if first is None else (first + second) / 2 for first, second in both])
+def _average(ours: Predictions, luq: Predictions) -> Predictions:
+    both = zip(ours.confidences, luq.confidences, strict=True)
+    return Predictions([None if a is None or b is None else (a + b) / 2 for a, b in both])

@@ -4,12 +4,13 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
-from tqdm.auto import tqdm
 
+from lovec.cache import Cache
 from lovec.errors import InputError
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import DEFAULT_THRESHOLD, AdaptiveRAG
@@ -18,6 +19,7 @@ from lovec.types.records import read_lines
 from lovec.types.statement import Passage, Statement
 
 NEVER, ALWAYS, RANDOM, TOKEN = "never", "always", "random", "token probability"
+POLICIES = (NEVER, ALWAYS, "default", RANDOM, TOKEN)
 
 
 def confidence_policy(threshold: float) -> str:
@@ -59,7 +61,10 @@ class _TriggeredRAG(AdaptiveRAG):
         self.decisions: list[tuple[Signal, bool]] = []
 
     def is_unsure(self, draft: Statement, least_logprob: float) -> bool:
-        signal = Signal(draft.confidence, least_logprob, self.draws.random())
+        if draft.kind == "no_claim":
+            return False
+        confidence = 0 if draft.kind == "refusal" else draft.confidence
+        signal = Signal(confidence, least_logprob, self.draws.random())
         self.decisions.append((signal, self.trigger(signal)))
         return self.decisions[-1][1]
 
@@ -77,74 +82,82 @@ class _SharedClock:
         return self._share
 
 
+@dataclass
 class Benchmark:
-    """Runs policies, and appends each answer to `file` so that a stopped benchmark resumes.
+    """Runs policies. Answers are cached beside `file`, so that a stopped benchmark resumes.
 
-    Args:
+    Attributes:
+        file: Gets the answers of the policies that were run, for people to read.
         setup: Describes the model and retriever. A file from another setup is refused.
+        scope: All else that the answers depend on, such as the articles.
     """
 
-    def __init__(
-        self,
-        lm: ConfidenceLM,
-        retriever: Callable[[str], list[Passage]],
-        rows: Sequence[RatedAnswer],
-        file: Path,
-        *,
-        setup: str,
-        max_new_tokens: int,
-        batch_size: int,
-    ) -> None:
-        self.lm, self.retriever, self.rows, self.file = lm, retriever, rows, file
-        self.setup = f"{setup}, {max_new_tokens} new tokens"
-        self.max_new_tokens, self.batch_size = max_new_tokens, batch_size
-        self.runs = read_lines(file, Run) if file.exists() else []
-        if other := next((run.setup for run in self.runs if run.setup != self.setup), None):
-            raise InputError(f"{file} is from another setup ({other}). Use another output folder.")
+    lm: ConfidenceLM
+    retriever: Callable[[str], list[Passage]]
+    rows: Sequence[RatedAnswer]
+    file: Path
+    _: KW_ONLY
+    setup: str
+    max_new_tokens: int
+    batch_size: int
+    scope: object = None
 
-    def run_all(self, thresholds: Sequence[float]) -> None:
-        """Run every policy. The rival triggers fire as often as ours does at the default."""
-        self._run(NEVER, lambda _: False)
-        ours = self._run_ours(DEFAULT_THRESHOLD)
-        self._run(ALWAYS, lambda _: False)
+    def __post_init__(self) -> None:
+        self.setup += f", {self.max_new_tokens} new tokens"
+        self.runs: list[Run] = []
+        if self.batch_size < 1:
+            raise InputError(f"batch_size must be 1 or more, not {self.batch_size}.")
+        stored = read_lines(self.file, Run) if self.file.exists() else []
+        if other := next((run.setup for run in stored if run.setup != self.setup), None):
+            raise InputError(f"{self.file} is from another setup ({other}). Use another folder.")
+
+    def run_all(self, thresholds: Sequence[float], policies: Sequence[str] = POLICIES) -> None:
+        """Run the default policy and the others. Rival triggers fire as often as it does."""
+        self.runs = []
+        if NEVER in policies:
+            self._run(NEVER, "draw", 0)
+        ours = self._run(confidence_policy(DEFAULT_THRESHOLD), "confidence", DEFAULT_THRESHOLD)
         decisions = [decision for run in ours for decision in run.decisions]
         fired = sum(searched for _, searched in decisions)
         limit = [*sorted(signal.least_logprob for signal, _ in decisions), 0.0][fired]
-        self._run(RANDOM, lambda signal: signal.draw < fired / max(len(decisions), 1))
-        self._run(TOKEN, lambda signal: signal.least_logprob < limit)
-        for threshold in thresholds:
-            self._run_ours(threshold)
+        for policy, trigger in {
+            ALWAYS: ("draw", 0),
+            RANDOM: ("draw", fired / max(len(decisions), 1)),
+            TOKEN: ("least_logprob", limit),
+        }.items():
+            if policy in policies:
+                self._run(policy, *trigger)
+        for threshold in dict.fromkeys(t for t in thresholds if t != DEFAULT_THRESHOLD):
+            self._run(confidence_policy(threshold), "confidence", threshold)
 
-    def _run_ours(self, threshold: float) -> list[Run]:
-        return self._run(confidence_policy(threshold), lambda s: s.confidence < threshold)
+    def _run(self, policy: str, field: str, limit: float) -> list[Run]:
+        """A policy that searches when one field of the signal is under a limit."""
 
-    def _run(self, policy: str, trigger: Trigger) -> list[Run]:
-        done = {run.question for run in self.runs if run.policy == policy}
-        waiting = iter(tqdm([row for row in self.rows if row.question not in done], desc=policy))
-        clock = _SharedClock()
+        async def answer(rows: list[RatedAnswer]) -> list[dict[str, Any]]:
+            clock, trigger = _SharedClock(), lambda signal: getattr(signal, field) < limit
+            runs = await asyncio.gather(*(self._answer(policy, trigger, r, clock) for r in rows))
+            return [run.model_dump() for run in runs]
 
-        async def work() -> None:
-            for row in waiting:
-                run = self._same_run(policy, trigger, row)
-                self._keep(run or await self._answer(policy, trigger, row, clock))
-
-        async def work_in_parallel() -> None:
-            await asyncio.gather(*(work() for _ in range(self.batch_size)))
-
-        asyncio.run(work_in_parallel())
-        return [run for run in self.runs if run.policy == policy]
-
-    def _same_run(self, policy: str, trigger: Trigger, row: RatedAnswer) -> Run | None:
-        """Decoding is greedy, so a trigger that decides as an earlier one did gets its answer."""
-        for run in self.runs:
-            alike = run.question == row.question and ALWAYS not in (policy, run.policy)
-            if alike and all(trigger(signal) == searched for signal, searched in run.decisions):
-                return run.model_copy(update={"policy": policy})
-        return None
+        found = Cache(self.file.parent / "cache").map(
+            lambda rows: asyncio.run(answer(rows)),
+            self.rows,
+            key=lambda row: [row.entity, row.question],
+            scope=["retrieval", self.setup, self.scope, policy, limit],
+            chunk=self.batch_size,
+            label=policy,
+        )
+        self.runs += (runs := list(map(Run.model_validate, found)))
+        self.file.write_text("".join(f"{r.model_dump_json()}\n" for r in self.runs), "utf-8")
+        return runs
 
     async def _answer(
         self, policy: str, trigger: Trigger, row: RatedAnswer, clock: _SharedClock
     ) -> Run:
+        # Decoding is greedy, so a trigger that decides as an earlier one did gets its answer.
+        for run in self.runs:
+            alike = run.question == row.question and ALWAYS not in (policy, run.policy)
+            if alike and all(trigger(signal) == searched for signal, searched in run.decisions):
+                return run.model_copy(update={"policy": policy})
         start = clock.tick(+1)
         rag = _TriggeredRAG(self, trigger, row.entity)
         context = self.retriever(row.question) if policy == ALWAYS else None
@@ -164,8 +177,3 @@ class Benchmark:
             prompt_tokens=answer.usage.input_tokens,
             seconds=clock.tick(-1) - start,
         )
-
-    def _keep(self, run: Run) -> None:
-        self.runs.append(run)
-        with self.file.open("a", encoding="utf-8") as lines:
-            lines.write(run.model_dump_json() + "\n")

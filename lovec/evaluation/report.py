@@ -24,6 +24,7 @@ from lovec.types.statement import Statement
 RESULTS_FILE = "results.json"
 
 _ANSWERS_SHOWN = 200
+_USUAL_BACKEND = "backend", "transformers"  # Version 0.1 stored it when none was chosen.
 
 
 class Report:
@@ -41,7 +42,7 @@ class Report:
     def __init__(self, folder: Path, setup: Mapping[str, Any], *, overwrite: bool = False) -> None:
         self.folder, self.setup = folder, setup
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / RESULTS_FILE).exists() and not overwrite and self._stored_setup() != setup:
+        if (folder / RESULTS_FILE).exists() and not overwrite and not self._is_same():
             raise InputError(
                 f"{folder} holds other results. Pass --overwrite, or another --output."
             )
@@ -89,11 +90,12 @@ class Report:
         self._save("report.html", page.render(setup=self.setup, groups=groups, training=training))
         return markdown
 
-    def _stored_setup(self) -> object:
+    def _is_same(self) -> bool:
         try:
-            return json.loads((self.folder / RESULTS_FILE).read_bytes())["setup"]
-        except (ValueError, LookupError, TypeError):
-            return None
+            stored = json.loads((self.folder / RESULTS_FILE).read_bytes())["setup"]
+            return _items(stored) ^ _items(self.setup) <= {_USUAL_BACKEND}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return False
 
     def _save(self, name: str, text: str) -> None:
         (self.folder / name).write_text(text, encoding="utf-8")
@@ -103,6 +105,10 @@ class Report:
         file = self.folder / f"{name}.png"
         figure.savefig(file, dpi=100)
         return "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
+
+
+def _items(setup: Mapping[str, Any]) -> set[tuple[str, str]]:
+    return {(name, str(value)) for name, value in setup.items() if value is not None}
 
 
 def _tables(section: Section) -> dict[str, Table]:

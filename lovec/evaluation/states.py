@@ -1,12 +1,10 @@
-"""The two baselines that look inside the base model: token probability and a linear probe."""
+"""The two baselines that are fitted on rated answers: a constant, and a linear probe."""
 
-import base64
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from statistics import fmean
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from transformers import AutoModelForCausalLM
 
 from lovec.backends.weights import best_device, default_dtype
@@ -15,67 +13,68 @@ from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.checkpoints.settings import Settings
 from lovec.probing.probe import fit_probe
 from lovec.probing.reading import ANSWERS_PER_PASS, read_answers, value_projections
+from lovec.scorers.base import Claim
 from lovec.text.prompts import Prompter
 from lovec.types.rated import RatedAnswer
+from lovec.types.statement import to_passages
 
-_BASELINE_DEPTHS = (0.38, 0.54, 0.66)
+_DEPTHS = (0.38, 0.54, 0.66)
 
 
-class BaseStates:
-    """Has a model read answers without tags. One pass serves both baselines."""
+class Constant:
+    """The mean rating."""
 
-    def __init__(self, model: str, cache: Cache) -> None:
-        self._checkpoint = Checkpoint.find(model)
-        self._cache = cache
+    def __init__(self, train: Sequence[RatedAnswer]) -> None:
+        self._mean = fmean(r for row in train for r in row.ratings if r is not None) / 10
 
-    def token_probabilities(self, rows: Sequence[RatedAnswer]) -> list[list[float]]:
-        """The exponential of each sentence's mean token log-probability."""
-        return [np.exp(read["logprobs"]).tolist() for read in self._read(rows)]
+    async def score(self, claim: Claim) -> float:
+        return self._mean
 
-    def fit(self, train: Sequence[RatedAnswer]) -> Pipeline:
-        """A probe: a ridge regression on three middle layers."""
+
+class LinearProbe:
+    """A ridge regression on three middle layers. It scores the answers that it has `read`."""
+
+    def __init__(self, model: str, train: Sequence[RatedAnswer], cache: Cache) -> None:
+        self._checkpoint, self._cache = Checkpoint.find(model), cache
+        weights, device = self._checkpoint.weights, best_device()
+        with loading(f"the model {weights}"):
+            self._model = AutoModelForCausalLM.from_pretrained(
+                weights, dtype=default_dtype(device), device_map=device
+            )
+        self._prompter = Prompter(Settings(), load_tokenizer(weights))
         ratings = np.array([rating for row in train for rating in row.ratings], dtype=float) / 10
-        return fit_probe(np.concatenate(self._features(train)), ratings)
+        self._probe = fit_probe(np.concatenate(self._features(train)), ratings)
+        self._guesses: dict[tuple[str, ...], float] = {}
 
-    def guesses(self, probe: Pipeline, rows: Sequence[RatedAnswer]) -> list[list[float]]:
-        """A probe's guess for each sentence."""
-        return [probe.predict(features).clip(0, 1).tolist() for features in self._features(rows)]
+    def read(self, rows: Sequence[RatedAnswer]) -> "LinearProbe":
+        """Read whole answers, which takes one pass for all their sentences."""
+        for row, features in zip(rows, self._features(rows), strict=True):
+            asked = row.question, *(passage.text for passage in to_passages(row.passages))
+            for i, guess in enumerate(self._probe.predict(features).clip(0, 1).tolist()):
+                self._guesses[*asked, *row.texts[: i + 1]] = guess
+        return self
+
+    async def score(self, claim: Claim) -> float:
+        before = (item.text for item in (*claim.passages, *claim.earlier))
+        return self._guesses[claim.question, *before, claim.text]
 
     def _features(self, rows: Sequence[RatedAnswer]) -> list[np.ndarray]:
-        return [
-            np.frombuffer(base64.b64decode(read["states"]), np.float16)
-            .reshape(len(read["logprobs"]), -1)
-            .astype(np.float32)
-            for read in self._read(rows)
-        ]
+        values = list(value_projections(self._model).items())
+        watched = dict(values[int(depth * len(values))] for depth in _DEPTHS)
 
-    def _read(self, rows: Sequence[RatedAnswer]) -> list[dict[str, Any]]:
-        return self._cache.map(
-            self._compute,
+        def compute(some: list[RatedAnswer]) -> list[str]:
+            readings = read_answers(self._model, self._prompter, some, watched)
+            return [b64encode(r["states"].numpy().tobytes()).decode() for r in readings]
+
+        found = self._cache.map(
+            compute,
             rows,
             key=lambda row: [row.question, row.context, row.answer, row.texts],
-            scope=["states", self._checkpoint.fingerprint(), _BASELINE_DEPTHS],
+            scope=["probed", self._checkpoint.fingerprint(), _DEPTHS],
             chunk=ANSWERS_PER_PASS,
             label="Hidden states",
         )
-
-    def _compute(self, rows: list[RatedAnswer]) -> list[dict[str, Any]]:
-        model, prompter = self._model
-        values = list(value_projections(model).items())
-        watched = dict(values[int(depth * len(values))] for depth in _BASELINE_DEPTHS)
         return [
-            {
-                "logprobs": reading["sentence_logprobs"],
-                "states": base64.b64encode(reading["states"].numpy().tobytes()).decode(),
-            }
-            for reading in read_answers(model, prompter, rows, watched)
+            np.frombuffer(b64decode(states), np.float16).reshape(len(row.texts), -1).astype("f4")
+            for row, states in zip(rows, found, strict=True)
         ]
-
-    @cached_property
-    def _model(self) -> tuple[Any, Prompter]:
-        weights = self._checkpoint.weights
-        device = best_device()
-        dtype = default_dtype(device)
-        with loading(f"the model {weights}"):
-            model = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype, device_map=device)
-        return model, Prompter(Settings(), load_tokenizer(weights))

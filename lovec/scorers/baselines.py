@@ -61,7 +61,8 @@ class SelfRating:
 
     async def score(self, claim: Claim) -> Score:
         # One session for the answer, so that each sentence costs only its own tokens.
-        session = claim.memory.setdefault(self, self._model.backend.session())
+        if (session := claim.memory.get(self)) is None:
+            session = claim.memory[self] = self._model.backend.session()
         evidence = "\n\n".join(passage.text for passage in claim.passages).strip()
         asked = request({"Evidence": evidence, "Question": claim.question}, claim.text)
         return verdict_score(await self._form.ask(self._model, session, asked), claim.text)
