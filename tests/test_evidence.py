@@ -7,11 +7,12 @@ import pytest
 from lovec import Passage, ScoreError
 from lovec.judges import LLMJudge
 from lovec.scorers import Claim
-from lovec.scorers.evidence import EvidenceScorer
+from lovec.scorers.evidence import EvidenceScorer, SupportWeights
+from lovec.scorers.nli import NLI
 from lovec.scorers.support import Support
 from lovec.text.prompts import to_messages
 from lovec.text.quotes import find_evidence
-from tests.helpers import TableJudge
+from tests.helpers import TableJudge, recipe, row, write
 
 POLICY = """## Returns
 
@@ -113,3 +114,16 @@ def test_the_evidence_is_the_quote_that_bears_most(question, text, quote, newlin
     passages = [Passage("---"), Passage(POLICY.replace("\n", newline))]
     found = find_evidence(text, question, passages)
     assert (found.quote, found.passage) == (quote, passages[1])
+
+
+def test_fitted_weights_follow_the_train_rows(tmp_path, monkeypatch):
+    def classify(_, pairs):
+        return [[0, -5, -5] if "21" in text else [-5, -5, 0] for _, text in pairs]
+
+    monkeypatch.setattr(NLI, "_classify", classify)
+    contrary = row(("It is 21 days.", 0), ("It is a week.", 10), context=POLICY)
+    usual = row(("It is 21 days.", 10), ("It is a week.", 0), context=POLICY, split="test")
+    data = write(tmp_path / "data.jsonl", [contrary] * 20 + [usual] * 40)
+    recipe("fit_evidence", "--data", data, "--output", tmp_path / "weights.json")
+    weights = SupportWeights.model_validate_json((tmp_path / "weights.json").read_bytes())
+    assert EvidenceScorer(weights=weights).score(claim(SHOES, "It is 21 days.")).confidence < 0.2

@@ -57,15 +57,14 @@ def _overlap(sentence: str, question: str, evidence: Quotes, premise: str) -> Fe
     numbers = [term for term in terms if term[0].isdigit()]
     pairs = [pair for pair in pairwise(stems(sentence)) if not given.issuperset(pair)]
     return {
-        "words in the evidence": share(terms, evidence.counts, 0.5),
-        "words in the premise": share(terms, selected, 0.5),
-        "word pairs in the evidence": share(pairs, evidence.pairs, 0.0),
-        "names in the evidence": share(names, evidence.counts, 1.0),
+        "words in the evidence": _share(terms, evidence.counts, 0.5),
+        "words in the premise": _share(terms, selected, 0.5),
+        "word pairs in the evidence": _share(pairs, evidence.pairs, 0.0),
+        "names in the evidence": _share(names, evidence.counts, 1.0),
         "missing names": math.log1p(sum(name not in evidence.counts for name in names)),
-        "numbers in the premise": share(numbers, selected, 1.0),
+        "numbers in the premise": _share(numbers, selected, 1.0),
     }
 
 
-def share(items: Sequence[object], among: Collection[object], if_none: float) -> float:
-    """The share of the items that are among the others."""
+def _share(items: Sequence[object], among: Collection[object], if_none: float) -> float:
     return fmean(item in among for item in items) if items else if_none

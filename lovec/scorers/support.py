@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
 from lovec.scorers.base import Claim
-from lovec.scorers.features import Features, share
+from lovec.scorers.features import Features
 from lovec.scorers.nli import Verdict
 from lovec.text.quotes import YES_OR_NO, Quote, best_quotes, plain, quotes_in, terms
 
@@ -38,31 +37,23 @@ class Support:
         places = list(best_quotes(claim.text, asides, texts))
         self.pair = _premise(texts, places), hypothesis
 
-        asked = set(terms(claim.question))
         known = {term for text in texts for quote in quotes_in(text) for term in quote.terms}
-        shown = terms(self.pair[0])
-        said = terms(YES_OR_NO.sub("", plain(claim.text)))
-        new = [term for term in said if term not in asked]
-        numbers = [term for term in new if term[0].isdigit()]
+        unknown = set(terms(YES_OR_NO.sub("", plain(claim.text)))) - known
+        unknown -= set(terms(claim.question))
         self.missing = [
             match.span()
             for match in _MENTION.finditer(claim.text)
             for term in terms(match[0])[:1]
-            if term in new and term not in known and _is_name_or_number(match, term)
+            if term in unknown and _is_name_or_number(match, term)
         ]
-        self._overlap = {
-            "words in the passages": share(new, known, 0.5),
-            "words in the premise": share(said, set(shown), 0.5),
-            "word pairs in the premise": share(list(pairwise(said)), set(pairwise(shown)), 0.0),
-            "numbers in the premise": share(numbers, shown, 1.0),
-            "missing names and numbers": math.log1p(len(self.missing)),
-        }
 
     def features(self, verdict: Verdict) -> Features:
         """All that the weights go by."""
         yes, neutral, no = verdict[::-1] if self._is_denied else verdict
-        odds = yes - math.log(math.exp(neutral) + math.exp(no))
-        return {"entailment": odds, "chance of contradiction": math.exp(no), **self._overlap}
+        return {
+            "log-odds of entailment": yes - math.log(math.exp(neutral) + math.exp(no)),
+            "missing names and numbers": math.log1p(len(self.missing)),
+        }
 
 
 def _is_name_or_number(match: re.Match[str], term: str) -> bool:
