@@ -24,8 +24,9 @@ class Chat:
         """Print the answer. A turn that fails leaves the history as it was."""
         args, lm, history = self.args, self.setup.lm, self.history
         system = [{"role": "system", "content": args.system}] if args.system else []
-        budget = min(args.history_tokens, (lm.backend.context_window or sys.maxsize) // 2)
-        while sum(lm.prompter.count_tokens(turn["content"]) for turn in history) > budget:
+        count, window = lm.prompter.count_tokens, lm.backend.context_window or sys.maxsize
+        budget = min(args.history_tokens, window // 2 - count(question))  # Half is to answer in.
+        while history and sum(count(turn["content"]) for turn in history) > budget:
             history = history[2:]
         while True:
             asked = [*history, {"role": "user", "content": question}]

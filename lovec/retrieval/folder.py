@@ -62,7 +62,7 @@ class FolderRetriever:
     def __init__(
         self,
         path: str | Path,
-        k: int = 3,
+        k: int = 4,
         *,
         embeddings: str | Path | None = EMBEDDING_MODEL,
         max_embedded: int = 500_000,

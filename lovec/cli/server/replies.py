@@ -18,7 +18,7 @@ def completion(answer: Answer, model: str) -> Json:
     message = {
         "role": "assistant",
         "content": answer.text,
-        "statements": [statement.to_dict() for statement in answer],
+        "statements": [_numbered(index, statement) for index, statement in enumerate(answer)],
         "declined": answer.declined,
     }
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(answer)}
@@ -37,10 +37,10 @@ async def events(
 
     yield event({"role": "assistant", "content": ""})
     try:
-        statement = first
+        index, statement = 0, first
         while statement is not None:
-            yield event({"content": statement.delta, "statements": [statement.to_dict()]})
-            statement = await anext(rest, None)
+            yield event({"content": statement.delta, "statements": [_numbered(index, statement)]})
+            index, statement = index + 1, await anext(rest, None)
     except Exception as error:
         yield _event(to_api_error(error).body)
         return
@@ -48,6 +48,11 @@ async def events(
     if with_usage:
         yield _event({**head, "choices": [], "usage": _usage(answer)})
     yield "data: [DONE]\n\n"
+
+
+def _numbered(index: int, statement: Statement) -> Json:
+    """The official client joins the lists of a stream by `index`, and fails without it."""
+    return {"index": index, **statement.to_dict()}
 
 
 def _event(data: Json) -> str:

@@ -1,0 +1,257 @@
+"""Documents, servers, chat and files of questions on the command line."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from lovec import Answer, BackendError, ConfidenceLM
+from lovec.cli import batch, main
+from lovec.cli.app import COMMANDS
+from tests.fakes import PASSAGE, QUESTION, RIGHT, tagged
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs" / "ada.md").write_text(f"# Ada\n\n{PASSAGE}\n")
+
+
+@pytest.fixture
+def install(scripted, monkeypatch):
+    def start(script=lambda _: tagged((RIGHT, 8)), **options):
+        lm = scripted(script, **options)
+        monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name: lm)
+        return lm.backend
+
+    return start
+
+
+@pytest.fixture
+def pipe(monkeypatch):
+    return lambda text: monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode("utf-8-sig")))
+    )
+
+
+DOCS = ["--model", "any", "--docs", "docs", "--keywords-only"]
+CITED = f'[0.80] {RIGHT}\n       ada.md: "{PASSAGE}"\n'
+
+
+def test_help_lists_every_command_and_loads_no_model_library(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    assert set(COMMANDS) <= set(capsys.readouterr().out.split())
+    code = "import sys, lovec.cli.ask, lovec.cli.serve; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert not {b"torch", b"numpy", b"openai", b"fastapi", b"tantivy"} & set(loaded.split())
+
+
+@pytest.mark.parametrize("command", [["ask", QUESTION], ["tag", QUESTION, RIGHT], ["chat"]])
+def test_docs_show_the_quote_and_its_file(install, pipe, capsys, command):
+    install()
+    pipe(QUESTION)
+    assert main([*command, *DOCS]) == 0
+    assert capsys.readouterr() == (CITED, "")
+
+
+def test_a_declined_answer_says_so_whatever_the_filter(install, capsys):
+    install()
+    flags = [
+        *DOCS,
+        "--threshold",
+        "0.9",
+        "--min-confidence",
+        "0.5",
+        "--decline-message",
+        "No idea.",
+    ]
+    main(["ask", QUESTION, *flags])
+    assert capsys.readouterr() == ("[declined] No idea.\n", "")
+    main(["ask", QUESTION, *flags, "--json"])
+    answer = Answer.from_json(capsys.readouterr().out)
+    assert (answer.declined, answer.text) == (True, "No idea.")
+
+
+def test_a_cut_off_answer_says_so(install, capsys):
+    install()
+    main(["ask", QUESTION, "--max-new-tokens", "3"])
+    assert "cut off" in capsys.readouterr().err
+
+
+def test_url_and_scorer_reach_the_server(serve, capsys, monkeypatch):
+    server, keys = serve([RIGHT], owner="openai"), []
+    server.fault = lambda handler, _: keys.append(handler.headers["Authorization"])
+    monkeypatch.setenv("OPENAI_API_KEY", "sesame")
+    scorer = SimpleNamespace(score=lambda claim: 0.8, fingerprint="fixed")
+    monkeypatch.setattr("lovec.choice.EvidenceScorer", lambda: scorer)
+    flags = ["--url", server.url, "--scorer", "evidence", *DOCS, "--model", "base"]
+    assert main(["ask", QUESTION, *flags]) == 0
+    assert capsys.readouterr().out == CITED
+    assert (server.bodies[-1]["model"], set(keys)) == ("base", {"Bearer sesame"})
+
+
+def test_a_dash_reads_the_question_and_a_file_name_the_passage(install, pipe, capsys):
+    model = install()
+    pipe("Where is Oslo?\r\n")
+    assert main(["ask", "-"]) == 0
+    assert "user\nWhere is Oslo?<" in model.seen[0]
+    main(["tag", QUESTION, RIGHT, "--context", "docs/ada.md"])
+    assert capsys.readouterr().out.endswith(f'docs/ada.md: "{PASSAGE}"\n')
+    main(["tag", QUESTION, "docs/ada.md", "--context", "gone.md"])
+    warnings = capsys.readouterr().err
+    assert ("use --file" in warnings, "no file gone.md" in warnings) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["ask", "Q?", "--url", "http://127.0.0.1:1/v1"], "--url needs --model"),
+        (["ask", "Q?", "--threshold", "0.5"], "need --docs"),
+        (["chat", "--docs", "docs", "--threshold", "6"], "--threshold must be"),
+        (["ask", "Q?", "--docs", "gone"], "not a folder"),
+        (["ask", "Q?", "--context", "docs"], "--docs"),
+        (["ask", "--file", "docs/ada.md"], "must end in .txt"),
+        (["serve", "--api-key", ""], "key is empty"),
+    ],
+)
+def test_bad_flags_are_refused_before_a_model_loads(monkeypatch, capsys, arguments, cause):
+    monkeypatch.delattr(ConfidenceLM, "from_pretrained")
+    assert main(arguments) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_chat_remembers_until_it_is_cleared(install, pipe):
+    model = install()
+    pipe("First?\n\nSecond?\n/clear\nThird?\n/exit\nFourth?\n")
+    assert main(["chat", "--system", "Be brief."]) == 0
+    second = next(prompt for prompt in model.seen if "Second?" in prompt)
+    assert all(part in second for part in ("Be brief.", "First?", RIGHT))
+    assert ("Third?" in model.seen[-1], "Second?" in model.seen[-1]) == (True, False)
+
+
+def test_chat_outlives_the_window_and_a_message_that_never_fits(install, pipe, capsys):
+    model = install(context_window=300)
+    lines = [f"Question {n}: {'word ' * 30}?" for n in range(8)]
+    pipe("\n".join([*lines, "word " * 400, f"Last: {'word ' * 150}?"]))
+    assert main(["chat"]) == 1
+    printed = capsys.readouterr()
+    assert printed.out == f"[0.80] {RIGHT}\n" * 9
+    assert ("forgot the oldest" in printed.err, printed.err.count("too long")) == (True, 1)
+    eighth = next(prompt for prompt in model.seen if "Question 7" in prompt)
+    assert ("Question 6" in eighth, "Question 3" in eighth) == (True, False)
+
+
+def test_ctrl_c_on_a_terminal_stops_one_answer(install, monkeypatch):
+    model = install()
+    typed = ["First?", "Second?"]
+
+    def read(_):
+        if not typed:
+            raise EOFError
+        return typed.pop(0)
+
+    def interrupt(text, **_):
+        if typed:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
+    monkeypatch.setattr("builtins.input", read)
+    monkeypatch.setattr("lovec.cli.terminal._print", interrupt)
+    assert main(["chat"]) == 0
+    assert ("Second?" in model.seen[-1], "First?" in model.seen[-1]) == (True, False)
+
+
+def rows(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.txt", "Question\r\nOne, two?\r\n\r\nCafé?"),
+        ("q.csv", 'Our list\nID;Question\n1;"One, two?"\n;\n2;Café?\n'),
+        ("q.jsonl", '"One, two?"\n{"messages": [{"role": "user", "content": "Café?"}]}\n'),
+    ],
+)
+def test_questions_of_any_format_give_json_lines(install, tmp_path, capsys, name, text):
+    install()
+    (tmp_path / name).write_bytes(text.encode("utf-8-sig"))
+    assert main(["ask", "--file", name]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [json.loads(line)["question"] for line in lines] == ["One, two?", "Café?"]
+    assert Answer.from_json(lines[1]).text == RIGHT
+
+
+def test_a_failure_loses_nothing_and_is_all_that_is_asked_again(install, tmp_path):
+    down = True
+
+    def script(prompt):
+        if down and "Q2?" in prompt:
+            raise BackendError("The engine is down.")
+        return tagged((RIGHT, 8))
+
+    model = install(script)
+    (tmp_path / "q.txt").write_text("Q1?\nQ2?\nQ3?\n")
+    command = ["ask", "--file", "q.txt", "--output", "out/a.jsonl"]
+    assert main(command) == 1
+    errors = [row.get("error") for row in rows(tmp_path / "out/a.jsonl")]
+    assert errors == [None, "The engine is down.", None]
+    down, model.seen = False, []
+    assert main(command) == 0
+    assert [row["text"] for row in rows(tmp_path / "out/a.jsonl")] == [RIGHT] * 3
+    assert all("Q2?" in prompt for prompt in model.seen)
+    (tmp_path / "out/a.jsonl").unlink()
+    main(command)
+    assert any("Q1?" in prompt for prompt in model.seen)
+
+
+def test_a_stopped_run_resumes_and_changed_documents_start_it_anew(install, tmp_path, monkeypatch):
+    model, all_of = install(), batch._all_of
+
+    def stop_at_the_second(ask, numbers):
+        if numbers == [1]:
+            raise KeyboardInterrupt
+        return all_of(ask, numbers)
+
+    (tmp_path / "q.txt").write_text("Ada one?\nAda two?\n")
+    command = ["ask", "--file", "q.txt", "--output", "a.jsonl", "--batch-size", "1", *DOCS]
+    monkeypatch.setattr(batch, "_all_of", stop_at_the_second)
+    assert (main(command), len(rows(tmp_path / "a.jsonl"))) == (130, 1)
+    monkeypatch.setattr(batch, "_all_of", all_of)
+    model.seen.clear()
+    assert (main(command), [row["id"] for row in rows(tmp_path / "a.jsonl")]) == (0, [1, 2])
+    assert not any("Ada one?" in prompt for prompt in model.seen)
+    (tmp_path / "docs" / "new.md").write_text("Ada wrote notes.")
+    main(command)
+    assert any("Ada one?" in prompt for prompt in model.seen)
+
+
+def test_csv_cells_are_text_and_no_other_file_is_replaced(install, tmp_path, capsys):
+    install()
+    (tmp_path / "q.csv").write_text("id,question\n-7,=Ada()\nb,Zebras?\nc,\n")
+    command = ["ask", "--file", "q.csv", *DOCS, "--output"]
+    assert main([*command, "a.csv"]) == 1
+    written = (tmp_path / "a.csv").read_bytes()
+    first, *others = csv.DictReader(io.StringIO(written.decode("utf-8-sig")))
+    assert list(first.values()) == [
+        "'-7",
+        "'=Ada()",
+        RIGHT,
+        "answered",
+        "0.8",
+        "ada.md",
+        PASSAGE,
+        "",
+    ]
+    assert [row["status"] for row in others] == ["declined", "failed"]
+    assert main([*command, "q.csv"]) == main([*command, "a.csv", "--temperature", "1"]) == 2
+    (tmp_path / "a.csv").write_bytes(written + b"my note")
+    assert main([*command, "a.csv"]) == 2
+    assert capsys.readouterr().err.count("Choose another --output") == 3
+    assert (tmp_path / "a.csv").read_bytes() == written + b"my note"
