@@ -127,3 +127,10 @@ def test_fitted_weights_follow_the_train_rows(tmp_path, monkeypatch):
     recipe("fit_evidence", "--data", data, "--output", tmp_path / "weights.json")
     weights = SupportWeights.model_validate_json((tmp_path / "weights.json").read_bytes())
     assert EvidenceScorer(weights=weights).score(claim(SHOES, "It is 21 days.")).confidence < 0.2
+
+
+def test_the_earlier_name_of_quotes_leaves_the_evidence_alone():
+    from lovec.judges.evidence import Evidence
+
+    assert Evidence(POLICY).pieces
+    assert find_evidence("Yes.", GIFT, [Passage("No.")]).quote == "No."

@@ -1,6 +1,5 @@
 """The two baselines that are fitted on rated answers: a constant, and a linear probe."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -12,7 +11,7 @@ from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.checkpoints.settings import Settings
 from lovec.probing.probe import fit_probe
-from lovec.probing.reading import ANSWERS_PER_PASS, read_answers, value_projections
+from lovec.probing.reading import read_cached, value_projections
 from lovec.scorers.base import Claim
 from lovec.text.prompts import Prompter
 from lovec.types.rated import RatedAnswer
@@ -61,20 +60,6 @@ class LinearProbe:
     def _features(self, rows: Sequence[RatedAnswer]) -> list[np.ndarray]:
         values = list(value_projections(self._model).items())
         watched = dict(values[int(depth * len(values))] for depth in _DEPTHS)
-
-        def compute(some: list[RatedAnswer]) -> list[str]:
-            readings = read_answers(self._model, self._prompter, some, watched)
-            return [b64encode(r["states"].numpy().tobytes()).decode() for r in readings]
-
-        found = self._cache.map(
-            compute,
-            rows,
-            key=lambda row: [row.question, row.context, row.answer, row.texts],
-            scope=["probed", self._checkpoint.fingerprint(), _DEPTHS],
-            chunk=ANSWERS_PER_PASS,
-            label="Hidden states",
-        )
-        return [
-            np.frombuffer(b64decode(states), np.float16).reshape(len(row.texts), -1).astype("f4")
-            for row, states in zip(rows, found, strict=True)
-        ]
+        scope = self._checkpoint.fingerprint()
+        readings = read_cached(self._model, self._prompter, rows, watched, self._cache, scope)
+        return [reading["states"].flatten(1).float().numpy() for reading in readings]

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from itertools import pairwise, zip_longest
 
 from lovec.text.sentences import split_sentences
-from lovec.types.statement import Evidence, Passage
+from lovec.types import statement  # Here, `Evidence` is the earlier name of `Quotes`.
 
 YES_OR_NO = re.compile(r"^(?:(?P<no>no|nope)|yes|yep)\s*(?:[,.!:;\u2013—-]\s*|$)", re.IGNORECASE)
 
@@ -192,7 +192,9 @@ def best_quotes(claim: str, asides: str, texts: Sequence[str]) -> Iterator[tuple
             weights[term] /= 1 + quotes[best][term]
 
 
-def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evidence:
+def find_evidence(
+    claim: str, question: str, passages: Sequence[statement.Passage]
+) -> statement.Evidence:
     """The quote that bears most on a claim."""
     i, j = next(best_quotes(claim, question, [passage.text for passage in passages]))
-    return Evidence(quote=quotes_in(passages[i].text)[j].text, passage=passages[i])
+    return statement.Evidence(quote=quotes_in(passages[i].text)[j].text, passage=passages[i])
