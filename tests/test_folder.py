@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from lovec import FolderRetriever, InputError, ModelLoadError
 from lovec.retrieval import files
 from lovec.retrieval.chunks import CHUNK_CHARACTERS
+from lovec.retrieval.embeddings import Embedder
 
 HANDBOOK = Path(__file__).parent.parent / "examples" / "handbook"
 PAGE = "# Billing\n\n## Refunds\n\nThe café refunds in 9 days.\n\n## Cards\n\nWe take Visa.\n"
@@ -32,13 +33,18 @@ def table(rows):
     return "| Part | Price |\n|---|---|\n" + "\n".join(f"| bolt{n} | {n} |" for n in range(rows))
 
 
-def test_paraphrases_find_their_section_and_embeddings_are_kept(tmp_path):
+def test_paraphrases_find_their_section_and_embeddings_are_kept(tmp_path, monkeypatch):
+    def only_queries(self, texts, embed=Embedder._embed):
+        assert texts == [rows[0]["query"]]
+        return embed(self, texts)
+
     retriever = FolderRetriever(HANDBOOK / "docs", cache=tmp_path)
     rows = [json.loads(line) for line in (HANDBOOK / "searches.jsonl").read_text().splitlines()]
     found = [retriever(row["query"]) for row in rows]
     hits = [any(r["words"] in p.text for p in ps) for r, ps in zip(rows, found, strict=True)]
     assert sum(hits) >= 0.9 * len(rows)
     assert all(ps == sorted(ps, key=lambda p: -p.score) for ps in found)
+    monkeypatch.setattr(Embedder, "_embed", only_queries)
     assert FolderRetriever(HANDBOOK / "docs", cache=tmp_path)(rows[0]["query"]) == found[0]
     assert retriever(" ") == []
 
@@ -58,6 +64,8 @@ def test_meaning_follows_changes_up_to_the_size_limit(docs):
     [
         ("a.md", PAGE.encode()),
         ("a.MD", PAGE.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.md", PAGE.replace("The ", "The\xa0").replace("funds in", "\xadfunds in").encode()),
+        ("a.md", PAGE.replace("The", "\x1b[32mThe").replace("\n", " \t\n").encode()),
         ("a.txt", PAGE.replace("é", "e\u0301").replace("\n", "\r").encode()),
         ("a.md", PAGE.replace("# Billing", "---\ntitle: 'Billing'\ntags: [a]\n---").encode()),
         ("a.md", "Billing\n===\nRefunds\n---\n<!-- x -->\n\nThe café refunds in 9 days.".encode()),
@@ -166,6 +174,7 @@ def test_unreadable_files_are_named_once_and_hidden_ones_ignored(docs, recwarn):
         (".", {"k": 0}, "k must be"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Skipped")
 def test_bad_arguments_are_refused(docs, path, options, cause):
     (docs / "empty").mkdir()
     (docs / "empty" / "blank.md").write_text("\n")
@@ -181,6 +190,7 @@ def test_queries_have_no_syntax_and_need_no_spaces(docs):
     assert retriever("?") == []
 
 
+@pytest.mark.filterwarnings("ignore:Skipped")  # A file that is not yet written.
 def test_threads_and_copies_share_it_while_files_change(docs):
     retriever = by_keywords(docs)
 

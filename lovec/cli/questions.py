@@ -6,7 +6,15 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from lovec.errors import InputError
-from lovec.types.records import Records, json_items, json_lines, table_rows, text_lines, validate
+from lovec.types.records import (
+    Records,
+    field_name,
+    json_items,
+    json_lines,
+    table_rows,
+    text_lines,
+    validate,
+)
 
 
 class Question(BaseModel):
@@ -35,13 +43,13 @@ def read_questions(file: Path) -> list[Question]:
 
 
 def _records(file: Path) -> Records:
-    match Path(file.name.removesuffix(".gz")).suffix.lower():
+    match Path(file.name.lower().removesuffix(".gz")).suffix:
         case ".jsonl" | ".ndjson":
             return json_lines(file)
         case ".json":
             return json_items(file)
         case ".csv" | ".tsv":
-            return table_rows(file, ("question",))
+            return table_rows(file, ("question",), tuple(Question.model_fields))
         case ".txt":
             return _lines(file)
     raise InputError(f"{file} must end in .txt (a question a line), .csv, .tsv, .jsonl or .json.")
@@ -51,11 +59,13 @@ def _lines(file: Path) -> Records:
     for place, line in text_lines(file):
         if "\t" in line:
             raise InputError(f"{place} has a tab. If the file is a table, name it .tsv.")
+        if line.startswith(('{"', '["')) or line in ("{", "["):
+            raise InputError(f"{place} looks like JSON. Name the file .jsonl or .json.")
         if line.lower() not in ("question", "questions"):
             yield place, line
 
 
 def _fields(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key.strip().lower(): cell for key, cell in value.items() if cell is not None}
+        return {field_name(key): cell for key, cell in value.items() if cell is not None}
     return {"question": value} if isinstance(value, str) else value

@@ -19,6 +19,9 @@ LARGEST_TEXT_FILE = 20_000_000
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n([\w-]+:.*?)\n---[ \t]*$", re.M | re.S)
 _TITLE = re.compile(r"^title:[ \t]*(.+)", re.M)
+_UNSEEN = re.compile(r"\xad|\x1b\[[\d;]*m|data:image/[\w+]+;base64,[\w+/=]+")
+"""Soft hyphens, a terminal's colour codes, and pictures that are written out in the text."""
+
 _HTML_OPTIONS = html_to_markdown.ConversionOptions(
     compact_tables=True,
     skip_images=True,
@@ -37,15 +40,21 @@ def read_document(file: Path) -> Pages:
         raise
     except Exception as error:  # Each parser has errors of its own.
         raise InputError(f"Can't read {file}: {error}") from error
-    return {number: unicodedata.normalize("NFC", text) for number, text in pages.items()}
+    if not any(map(str.strip, pages.values())):
+        raise InputError(f"{file} has no text.")
+    return {number: _plain(text) for number, text in pages.items()}
+
+
+def _plain(text: str) -> str:
+    """One spelling for accents and spaces, and nothing that a reader would not see."""
+    text = _UNSEEN.sub("", unicodedata.normalize("NFC", text).replace("\xa0", " "))
+    return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
 def _text(file: Path) -> str:
     if file.stat().st_size > LARGEST_TEXT_FILE:
         raise InputError(f"{file} has over {LARGEST_TEXT_FILE:,} bytes. Split it.")
-    if "\0" in (text := read_text(file)):
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
-    return text
+    return read_text(file)
 
 
 def _markdown(file: Path) -> Pages:
