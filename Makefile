@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 CONTRACT := -m pytest tests/test_contract.py -rP --show-capture=stdout
 
-.PHONY: demo test lint test-vllm test-llama-cpp
+.PHONY: demo test lint test-vllm test-llama-cpp test-ollama
 
 demo: $(VENV)/.base
 	$(BIN)/lovec ask "$(QUESTION)" --max-new-tokens 120
@@ -33,6 +33,10 @@ test-vllm: $(VLLM_VENV)/.installed
 # Needs llama-server on the PATH.
 test-llama-cpp: $(VENV)/.dev
 	LOVEC_TEST_ENGINES=llama.cpp $(BIN)/python $(CONTRACT)
+
+# Needs ollama on the PATH.
+test-ollama: $(VENV)/.dev
+	LOVEC_TEST_ENGINES=ollama $(BIN)/python -m pytest tests/test_ollama.py
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
     from lovec.backends.connection import Connection
-    from lovec.backends.replies import Card
+    from lovec.backends.schema import Card
 
 Api = Literal["vllm", "llama.cpp", "chat"]
 Engine = Literal["transformers", "4bit", "vllm"]
@@ -140,7 +140,7 @@ def _steered(
     connection: Connection, settings: Settings | None, tokenizer: str | Path | None, api: Api | None
 ) -> tuple[Backend, Prompter] | None:
     """A backend on `/completions`, or None if the server or its tokenizer is unknown."""
-    from lovec.backends.replies import Card
+    from lovec.backends.schema import Card
 
     cards = {card.id: card for card in runtime.run(connection.models())}
     served = next((_API_BY_OWNER.get(card.owned_by or "") for card in cards.values()), None)

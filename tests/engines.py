@@ -1,4 +1,4 @@
-"""The real engines that the contract suite runs on, each with the bundled adapter."""
+"""Real engines: those of the contract suite, each with the bundled adapter, and Ollama."""
 
 import os
 import shutil
@@ -15,20 +15,25 @@ from lovec import BUNDLED_ADAPTER, ConfidenceLM, Settings
 BASE = Settings.load(BUNDLED_ADAPTER).base_model
 DTYPE = "auto" if shutil.which("nvidia-smi") else "float32"  # Most CPUs are slow at bfloat16.
 WINDOW = 1024
+OLLAMA_WINDOW = 512
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 @contextmanager
-def serving(command, log):
-    """Run a server on a free loopback port, and give its URL once it is healthy."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+def serving(command, port, log, health="health", env=None):
+    """Run a server on a loopback port, and give its URL once it is healthy."""
     with log.open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, env=env, start_new_session=True
+        )
     try:
         deadline = time.monotonic() + 900
-        while not healthy(f"http://127.0.0.1:{port}/health"):
+        while not healthy(f"http://127.0.0.1:{port}/{health}"):
             assert process.poll() is None, log.read_text()[-3000:]
             assert time.monotonic() < deadline, "The server did not start."
             time.sleep(1)
@@ -63,10 +68,32 @@ def start(engine, folder):
         assert engine == "llama.cpp", f"Unknown engine: {engine}"
         command = ["llama-server", "--model", export(folder / "lovec.gguf"), "--alias", "lovec"]
         command += ["--ctx-size", 4 * WINDOW, "--parallel", 4]
+    command += ["--host", "127.0.0.1", "--port", port := free_port()]
     with (
-        serving(command, folder / "server.log") as url,
+        serving(command, port, folder / "server.log") as url,
         closing(
             ConfidenceLM.from_server(url, "lovec", settings=BUNDLED_ADAPTER, timeout=600)
         ) as lm,
     ):
         yield lm, url
+
+
+@contextmanager
+def ollama(name, folder):
+    """Give the URL of an Ollama that has one plain model, and keeps all its files in `folder`."""
+    from tests.gguf_export import export
+
+    port = free_port()
+    env = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(folder),
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_MODELS": str(folder / "models"),
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_CONTEXT_LENGTH": str(OLLAMA_WINDOW),
+    }
+    weights = export(folder / "plain.gguf", "HuggingFaceTB/SmolLM2-135M-Instruct", adapter=None)
+    (folder / "Modelfile").write_text(f"FROM {weights}\nPARAMETER num_thread 1\n")
+    with serving(["ollama", "serve"], port, folder / "server.log", "api/version", env) as url:
+        subprocess.run(["ollama", "create", name], cwd=folder, env=env, check=True)
+        yield url

@@ -1,4 +1,4 @@
-"""The default model, merged, as a GGUF file: llama.cpp's packages ship no converter."""
+"""A SmolLM2 model as a GGUF file: llama.cpp's packages ship no converter."""
 
 import json
 
@@ -11,10 +11,12 @@ from lovec import BUNDLED_ADAPTER
 from tests.engines import BASE
 
 
-def export(file):
-    base = AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.float32)
-    model = PeftModel.from_pretrained(base, BUNDLED_ADAPTER).merge_and_unload()
-    config, tokenizer = model.config, AutoTokenizer.from_pretrained(BASE)
+def export(file, base=BASE, adapter=BUNDLED_ADAPTER):
+    """By default, the default model with its adapter merged in."""
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    if adapter:
+        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    config, tokenizer = model.config, AutoTokenizer.from_pretrained(base)
 
     writer = gguf.GGUFWriter(file, "llama")
     writer.add_context_length(config.max_position_embeddings)

@@ -15,7 +15,7 @@ def events_of(texts, finish="stop"):
     deltas = [text if isinstance(text, dict) else {"content": text} for text in texts]
     events = [{"choices": [{"delta": delta}]} for delta in deltas]
     for event, text in zip(events, texts, strict=True):
-        if isinstance(text, str):
+        if not isinstance(text, dict):
             event["choices"][0]["text"] = text
     if finish:
         usage = {"prompt_tokens": 7, "completion_tokens": len(texts)}

@@ -154,7 +154,8 @@ def test_the_chat_endpoint_gives_the_models_digits(engine, ocean):
         chat = ConfidenceLM.from_server(engine[2], "lovec", api="chat", settings=BUNDLED_ADAPTER)
     with closing(chat), closing(chat.stream(OCEAN)) as stream:
         first = next(stream)
-    assert (first.text, first.confidence) == (ocean[0].text, first.score / 10)
+    assert first.text == ocean[0].text
+    assert first.confidence == pytest.approx(chat.settings.calibrator(first.score / 10))
     assert first.score >= 7
 
 

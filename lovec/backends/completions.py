@@ -10,7 +10,8 @@ from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.connection import Connection, Json, RequestRefused
-from lovec.backends.replies import Logprobs, choose, is_cut_off, text_of, within
+from lovec.backends.replies import choose, is_cut_off, within
+from lovec.backends.schema import Logprobs, text_of
 from lovec.errors import UncalibratedWarning
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding

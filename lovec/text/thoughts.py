@@ -68,7 +68,7 @@ class ThoughtFilter:
     """
 
     def __init__(self, closer: str | None = None, *, suspected: bool = False, begun: str = ""):
-        self._closer = None
+        self._closer: str | None = None
         self._doubtful: list[str] | None = None
         self._held = ""
         self._before = "\n"  # The last characters.

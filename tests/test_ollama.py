@@ -1,0 +1,101 @@
+"""A real Ollama as the writer, with the evidence scorer. `make test-ollama` runs it."""
+
+import json
+import os
+from contextlib import closing
+
+import openai
+import pytest
+
+from langchain_lovec import ChatLoVeC
+from lovec import AdaptiveRAG, ConfidenceLM, ContextWindowError
+from lovec.cli import main
+from tests import engines
+
+pytestmark = pytest.mark.skipif(
+    "ollama" not in os.getenv("LOVEC_TEST_ENGINES", ""), reason="It needs Ollama."
+)
+
+NAME = "plain"
+QUESTION = "Who was Zorvath Quillemby?"
+PASSAGE = "Zorvath Quillemby was a Welsh botanist. He studied the mosses of Peru."
+LIMIT = 40
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with engines.ollama(NAME, tmp_path_factory.mktemp("ollama")) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def served(url):
+    with closing(ConfidenceLM.from_server(url, NAME, scorer="evidence", timeout=120)) as lm:
+        yield lm
+
+
+@pytest.fixture(scope="module")
+def plain(url):
+    """What the model says without lovec."""
+    messages = [{"role": "user", "content": f"Context:\n{PASSAGE}\n\n{QUESTION}"}]
+    with openai.OpenAI(base_url=url, api_key="none", timeout=120) as client:
+        reply = client.chat.completions.create(
+            model=NAME, messages=messages, temperature=0, max_tokens=LIMIT
+        )
+    return reply.choices[0].message.content
+
+
+def test_it_answers_from_passages_with_its_own_text(served, plain):
+    answer = served.generate(QUESTION, context=[PASSAGE], max_new_tokens=LIMIT)
+    assert answer.text == plain
+    assert "botanist" in answer[0].text
+    assert answer[0].evidence.passage.text == PASSAGE
+    again, right, wrong = (
+        served.tag(QUESTION, text, context=[PASSAGE])[0].confidence
+        for text in (plain, "He was a Welsh botanist.", "He was a Polish footballer.")
+    )
+    assert answer[0].confidence == pytest.approx(again, abs=1e-3)
+    assert right > wrong + 0.3
+
+
+def test_langchain_gives_the_same_text(served, plain):
+    message = ChatLoVeC(lm=served, max_new_tokens=LIMIT).invoke(QUESTION, context=[PASSAGE])
+    assert message.text == plain
+    assert message.response_metadata["statements"][0]["evidence"]
+
+
+def test_the_command_line_gives_the_same_text(url, plain, capsys):
+    server = ["--url", url, "--model", NAME, "--scorer", "evidence"]
+    main(["ask", QUESTION, *server, "--context", PASSAGE, "--max-new-tokens", str(LIMIT), "--json"])
+    assert json.loads(capsys.readouterr().out)["text"] == plain
+
+
+def test_the_token_limit_holds(served):
+    answer = served.generate("Tell a long story about him.", context=[PASSAGE], max_new_tokens=9)
+    assert (answer.truncated, answer.usage.output_tokens) == (True, 9)
+
+
+def test_it_goes_on_after_a_search(served):
+    class SecondIsUnsure(AdaptiveRAG):
+        def is_unsure(self, draft, least_logprob):
+            drafts.append(draft)
+            return len(drafts) == 2
+
+    drafts = []
+    rag = SecondIsUnsure(served, lambda query: ["He died in Lima in 1940."])
+    answer = rag.generate("Tell a story about him.", context=[PASSAGE], max_new_tokens=70)
+    assert answer.searches == 1
+    assert answer[0].text == drafts[0].text
+    assert answer.text.count(answer[0].text) == 1
+    assert all(statement.prefix for statement in answer[1:])
+
+
+def test_a_prompt_too_long_for_its_window_is_not_cut_in_silence(url):
+    long = [PASSAGE + " He liked tea." * engines.OLLAMA_WINDOW]
+    lm = ConfidenceLM.from_server(url, NAME, scorer=lambda claim: 1, timeout=120)
+    with closing(lm), pytest.warns(RuntimeWarning, match="has cut the prompt"):
+        lm.generate(QUESTION, context=long, max_new_tokens=2)
+    window = engines.OLLAMA_WINDOW
+    lm = ConfidenceLM.from_server(url, NAME, scorer=lambda claim: 1, context_window=window)
+    with closing(lm), pytest.raises(ContextWindowError):
+        lm.generate(QUESTION, context=long)
