@@ -44,15 +44,19 @@ class KVCache:
         self.tokens, self.shallow = tokens[:length], shallow
         self._complete = min(length, best._complete)
 
+    def room(self, layer: Hashable, like: Any, count: int) -> Any:
+        """A layer's whole store, with space for `count` entries after those of `tokens`."""
+        known, stored = len(self.tokens), self._layers.get(layer, like[..., :0, :])
+        if stored.shape[-2] < known + count:
+            stored = self._layers[layer] = _copy(stored, known, known + count)
+        return stored
+
     def extend(self, layer: Hashable, new: Any) -> Any:
         """Store a layer's entries for the tokens after `tokens`, and return all up to there."""
-        start = len(self.tokens)
-        end = start + new.shape[-2]
-        stored = self._layers.get(layer)
-        if stored is None or stored.shape[-2] < end:
-            stored = self._layers[layer] = _copy(new if stored is None else stored, start, end)
-        stored[..., start:end, :] = new
-        return stored[..., :end, :]
+        start, count = len(self.tokens), new.shape[-2]
+        stored = self.room(layer, new, count)
+        stored[..., start : start + count, :] = new
+        return stored[..., : start + count, :]
 
     def advance(self, tokens: Tokens) -> None:
         """Count the tokens that every layer was just extended with."""

@@ -6,6 +6,7 @@ leave at any step, and one can go back a few tokens without the others.
 
 from collections.abc import Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,35 @@ import torch
 from transformers import AttentionInterface
 
 from lovec.backends.kv_cache import Row
-from lovec.backends.watching import watching
-from lovec.errors import BackendError
+from lovec.backends.stock import input_device, rotary_limits
+from lovec.backends.watching import store_states, watching
 
 ATTENTION = "lovec_packed"
 
+EXACT_FAMILIES = frozenset(
+    {
+        *("cohere", "cohere2", "gemma", "gemma2", "gemma3", "gemma3_text", "glm", "glm4", "gpt2"),
+        *("gpt_neox", "granite", "granitemoe", "llama", "ministral", "mistral", "mixtral", "olmo"),
+        *("olmo2", "olmo3", "olmoe", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
+        *("stablelm", "starcoder2"),
+    }
+)
+"""Those whose tokens meet only in plain attention, which is told of any window. Each is tested."""
+
 _step: ContextVar[Sequence[Row]] = ContextVar("step")
+
+
+def is_exact(model: Any) -> bool:
+    """Whether packing is known to give what the model's own code gives."""
+    config = model.config.get_text_config()
+    return (
+        model.config.model_type in EXACT_FAMILIES
+        and config.model_type in EXACT_FAMILIES
+        and type(model.config).__module__.startswith("transformers.models.")
+        and getattr(config, "is_causal", True)
+        and not getattr(config, "use_bidirectional_attention", False)
+        and not rotary_limits(config)
+    )
 
 
 class PackedEngine:
@@ -32,19 +56,20 @@ class PackedEngine:
         model = self.model
         ids = [token for _, tokens in rows for token in tokens]
         positions = [len(cache.tokens) + i for cache, tokens in rows for i in range(len(tokens))]
-        step = _step.set(rows)
+        device, step = input_device(model), _step.set(rows)
+        logits = torch.empty(0, 1)
         try:
-            with watching(model, self.layers, rows):
-                logits: torch.Tensor = model(
-                    input_ids=torch.tensor([ids], device=model.device),
-                    position_ids=torch.tensor([positions], device=model.device),
-                    logits_to_keep=torch.tensor(keep or [0], device=model.device),
+            with watching(model, self.layers, stop=all(c.shallow for c, _ in rows)) as states:
+                logits = model(
+                    input_ids=torch.tensor([ids], device=device),
+                    position_ids=torch.tensor([positions], device=device),
+                    logits_to_keep=torch.tensor(keep or [0], device=device),
                     use_cache=False,
                 ).logits[0]
-                return logits[: len(keep)].float().log_softmax(dim=-1).cpu().numpy()
         finally:
             _step.reset(step)
-        return np.empty((0, 0), np.float32)
+        store_states(states, rows)
+        return logits[: len(keep)].float().log_softmax(dim=-1).cpu().numpy()
 
 
 def _attention(
@@ -58,8 +83,6 @@ def _attention(
     softcap: float | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    if kwargs.get("s_aux") is not None:
-        raise BackendError("Attention sinks are not supported here. Use backend='vllm'.")
     rows = _step.get()
     sizes = [len(tokens) for _, tokens in rows]
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
@@ -76,15 +99,14 @@ def _attend(
 ) -> torch.Tensor:
     """Causal attention of a sequence's last tokens over all of it."""
     _, heads, new, width = query.shape
+    if window is not None:
+        kv = kv[:, :, -(window + new - 1) :]
     _, kv_heads, total, _ = kv.shape
     # Heads that share keys are stacked as extra queries, so that the keys are read only once.
     query = query.reshape(1, kv_heads, -1, width)
     mask = None
-    if new > 1 or (window is not None and total > window):
-        mask = torch.ones(new, total, dtype=torch.bool, device=query.device).tril(total - new)
-        if window is not None:
-            mask = mask.triu(total - new - window + 1)
-        mask = mask.repeat(heads // kv_heads, 1)
+    if new > 1:
+        mask = _mask(new, total, window, heads // kv_heads, query.dtype, query.device)
     if softcap is None:
         output = torch.nn.functional.scaled_dot_product_attention(
             query, kv[:1], kv[1:], attn_mask=mask, scale=scale
@@ -92,9 +114,20 @@ def _attend(
     else:
         weights = (query @ kv[:1].mT * (scale / softcap)).tanh() * softcap
         if mask is not None:
-            weights = weights.masked_fill(~mask, -torch.inf)
+            weights = weights + mask
         output = weights.softmax(dim=-1, dtype=torch.float32).to(kv.dtype) @ kv[1:]
     return output.reshape(1, heads, new, width)
+
+
+@lru_cache(maxsize=2)  # A long sequence's layers all ask for the same one or two.
+def _mask(
+    new: int, total: int, window: int | None, copies: int, dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    hidden = torch.full((copies, new, total), -torch.inf, dtype=dtype, device=device)
+    mask = hidden.triu(total - new + 1)
+    if window is not None:
+        mask += hidden.tril(total - new - window)
+    return mask.flatten(0, 1)
 
 
 AttentionInterface.register(ATTENTION, _attention)

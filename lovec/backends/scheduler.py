@@ -1,10 +1,7 @@
 """Continuous batching: whatever is waiting for the model goes into its next forward pass."""
 
 import asyncio
-import os
-from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakSet
@@ -12,6 +9,7 @@ from weakref import WeakSet
 import numpy as np
 
 from lovec.backends.kv_cache import KVCache, Row
+from lovec.backends.worker import Worker
 from lovec.errors import BackendError
 from lovec.text.candidates import Tokens, shared_length
 
@@ -58,18 +56,26 @@ class _Job:
         """The tokens whose logits nobody wants, which may therefore come from a cache."""
         return self.tokens if self.wants_states else self.tokens[: -self.count]
 
+    def fail(self, cause: Exception) -> None:
+        if not self.result.done():
+            error = BackendError(f"The model failed: {cause}")
+            error.__cause__ = cause
+            self.result.set_exception(error)
+
 
 class Scheduler:
     """Runs a model for many sequences at once, in a worker thread."""
 
     def __init__(self, model: Engine) -> None:
         self.model: Engine | None = model
+        self._start()
+
+    def _start(self) -> None:
+        self._worker = Worker()
         self._waiting: list[_Job] = []
         self._caches: WeakSet[KVCache] = WeakSet()
         self._latest: KVCache | None = None  # Outlives its answer: the next may start alike.
         self._running: asyncio.Task[None] | None = None
-        # One thread, so that torch keeps one pool of its own; by process, since a fork has none.
-        self._workers: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
 
     async def logprobs(self, cache: KVCache, tokens: Tokens, count: int = 1) -> np.ndarray:
         """(count, vocabulary) log-probabilities of what follows each of the last tokens."""
@@ -84,6 +90,8 @@ class Scheduler:
     ) -> np.ndarray:
         if self.model is None:
             raise BackendError("The model is closed.")
+        if self._worker.is_inherited():  # The calls under way are another process's.
+            self._start()
         job = _Job(cache, tokens, count, wants_states, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         self._caches.add(cache)
@@ -104,19 +112,22 @@ class Scheduler:
             self._waiting = [job for job in self._waiting if not job.result.done()]
 
     async def _serve(self, jobs: list[_Job]) -> None:
-        loop, worker = asyncio.get_running_loop(), self._workers[os.getpid()]
         try:
-            served = await loop.run_in_executor(worker, self._step, jobs, list(self._caches))
+            served = await self._worker.run(self._step, jobs, list(self._caches))
         except Exception as cause:
-            for job in jobs:
+            if len(jobs) == 1:
+                jobs[0].fail(cause)
+                return
+            served = None  # Leave this block first: the traceback holds the pass's memory.
+        if served is None:
+            for job in jobs:  # Each goes alone, so that only the one at fault fails.
                 if not job.result.done():
-                    error = BackendError(f"The model failed: {cause}")
-                    error.__cause__ = cause
-                    job.result.set_exception(error)
-            return
-        for job, logprobs in served:
-            if not job.result.done():
-                job.result.set_result(logprobs)
+                    await self._serve([job])
+        for job, values in served or ():
+            if np.isnan(values if job.wants_states else values[:, 0]).any():
+                job.fail(ArithmeticError("it gave values that are not numbers"))
+            elif not job.result.done():
+                job.result.set_result(values)
 
     def _step(self, jobs: list[_Job], donors: list[KVCache]) -> list[tuple[_Job, np.ndarray]]:
         """One forward pass. A long prompt is read over several; only finished jobs are returned."""

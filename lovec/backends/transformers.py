@@ -8,7 +8,9 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.local import LocalBackend, checked_layers
-from lovec.backends.packed import ATTENTION, PackedEngine
+from lovec.backends.packed import ATTENTION, PackedEngine, is_exact
+from lovec.backends.stock import StockEngine
+from lovec.backends.watching import stack_of
 from lovec.backends.weights import load_model
 from lovec.checkpoints.checkpoint import Checkpoint
 
@@ -19,10 +21,11 @@ class TransformersBackend(LocalBackend):
     def __init__(
         self, model: Any, tokenizer: PreTrainedTokenizerBase, layers: Sequence[int] = ()
     ) -> None:
-        config = model.config.get_text_config()
-        engine = PackedEngine(model, checked_layers(layers, config.num_hidden_layers))
-        ends = model.generation_config.eos_token_id
-        super().__init__(engine, tokenizer, config.max_position_embeddings, ends)
+        layers = checked_layers(layers, len(stack_of(model)[1])) if layers else ()
+        packed = model.config._attn_implementation == ATTENTION
+        engine = PackedEngine(model, layers) if packed else StockEngine(model, layers)
+        ends = getattr(model, "generation_config", model.config).eos_token_id
+        super().__init__(engine, tokenizer, _context_window(model.config), ends)
 
     @classmethod
     def load(
@@ -43,8 +46,15 @@ class TransformersBackend(LocalBackend):
     def borrowing(cls, model: Any, tokenizer: PreTrainedTokenizerBase) -> Iterator[Self]:
         """A backend on a model that is being trained, which gets its own settings back after."""
         attention, training = model.config._attn_implementation, model.training
-        model.eval().set_attn_implementation(ATTENTION)
+        model.eval().set_attn_implementation(ATTENTION if is_exact(model) else attention)
         try:
             yield cls(model, tokenizer)
         finally:
             model.train(training).set_attn_implementation(attention)
+
+
+def _context_window(config: Any) -> int | None:
+    """None for a model without positions, such as a recurrent one."""
+    text = config.get_text_config(decoder=True)
+    names = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+    return next((size for name in names if (size := getattr(text, name, None) or 0) > 0), None)

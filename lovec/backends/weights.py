@@ -1,4 +1,4 @@
-"""Loading a transformers model for inference: adapter merged, weights laid out for the CPU."""
+"""Loading a transformers model: its adapter, and its weights laid out for the CPU."""
 
 from pathlib import Path
 from typing import Any
@@ -6,9 +6,12 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from lovec.backends.packed import ATTENTION
+from lovec.backends.packed import ATTENTION, is_exact
 from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
 from lovec.errors import ModelLoadError
+
+PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
+"""oneDNN operators that torch has no public form of. Without them, its default kernel is used."""
 
 
 def best_device() -> torch.device:
@@ -32,17 +35,15 @@ def load_model(
             dtype=dtype or default_dtype(place),
             **{"device_map": place, **options},
         )
-        layers = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
-        if not model.is_backend_compatible() or layers - {"full_attention", "sliding_attention"}:
-            raise ModelLoadError(
-                f"{type(model).__name__} has layers other than plain attention, which the "
-                "transformers backend can't batch. Use backend='vllm' or a server."
-            )
-        model.set_attn_implementation(ATTENTION)
+        if exact := is_exact(model):
+            model.set_attn_implementation(ATTENTION)
+    plain = _is_plain_float32(model)
     if checkpoint.adapter is not None:
-        model = merge_adapter(model, checkpoint.adapter, checkpoint.weights)
+        adapted = _with_adapter(model, checkpoint.adapter, checkpoint.weights)
+        # Merging into weights of 16 bits or fewer would round much of the adapter away.
+        model = adapted.merge_and_unload() if plain else adapted.get_base_model()
     model.eval().requires_grad_(False)
-    if _can_pack(model):
+    if exact and plain and _can_pack(model):
         for name, module in list(model.named_modules()):
             if type(module) is torch.nn.Linear:
                 model.set_submodule(name, _PackedLinear(module))
@@ -51,7 +52,12 @@ def load_model(
 
 
 def merge_adapter(base: Any, adapter: Path, base_name: str) -> Any:
-    """Fold the adapter into the weights. peft only warns of weights that don't fit; we raise."""
+    """Fold the adapter into the weights."""
+    return _with_adapter(base, adapter, base_name).merge_and_unload()
+
+
+def _with_adapter(base: Any, adapter: Path, base_name: str) -> Any:
+    """The peft model. peft only warns of weights that don't fit; we raise."""
     from peft import (
         PeftConfig,
         get_peft_model,
@@ -81,15 +87,23 @@ def merge_adapter(base: Any, adapter: Path, base_name: str) -> Any:
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise ValueError("some weights are not finite numbers")
         set_peft_model_state_dict(model, weights)
-        return model.merge_and_unload()
+        return model
+
+
+def _is_plain_float32(model: Any) -> bool:
+    """Whether every weight is in memory as it is: not rounded, quantised or offloaded."""
+    return all(
+        type(weight.data) is torch.Tensor and weight.dtype == torch.float32 and not weight.is_meta
+        for weight in model.parameters()
+    )
 
 
 def _can_pack(model: Any) -> bool:
     return (
-        model.device.type == "cpu"
-        and model.dtype == torch.float32
+        all(weight.is_cpu for weight in model.parameters())
         and torch.backends.mkldnn.is_available()
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and all(hasattr(torch.ops.mkldnn, name) for name in PRIVATE_OPERATORS)
     )
 
 

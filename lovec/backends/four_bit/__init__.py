@@ -1,4 +1,4 @@
-"""The fast CPU backend: Llama-like models in 4 bits, on OpenVINO."""
+"""The fast CPU backend: Llama-like models in 4 bits, on ONNX Runtime and OpenVINO."""
 
 import json
 import os
@@ -57,14 +57,14 @@ class FourBitBackend(LocalBackend):
                 "The 4-bit engine would round an adapter away. Use backend='transformers'."
             )
         with loading(f"the model {checkpoint.weights}"):
-            from lovec.backends.four_bit.conversion import converted
             from lovec.backends.four_bit.engine import FourBitEngine
+            from lovec.backends.four_bit.store import converted
 
             config_file = model_file(checkpoint.weights, "config.json")
             shape = Architecture.read(config_file)
             layers = checked_layers(layers, shape.depth)
-            arrays = converted(checkpoint.weights, config_file, shape, threads)
-            engine = FourBitEngine(shape, arrays, layers, threads)
+            stored = converted(checkpoint.weights, config_file, shape, threads)
+            engine = FourBitEngine(shape, stored, layers, threads)
             return cls(engine, tokenizer, shape.context_window, _end_tokens(checkpoint.weights))
 
 

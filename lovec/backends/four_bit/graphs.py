@@ -1,128 +1,162 @@
-"""The matrix products of a model, as OpenVINO graphs over a row of tokens."""
+"""A converted model as ONNX graphs over a row of tokens, cut wherever attention comes.
 
-import sys
-from collections.abc import Sequence
+`stage-N` finishes block N - 1 and begins block N: from (stream, attended, cosines, sines) to
+(stream, queries, keys, values). The first and the last stage have only their half of these.
+"""
+
+import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 
 from lovec.backends.four_bit.architecture import Architecture
-from lovec.backends.four_bit.conversion import Converted
+from lovec.backends.four_bit.store import ARRAYS, EMBEDDINGS, OUTPUT, Index
 
-# OpenVINO's model converter reports every import to Intel. It is optional, so it is kept out.
-_CONVERTER = "openvino.tools.ovc"
-sys.modules.setdefault(_CONVERTER, None)  # type: ignore[arg-type]
-try:
-    import openvino as ov
-    import openvino.opset13 as op
-finally:
-    if sys.modules[_CONVERTER] is None:
-        del sys.modules[_CONVERTER]
-
-_TOKENS_AT_ONCE = 64
-"""More are no faster, and each graph keeps the working memory of its largest call."""
+_CONTRIB = "com.microsoft"
 
 
-class Graph:
-    """A compiled function of float32 arrays."""
+def write_graphs(folder: Path, model: Architecture, index: Index) -> None:
+    """Save the stages, `attention` and `output`."""
+    for stage in range(model.depth + 1):
+        graph = _Graph(model, index)
+        outputs = [graph.input("stream", ["tokens", model.width])]
+        if stage > 0:
+            outputs = [_after_attention(graph, f"model.layers.{stage - 1}", outputs[0])]
+        if stage < model.depth:
+            heads = _before_attention(graph, stage, outputs[0])
+            outputs = outputs + heads if stage > 0 else heads
+        graph.save(folder / f"stage-{stage}.onnx", outputs)
 
-    def __init__(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], group: int, threads: int
-    ) -> None:
-        settings = {
-            "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": group,  # Products are taken in 8-bit integers.
-            "ENABLE_CPU_PINNING": False,
-        }
-        model = ov.Model(list(outputs), list(inputs))
-        self._request = _core.compile_model(model, "CPU", settings).create_infer_request()
+    graph = _Graph(model, index)
+    normed = graph.norm(graph.input("stream", ["tokens", model.width]), "model.norm")
+    logits = graph.linear(normed, EMBEDDINGS if model.tied else OUTPUT)
+    graph.save(folder / "output.onnx", [normed, logits])
 
-    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        pieces = [
-            self._request.infer(
-                [array[start : start + _TOKENS_AT_ONCE] for array in inputs], share_inputs=True
-            ).to_tuple()
-            for start in range(0, len(inputs[0]), _TOKENS_AT_ONCE)
-        ]
-        return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+    graph = _Graph(model, index)
+    graph.save(folder / "attention.onnx", _attention(graph))
 
 
-_core = ov.Core()
+class _Graph:
+    """Collects nodes. Values go by their names."""
 
+    def __init__(self, model: Architecture, index: Index) -> None:
+        self.model, self.index = model, index
+        self._inputs: list[Any] = []
+        self._constants: list[Any] = []
+        self._nodes: list[Any] = []
 
-class Builder:
-    """Makes the graphs of a converted model."""
+    def input(self, name: str, shape: list[int | str], kind: int = TensorProto.FLOAT) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
+        return name
 
-    def __init__(self, shape: Architecture, arrays: Converted, threads: int) -> None:
-        self.shape, self.arrays, self.threads = shape, arrays, threads
+    def node(self, kind: str, *inputs: str | np.ndarray | np.generic, **attributes: Any) -> str:
+        return self.nodes(1, kind, *inputs, **attributes)[0]
 
-    def before_attention(self, block: int) -> Graph:
-        """(stream, cosines, sines) to (queries, keys, values), each (token, head, width)."""
-        shape, name = self.shape, f"model.layers.{block}"
-        stream = _input(shape.width)
-        cosines, sines = _input(1, shape.head_width), _input(1, shape.head_width)
-        normed = self._norm(stream, f"{name}.input_layernorm")
-        outputs = []
-        for kind in "qkv":
-            heads = self._linear(normed, f"{name}.self_attn.{kind}_proj")
-            heads = op.reshape(heads, [0, -1, shape.head_width], True)
-            if f"{name}.self_attn.{kind}_norm.weight" in self.arrays:
-                heads = self._norm(heads, f"{name}.self_attn.{kind}_norm")
-            if kind != "v" and shape.rotates[block]:
-                swapped = op.concat(op.split(heads, 2, 2).outputs()[::-1], 2)
-                heads = op.add(op.multiply(heads, cosines), op.multiply(swapped, sines))
-            outputs.append(heads)
-        return Graph([stream, cosines, sines], outputs, self.shape.group, self.threads)
+    def nodes(
+        self, count: int, kind: str, *inputs: str | np.ndarray | np.generic, **attributes: Any
+    ) -> list[str]:
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        outputs = [f"{kind}-{len(self._nodes)}-{i}" for i in range(count)]
+        self._nodes.append(helper.make_node(kind, names, outputs, **attributes))
+        return outputs
 
-    def after_attention(self, block: int) -> Graph:
-        """(stream, what was attended to) to the stream after the block."""
-        shape, name = self.shape, f"model.layers.{block}"
-        stream, attended = _input(shape.width), _input(shape.heads * shape.head_width)
-        middle = self._added(stream, self._linear(attended, f"{name}.self_attn.o_proj"))
-        normed = self._norm(middle, f"{name}.post_attention_layernorm")
-        gate, up = (self._linear(normed, f"{name}.mlp.{part}_proj") for part in ("gate", "up"))
-        update = self._linear(op.multiply(op.swish(gate), up), f"{name}.mlp.down_proj")
-        return Graph(
-            [stream, attended], [self._added(middle, update)], self.shape.group, self.threads
+    def norm(self, values: str, name: str) -> str:
+        power = self.node("ReduceMean", self.node("Pow", values, np.float32(2)), axes=[-1])
+        size = self.node("Sqrt", self.node("Add", power, np.float32(self.model.epsilon)))
+        return self.node("Mul", self.node("Div", values, size), self._stored(f"{name}.weight"))
+
+    def linear(self, values: str, name: str) -> str:
+        bits = 8 if f"{name}.q8" in self.index and f"{name}.q4" not in self.index else 4
+        levels, scales = self._stored(f"{name}.q{bits}"), self._stored(f"{name}.q{bits}.scales")
+        rows, groups = self.index[scales][1]
+        sizes = {"N": rows, "K": groups * self.model.group, "block_size": self.model.group}
+        # Accuracy level 4 rounds the values to 8 bits, group by group, and multiplies integers.
+        product = self.node(
+            "MatMulNBits",
+            values,
+            levels,
+            scales,
+            domain=_CONTRIB,
+            bits=bits,
+            accuracy_level=4,
+            **sizes,
         )
-
-    def output(self, matrix: str) -> Graph:
-        """The stream to (its normed form, unscaled logits)."""
-        stream = _input(self.shape.width)
-        normed = self._norm(stream, "model.norm")
-        logits = self._linear(normed, matrix.removesuffix(".weight"))
-        return Graph([stream], [normed, logits], self.shape.group, self.threads)
-
-    def _added(self, stream: Any, update: Any) -> Any:
-        scale = self.shape.residual_scale
-        return op.add(stream, update if scale == 1 else op.multiply(update, np.float32(scale)))
-
-    def _norm(self, values: Any, name: str) -> Any:
-        power = op.reduce_mean(op.power(values, np.float32(2)), [-1], True)
-        size = op.sqrt(op.add(power, np.float32(self.shape.epsilon)))
-        normed = op.multiply(values, op.power(size, np.float32(-1)))
-        return op.multiply(op.constant(self.arrays[f"{name}.weight"]), normed)
-
-    def _linear(self, values: Any, name: str) -> Any:
-        """A product with weights that are scaled in the graph, which OpenVINO leaves packed."""
-        key = f"{name}.weight.q4" if f"{name}.weight.q4" in self.arrays else f"{name}.weight.q8"
-        scales = self.arrays[f"{key}.scales"]
-        grouped = [*scales.shape, self.shape.group]
-        if key.endswith("q4"):
-            packed = ov.Tensor(self.arrays[key], ov.Shape(grouped), ov.Type.i4)
-            levels = op.convert(op.constant(packed, shared_memory=True), np.float16)
-        else:  # The integer kernel takes 8 bits only without a sign.
-            unsigned = op.constant((self.arrays[key].view(np.uint8) ^ 128).reshape(grouped))
-            zero = op.constant(np.full((1, 1, 1), 128, np.uint8))
-            levels = op.subtract(op.convert(unsigned, np.float16), op.convert(zero, np.float16))
-        weights = op.multiply(levels, op.constant(scales[..., None], shared_memory=True))
-        weights = op.convert(op.reshape(weights, [len(scales), -1], False), np.float32)
-        product = op.matmul(values, weights, False, True)
-        if f"{name}.bias" in self.arrays:
-            return op.add(product, op.constant(self.arrays[f"{name}.bias"][None]))
+        if f"{name}.bias" in self.index:
+            return self.node("Add", product, self._stored(f"{name}.bias"))
         return product
 
+    def added(self, stream: str, update: str) -> str:
+        if self.model.residual_scale != 1:
+            update = self.node("Mul", update, np.float32(self.model.residual_scale))
+        return self.node("Add", stream, update)
 
-def _input(*shape: int) -> Any:
-    return op.parameter([-1, *shape], np.float32)
+    def save(self, file: Path, outputs: list[str]) -> None:
+        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self._nodes, file.stem, self._inputs, results, self._constants)
+        versions = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
+        model = helper.make_model(graph, opset_imports=versions, ir_version=10)
+        file.write_bytes(model.SerializeToString())
+
+    def _constant(self, value: np.ndarray | np.generic) -> str:
+        name = f"constant-{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def _stored(self, name: str) -> str:
+        if name not in self.index:
+            raise ValueError(f"its weights lack {name.removesuffix('.q4')}")
+        dtype, shape, offset = self.index[name]
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        tensor = TensorProto(name=name, data_type=kind, dims=shape, data_location="EXTERNAL")
+        length = math.prod(shape) * np.dtype(dtype).itemsize
+        for key, value in {"location": ARRAYS, "offset": offset, "length": length}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        self._constants.append(tensor)
+        return name
+
+
+def _before_attention(graph: _Graph, block: int, stream: str) -> list[str]:
+    name, width = f"model.layers.{block}", graph.model.head_width
+    cosines, sines = (graph.input(part, ["tokens", 1, width]) for part in ("cosines", "sines"))
+    normed = graph.norm(stream, f"{name}.input_layernorm")
+    outputs = []
+    for kind in "qkv":
+        heads = graph.linear(normed, f"{name}.self_attn.{kind}_proj")
+        heads = graph.node("Reshape", heads, np.array([0, -1, width], np.int64))
+        if f"{name}.self_attn.{kind}_norm.weight" in graph.index:
+            heads = graph.norm(heads, f"{name}.self_attn.{kind}_norm")
+        if kind != "v" and graph.model.rotates[block]:
+            swapped = graph.node("Concat", *graph.nodes(2, "Split", heads, axis=2)[::-1], axis=2)
+            turned = graph.node("Mul", heads, cosines), graph.node("Mul", swapped, sines)
+            heads = graph.node("Add", *turned)
+        outputs.append(heads)
+    return outputs
+
+
+def _after_attention(graph: _Graph, name: str, stream: str) -> str:
+    attended = graph.input("attended", ["tokens", graph.model.heads * graph.model.head_width])
+    stream = graph.added(stream, graph.linear(attended, f"{name}.self_attn.o_proj"))
+    normed = graph.norm(stream, f"{name}.post_attention_layernorm")
+    gate, up = (graph.linear(normed, f"{name}.mlp.{part}_proj") for part in ("gate", "up"))
+    gate = graph.node("Mul", gate, graph.node("Sigmoid", gate))
+    return graph.added(stream, graph.linear(graph.node("Mul", gate, up), f"{name}.mlp.down_proj"))
+
+
+def _attention(graph: _Graph) -> list[str]:
+    """One sequence's new tokens over its cache, to (attended, the cache's keys, its values)."""
+    model = graph.model
+    heads = {"queries": model.heads, "keys": model.kv_heads, "values": model.kv_heads}
+    room: list[int | str] = [1, model.kv_heads, "room", model.head_width]
+    return graph.nodes(
+        3,
+        "GroupQueryAttention",
+        *(graph.input(name, [1, "tokens", n * model.head_width]) for name, n in heads.items()),
+        *(graph.input(name, room) for name in ("cached_keys", "cached_values")),
+        *(graph.input(name, [1], TensorProto.INT32) for name in ("last_position", "length")),
+        domain=_CONTRIB,
+        num_heads=model.heads,
+        kv_num_heads=model.kv_heads,
+        scale=float(model.attention_scale),
+    )

@@ -1,4 +1,7 @@
-"""Rounding a matrix to small integers, with a float16 scale for each group of weights."""
+"""Rounding a matrix to small integers, with a scale for each group of weights.
+
+The integers are stored as ONNX Runtime reads them: (row, group, byte), moved up to lose the sign.
+"""
 
 import numpy as np
 
@@ -20,26 +23,23 @@ def to_four_bits(matrix: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarray
         fits.append((np.einsum("ij,ij->i", levels, groups), np.einsum("ij,ij->i", levels, levels)))
     overlap, size = np.stack(fits, axis=1)
     scales = overlap / (size + _TINY)
-    best = scales[(scales * overlap).argmax(axis=0), np.arange(len(groups))].astype(np.float16)
-    nibbles = _levels(groups, best, -8, 7).view(np.uint8) & 15
-    packed = nibbles[:, ::2] | nibbles[:, 1::2] << 4
-    return packed.reshape(len(matrix), -1), best.reshape(len(matrix), -1)
+    best = scales[(scales * overlap).argmax(axis=0), np.arange(len(groups))]
+    nibbles, best = _rounded(matrix, best, zero=8)
+    return nibbles[..., ::2] | nibbles[..., 1::2] << 4, best
 
 
 def to_eight_bits(matrix: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarray]:
-    """Integers from -127 to 127, and their scales."""
-    groups = matrix.reshape(-1, group)
-    scales = (np.abs(groups).max(axis=1) / 127).astype(np.float16)
-    return _levels(groups, scales, -127, 127).reshape(matrix.shape), scales.reshape(len(matrix), -1)
+    """Integers from -128 to 127, and their scales."""
+    return _rounded(matrix, np.abs(matrix.reshape(-1, group)).max(axis=1) / 127, zero=128)
 
 
 def from_eight_bits(levels: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """The float32 rows that `to_eight_bits` stored."""
-    groups: np.ndarray = levels.reshape(*scales.shape, -1) * scales[..., None].astype(np.float32)
-    return groups.reshape(levels.shape)
+    groups: np.ndarray = (levels - np.float32(128)) * scales[..., None]
+    return groups.reshape(len(levels), -1)
 
 
-def _levels(groups: np.ndarray, scales: np.ndarray, lowest: int, highest: int) -> np.ndarray:
-    steps = np.where(scales == 0, 1, scales).astype(np.float32)[:, None]
-    levels: np.ndarray = np.rint(groups / steps).clip(lowest, highest).astype(np.int8)
-    return levels
+def _rounded(matrix: np.ndarray, scales: np.ndarray, zero: int) -> tuple[np.ndarray, np.ndarray]:
+    scales = scales.astype(np.float16).astype(np.float32).reshape(len(matrix), -1)
+    steps = matrix.reshape(*scales.shape, -1) / np.where(scales == 0, 1, scales)[..., None]
+    return (np.rint(steps).clip(-zero, zero - 1) + zero).astype(np.uint8), scales

@@ -1,0 +1,99 @@
+"""The thread in which a model runs. It outlasts the main thread, and a fork waits for its pass."""
+
+import asyncio
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from lovec.errors import BackendError
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = 5.0
+
+_workers: list["weakref.ref[Worker]"] = []
+_forking = threading.local()
+
+
+class Worker:
+    """One thread, so that torch keeps one pool of its own. It ends with this object."""
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+        self._busy = threading.RLock()
+        self._torn = False
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        weakref.finalize(self, self._tasks.put, None).atexit = False
+        _workers.append(weakref.ref(self, _workers.remove))
+
+    def is_inherited(self) -> bool:
+        """Whether a fork left the thread behind. Raises if that was in the middle of a pass."""
+        if self._process != os.getpid() and self._torn:
+            raise BackendError(
+                "This process was forked while the model was in a long pass, so its copy can't be "
+                "trusted. Load the model after the fork, or fork between calls."
+            )
+        return self._process != os.getpid()
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        if self._thread is None:
+            self._thread = threading.Thread(
+                target=_serve, args=[self._tasks], name="lovec-model", daemon=True
+            )
+            self._thread.start()
+        result: Future[T] = Future()
+        self._tasks.put(partial(self._do, result, partial(work, *arguments)))
+        return await asyncio.wrap_future(result)
+
+    def _do(self, result: Future[T], work: Callable[[], T]) -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                with self._busy:
+                    value = work()
+                result.set_result(value)
+            except BaseException as error:
+                result.set_exception(error)
+
+
+def _serve(tasks: SimpleQueue[Callable[[], None] | None]) -> None:
+    while (task := tasks.get()) is not None:
+        task()
+        del task  # It holds the model.
+
+
+def _own_workers() -> list[Worker]:
+    alive = (worker for reference in _workers[:] if (worker := reference()))
+    return [worker for worker in alive if worker._process == os.getpid()]
+
+
+def _hold() -> None:
+    """Wait for each pass to end: in one, a library may hold a lock that a child could never get."""
+    _forking.held = []
+    for worker in _own_workers():
+        worker._torn = not worker._busy.acquire(timeout=_LONGEST_WAIT)
+        if not worker._torn:
+            _forking.held.append(worker._busy)
+
+
+def _let_go() -> None:
+    while _forking.held:
+        _forking.held.pop().release()
+
+
+@atexit.register
+def _finish() -> None:
+    """A thread that Python ends inside native code would abort the process."""
+    for worker in _own_workers():
+        with worker._busy:
+            pass
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold, after_in_parent=_let_go)
