@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -25,7 +25,7 @@ class Sentence(RatedSentence):
     """
 
     factuality: int | None = Field(default=None, ge=0, le=10)
-    kind: str | None = None
+    kind: Kind | Literal["any", "twin", "plain", "unsupported"] | None = None
     spans: list[tuple[int, int]] = Field(default_factory=list)
 
     @model_validator(mode="before")

@@ -59,12 +59,13 @@ class MarkedAnswer(BaseModel):
         )
 
 
-def read_ragtruth(file: str | Path, split: Split) -> list[list[MarkedAnswer]]:
-    """The answers to each question of the QA task. Questions are shuffled: any start is fair."""
+def read_ragtruth(file: str | Path, split: Split, count: int | None = None) -> list[MarkedAnswer]:
+    """The answers of the QA task, question by question: all, or those to a seeded `count`."""
     questions: dict[str, list[MarkedAnswer]] = {}
     for row in read_lines(file, MarkedAnswer):
         if (row.task, row.split) == ("qa", split):
             questions.setdefault(row.question, []).append(row)
     if not questions:
         raise InputError(f"{file} has no row with the task 'qa' and the split '{split}'.")
-    return random.Random(0).sample(list(questions.values()), len(questions))
+    shuffled = random.Random(0).sample(list(questions.values()), len(questions))
+    return [answer for answers in shuffled[:count] for answer in answers]
