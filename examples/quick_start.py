@@ -2,7 +2,7 @@
 
 from lovec import ConfidenceLM
 
-lm = ConfidenceLM.from_pretrained()
+lm = ConfidenceLM.from_pretrained("lovec-3b")
 
 for question in ("Tell me about the Pacific Ocean.", "Who was Zorvath Quillemby?"):
     print(question)

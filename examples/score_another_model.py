@@ -9,6 +9,7 @@ other_answer = (
     "It was first climbed in 1887 by the Danish poet Karl Jensen."
 )
 
-lm = ConfidenceLM.from_pretrained()
+lm = ConfidenceLM.from_pretrained("lovec-3b")
 for statement in lm.tag(question, other_answer):
-    print(f"{statement.confidence:.2f}  {statement.text}")
+    doubtful = [statement.text[span.start : span.end] for span in statement.spans]
+    print(f"[{statement.confidence:.2f}] {statement.text}", doubtful or "")

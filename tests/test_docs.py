@@ -1,45 +1,89 @@
-"""The README's code and the examples run, on the real default model."""
+"""The docs' Python blocks and the examples run.
+
+The real 360M model stands in for every model that they name, and its answers are cut short.
+"""
 
 import re
 import runpy
-from pathlib import Path
+import shutil
 
 import pytest
 
-from lovec import ConfidenceLM
+from lovec import BUNDLED_ADAPTER
+from lovec.checkpoints.checkpoint import BUNDLED
+from lovec.text.prompts import Prompter
+from lovec.types.decoding import Decoding
+from tests.helpers import ROOT
 
-ROOT = Path(__file__).parent.parent
-SCORED_LINE = r"[01]\.\d\d +\w"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(<!-- needs a (?:server|GPU) -->\s*)?```python\n(.*?)```", re.DOTALL)
+SCORED_LINE = r"[01]\.\d\d\]? +\w"
 EXAMPLES = {
     "quick_start.py": SCORED_LINE,
     "filter_sentences.py": r"Kept \d+ of [1-9]",
-    "score_another_model.py": r"0\.[7-9]\d  Mount Everest.*0\.[0-5]\d  It was first climbed",
+    "score_another_model.py": r"0\.[7-9]\d\] Mount Everest.*0\.[0-5]\d\] It was first climbed",
+    "answer_from_documents.py": r"(Declined|billing\.md)",
     "langchain_rag.py": r"Ocean \(searches: 0\).*\['Skerrow Lighthouse'\]",
     "langgraph_router.py": r"Ocean\? \[recall\].*blue\? \[look_up\] [^\n]*cheese",
     "llama_index_engine.py": SCORED_LINE + r".*Sources: \['Skerrow ferry'",
 }
 
 
+def runnable(page):
+    return [code for needs, code in BLOCK.findall(page.read_text(encoding="utf-8")) if not needs]
+
+
+def cut_answers(monkeypatch, most):
+    parse = Decoding.parse
+
+    def short(options):
+        decoding = parse(options)
+        return decoding.model_copy(update={"max_new_tokens": min(decoding.max_new_tokens, most)})
+
+    monkeypatch.setattr(Decoding, "parse", short)
+
+
 @pytest.fixture(autouse=True)
-def _load_the_model_once(lm, monkeypatch):
-    monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda: lm)
+def _one_small_model(lm, monkeypatch):
+    def load(checkpoint, *_):
+        return lm.backend, Prompter(checkpoint.settings, lm.prompter.tokenizer)
+
+    async def stay_open():
+        pass
+
+    monkeypatch.setitem(BUNDLED, "lovec-3b", BUNDLED_ADAPTER)
+    monkeypatch.setattr("lovec.model.load", load)
+    monkeypatch.setattr("lovec.choice.load", load)
+    monkeypatch.setattr("lovec.model._shared", {})
+    monkeypatch.setattr(lm.backend, "close", stay_open)
 
 
 @pytest.mark.parametrize("name", sorted(file.name for file in ROOT.glob("examples/*.py")))
-def test_example(name, capsys):
+def test_example(name, capsys, monkeypatch):
+    cut_answers(monkeypatch, 40)
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     assert re.search(EXAMPLES[name], capsys.readouterr().out, re.DOTALL)
 
 
-def test_readme(capsys):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
-    assert re.search(SCORED_LINE, capsys.readouterr().out)
+@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+def test_python_blocks_run_in_order(page, tmp_path, monkeypatch, capsys):
+    cut_answers(monkeypatch, 12)
+    for folder in ("runs/sft", "runs/granite"):
+        shutil.copytree(BUNDLED_ADAPTER, tmp_path / folder)
+    shutil.copytree(ROOT / "examples/handbook/docs", tmp_path / "docs")
+    shutil.copytree(ROOT / "examples/handbook", tmp_path / "examples/handbook")
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "docs"}
+    for code in runnable(page):
+        exec(compile(code, page.name, "exec"), names)
+    assert page.name != "README.md" or re.search(SCORED_LINE, capsys.readouterr().out)
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], target
