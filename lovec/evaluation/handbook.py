@@ -12,8 +12,8 @@ from lovec.cache import Cache
 from lovec.evaluation.tables import Cell
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
-from lovec.retrieval.grounded import INSTRUCTION, with_instruction
-from lovec.text.prompts import Messages
+from lovec.retrieval.grounded import INSTRUCTION
+from lovec.text.prompts import Messages, with_instruction
 from lovec.types.answer import Answer, Step
 from lovec.types.statement import Passage
 
@@ -60,9 +60,9 @@ def policies(
     A baseline counts as declining if it opens with a refusal. `instructed` has the grounded prompt.
     """
 
-    def plain(messages: Messages) -> Answer:
-        query = messages[-1]["content"]
-        answer = lm.generate(messages, context=retriever(query), max_new_tokens=max_new_tokens)
+    def plain(messages: Messages, instruction: str = "") -> Answer:
+        query, asked = messages[-1]["content"], with_instruction(messages, instruction)
+        answer = lm.generate(asked, context=retriever(query), max_new_tokens=max_new_tokens)
         answer.trace.append(Step(draft=None, query=query, result=None))
         answer.declined = next((s.kind for s in answer if s.kind != "no_claim"), "") == "refusal"
         return answer
@@ -71,7 +71,7 @@ def policies(
     return {
         "grounded": lambda messages: rag.generate(messages, max_new_tokens=max_new_tokens),
         "plain": plain,
-        "instructed": lambda messages: plain(with_instruction(messages, INSTRUCTION)),
+        "instructed": lambda messages: plain(messages, INSTRUCTION),
     }
 
 

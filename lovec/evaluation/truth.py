@@ -13,6 +13,7 @@ from lovec.fitting.examples import Example
 from lovec.fitting.report import PASS, Figures, Scored
 from lovec.model import ConfidenceLM
 from lovec.scorers.base import Score
+from lovec.text.prompts import with_instruction
 from lovec.types.statement import Span
 
 _AT_ONCE = 12
@@ -26,7 +27,7 @@ def score_examples(
 
     def tag(some: list[Example]) -> list[Any]:
         answers = lm.tag_batch(
-            [example.messages for example in some],
+            [with_instruction(example.messages, example.instruction) for example in some],
             # As one text where it splits into the rated sentences, so that its layout is read too.
             [example.answer if example.splits_as_rated else example.texts for example in some],
             contexts=[example.passages for example in some],

@@ -71,9 +71,9 @@ def _read(name: str) -> list[Example]:
 
 
 def _instructed(examples: list[Example], every: int) -> list[Example]:
-    """Give one in `every` of the answers from passages the system message of grounded answers."""
+    """Give one in `every` of the answers from passages the instruction of grounded answers."""
     return [
-        example.model_copy(update={"system": INSTRUCTION})
+        example.model_copy(update={"instruction": INSTRUCTION})
         if example.context and zlib.crc32((example.item or example.question).encode()) % every == 0
         else example
         for example in examples

@@ -58,12 +58,14 @@ class Example(RatedAnswer):
         item: A name that twin rows share.
         system: The system message, if any.
         history: The chat before the question.
+        instruction: What the writer was told after the question.
     """
 
     sentences: list[Sentence]  # type: ignore[assignment]
     item: str = Field(default="", coerce_numbers_to_str=True)
     system: str | None = None
     history: Messages = Field(default_factory=list)
+    instruction: str = ""
 
     @model_validator(mode="after")
     def _is_a_chat(self) -> Self:
@@ -88,7 +90,8 @@ class Example(RatedAnswer):
 
     def claims(self) -> Iterator[Claim]:
         """Each sentence, as a scorer would be given it."""
-        claim, end = Claim("", self.messages, to_passages(self.passages)), 0
+        claim = Claim("", self.messages, to_passages(self.passages), instruction=self.instruction)
+        end = 0
         for sentence in self.sentences:
             claim = replace(claim, text=sentence.text, prefix=self.answer[end : sentence.start])
             yield claim

@@ -22,6 +22,7 @@ class Draft:
         messages: Only a writer that calls tools sees their calls and results as messages. To any
             other model, and to the scorer, the results are passages.
         writes: False if the text is given, so that only the scorer reads it.
+        instruction: For the models to see after the question. It is no part of `messages`.
 
     Attributes:
         answer: What the caller gets. An accepted sentence is not added to it by that alone.
@@ -30,14 +31,20 @@ class Draft:
     """
 
     def __init__(
-        self, model: Model, scorer: Scorer, messages: Messages, *, writes: bool = True
+        self,
+        model: Model,
+        scorer: Scorer,
+        messages: Messages,
+        *,
+        writes: bool = True,
+        instruction: str = "",
     ) -> None:
         self.model, self.scorer = model, scorer
         self.answer = Answer()
         self.prose = ""
         self.is_live = True
         self._results = tool_results(messages)
-        self._next = Claim("", without_tools(messages), self._results)
+        self._next = Claim("", without_tools(messages), self._results, instruction=instruction)
         self._with_tools = messages if writes and model.calls_tools else None
         reader = model_of(scorer)
         self._models = [model] if writes else []

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 DECLINE_MESSAGE = "I couldn't find the answer to that in the documents."
 
 INSTRUCTION = (
-    "Answer from the context only, in one or two sentences. If the context does not give the "
-    "answer, say that the documents don't say."
+    "State what the context says on this, in one sentence. If the context does not mention it, "
+    'reply "The documents don\'t say."'
 )
 
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
@@ -35,15 +35,14 @@ def answer_or_decline(
     rag: AdaptiveRAG, messages: Messages, given: tuple[Passage, ...], decoding: Decoding
 ) -> tuple[Events, Answer]:
     """The loop of `grounded=True`, and the answer that it fills."""
-    chatting = is_small_talk(messages[-1]["content"])
-    instructed = with_instruction(messages, _CHAT_INSTRUCTION if chatting else INSTRUCTION)
-    draft = Draft(rag.lm.model, rag.lm.scorer, instructed)
-    if chatting:
+    if is_small_talk(messages[-1]["content"]):
+        draft = Draft(rag.lm.model, rag.lm.scorer, _with_system(messages, _CHAT_INSTRUCTION))
         return _chat(rag, draft, decoding), draft.answer
+    draft = Draft(rag.lm.model, rag.lm.scorer, messages, instruction=INSTRUCTION)
     return _answer(rag, draft, messages, given, decoding), draft.answer
 
 
-def with_instruction(messages: Messages, instruction: str) -> Messages:
+def _with_system(messages: Messages, instruction: str) -> Messages:
     """The chat with an instruction at the end of its system message."""
     first, *rest = messages
     if first["role"] == "system":

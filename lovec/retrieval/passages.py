@@ -61,7 +61,8 @@ def _repeats(passage: Passage, other: Passage) -> bool:
 
 
 def _cost(prompter: Prompter, text: str) -> int:
-    return prompter.count_tokens(prompter.escape(text) + prompter.settings.passage_separator) + 1
+    shown = prompter.escape(prompter.passage(text))
+    return prompter.count_tokens(shown + prompter.settings.passage_separator) + 1
 
 
 def _start_of(prompter: Prompter, text: str, tokens: int) -> str:

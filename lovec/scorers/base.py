@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from lovec.backends.view import Model, ModelView
-from lovec.text.prompts import Messages
+from lovec.text.prompts import Messages, with_instruction
 from lovec.types.statement import Evidence, Kind, Passage, Span, Statement
 
 
@@ -20,6 +20,7 @@ class Claim:
         prefix: The layout between the last of those and this sentence.
         written_score: The number in a tag that the writer put after it, if any.
         memory: The scorer's to use. It lasts as long as the answer is under way.
+        instruction: What lovec told the writer after the question, if anything.
     """
 
     text: str
@@ -29,6 +30,7 @@ class Claim:
     prefix: str = ""
     written_score: int | None = None
     memory: dict[Any, Any] = field(default_factory=dict, repr=False)
+    instruction: str = ""
 
     @property
     def question(self) -> str:
@@ -39,7 +41,7 @@ class Claim:
         """What `model` has seen of this answer, up to the sentence."""
         key = id(model.backend), model.tagged
         view: ModelView = self.memory.get(key) or self.memory.setdefault(key, ModelView(model))
-        view.follow(self.messages, self.passages, self.earlier)
+        view.follow(with_instruction(self.messages, self.instruction), self.passages, self.earlier)
         return view
 
 

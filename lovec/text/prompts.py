@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lovec.errors import InputError, ModelLoadError
 from lovec.text.candidates import encode
+from lovec.text.tables import spell_tables
 from lovec.text.tags import escape_tags
 from lovec.text.thoughts import ANY_MARKER
 from lovec.types.statement import check_text
@@ -53,6 +54,15 @@ def to_messages(prompt: Prompt) -> Messages:
     return messages
 
 
+def with_instruction(messages: Messages, instruction: str) -> Messages:
+    """The chat with an instruction after its question, where small models heed it best."""
+    if not instruction:
+        return messages
+    last = max(i for i, message in enumerate(messages) if message["role"] == "user")
+    asked = {**messages[last], "content": f"Question: {messages[last]['content']}\n\n{instruction}"}
+    return [*messages[:last], asked, *messages[last + 1 :]]
+
+
 class Prompter:
     """Lays out prompts for one model. Hosted chat models have no tokenizer here."""
 
@@ -78,10 +88,14 @@ class Prompter:
         text = escape_tags(text) if self.settings.writes_tags else text
         return self._control_token.sub(lambda m: f"{m[0][0]} {m[0][1:]}", text)
 
+    def passage(self, text: str) -> str:
+        """A passage in the layout that the model reads best. A server's text is left alone."""
+        return spell_tables(text) if self.settings.has_probe else text
+
     def messages(self, prompt: Prompt, context: Sequence[str] = ()) -> Messages:
         """The chat as the model sees it: escaped, with the instruction and the passages."""
         messages = to_messages(prompt)
-        if context:
+        if context := list(map(self.passage, context)):
             asked = next(message for message in reversed(messages) if message["role"] == "user")
             asked["content"] = self.settings.context_template.format(
                 context=self.settings.passage_separator.join(context), question=asked["content"]

@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 from lovec.text.sentences import split_sentences
+from lovec.text.tables import TABLE, named_rows
 from lovec.types import statement  # Here, `Evidence` is the earlier name of `Quotes`.
 
 YES_OR_NO = re.compile(r"^(?:(?P<no>no|nope)|yes|yep)\s*(?:[,.!:;\u2013—-]\s*|$)", re.IGNORECASE)
@@ -28,7 +29,6 @@ _LEAD = 200
 _ASIDE = 0.3
 _SHORTLIST = 30
 _PIECE = re.compile(r"\S(?:.{0,499}(?<=\S)(?!\S)|\S{499})", re.DOTALL)
-_TABLE = re.compile(r"(^(?=.*\|).*\n(?=.*\|)[ \t|:]*+-[ \t|:\r-]*+(?:\n(?=.*\|).*)+)", re.MULTILINE)
 _MARKS = re.compile(
     r"\A\s*+(?:#+|[-*+•>]|\d{1,3}[.)])\s|\*\*|`|\[\d{1,2}\]|\(?\b[Pp]assages? \d\b\)?"
 )
@@ -135,23 +135,16 @@ def terms(text: str) -> list[str]:
 def quotes_in(text: str) -> list[Quote]:
     """All of a text, in order."""
     quotes, heading = [], ""
-    for index, part in enumerate(_TABLE.split(text)):
+    for index, part in enumerate(TABLE.split(text)):
         if index % 2:
-            names, _, *rows = part.strip().splitlines()
-            for row in rows:
-                cells = zip_longest(_cells(names), _cells(row), fillvalue="")
-                prose = ", ".join(f"{name}: {cell}".lstrip(": ") for name, cell in cells if cell)
-                quotes.append(Quote(row.strip(), f"{plain(prose)}.", heading))
+            rows = named_rows(part)
+            quotes += (Quote(row, f"{plain(', '.join(cells))}.", heading) for row, cells in rows)
             continue
         for start, end in split_sentences(part):
             for piece in _PIECE.findall(part, start, end):
                 heading = plain(piece) if piece.startswith("#") else heading
                 quotes.append(Quote(piece, plain(piece), heading))
     return quotes or [Quote(text.strip()[:_LONGEST_PIECE], "", "")]
-
-
-def _cells(row: str) -> list[str]:
-    return [cell.strip() for cell in row.strip().removeprefix("|").split("|")]
 
 
 def plain(text: str) -> str:
