@@ -81,6 +81,7 @@ def test_it_computes_what_transformers_does(make, load, family, changes):
 def test_both_runtimes_agree(folder, load, monkeypatch):
     first = read(load(folder))
     monkeypatch.setattr(engine, "_WORTH_SWITCHING", 16)
+    monkeypatch.setattr(engine, "openvino_is_faster", lambda: True)
     second = read(backend := load(folder))
     assert backend.scheduler.model.bulk
     for one, other in zip(first, second, strict=True):

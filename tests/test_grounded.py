@@ -3,7 +3,7 @@
 import pytest
 
 from lovec import AdaptiveRAG, Answer, ConfidenceLM, InputError, Passage, Score, Settings, Span
-from lovec.retrieval.grounded import DECLINE_MESSAGE
+from lovec.retrieval.grounded import DECLINE_MESSAGE, INSTRUCTION
 from lovec.text.kinds import is_small_talk, kind_of
 from lovec.text.prompts import Prompter
 from tests.fakes import ScriptedBackend, tagged
@@ -51,6 +51,30 @@ async def test_it_searches_first_and_each_sentence_names_its_quote_and_file(writ
     assert answer.searches == 1
     assert Answer.from_json(answer.to_json()).trace == answer.trace
     assert (await rag.agenerate(QUESTION)).to_dict() == answer.to_dict()
+
+
+def test_the_instruction_follows_the_question_and_is_no_part_of_it(writing, monkeypatch):
+    seen = []
+
+    def score(_, claim):
+        seen.append((claim.question, claim.view(lm.model).transcript().prompt))
+        return 0.9
+
+    monkeypatch.setattr(Quoted, "score", score)
+    lm = writing([RIGHT])
+    AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION)
+    ((question, prompt),) = seen
+    assert question == QUESTION
+    assert f"{REFUNDS.text}\n\nQuestion: {QUESTION}\n\n{INSTRUCTION}" in prompt
+
+
+def test_a_model_with_a_probe_reads_tables_as_named_rows(tokenizer):
+    table = (
+        "Plans\n\n| Plan | Seats | Note |\n|---|--:|---|\n| Solo | 1 | |\n| Team | 10 | a \\| b |"
+    )
+    rows = "Plans\n\n- Plan: Solo; Seats: 1\n- Plan: Team; Seats: 10; Note: a \\| b"
+    assert Prompter(Settings(trained=False, scorer="probe"), tokenizer).passage(table) == rows
+    assert Prompter(Settings(), tokenizer).passage(table) == table
 
 
 def test_an_unsupported_sentence_is_written_again_from_a_second_search(writing):
@@ -169,6 +193,7 @@ def test_bad_arguments_are_named(scripted, options):
             "The documents don’t say.",
             "The provided context does not explicitly mention a phone number.",
             "Unfortunately, I couldn't find that.",
+            "The price of a seat is not explicitly stated in the given context.",
         ],
         "no_claim": ["Hello! 👋", "You're welcome!", "Here are the steps:", "I hope this helps."],
         "claim": [
@@ -176,6 +201,7 @@ def test_bad_arguments_are_named(scripted, options):
             "Sorry, refunds take 14 days.",
             "Sure, Oslo is the capital.",
             "There is no cure.",
+            "Refunds take 14 days but the fee is not mentioned in the context.",
             "Here is the answer: 42.",
             "Hello is a song by Adele.",
             "hi " * 50 + "x",

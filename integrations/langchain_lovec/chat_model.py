@@ -172,7 +172,9 @@ def _result(answer: Answer, name: str) -> ChatResult:
 def _chunk(statement: Statement) -> ChatGenerationChunk:
     """A list in `additional_kwargs` is the one thing that all ways of merging chunks add up."""
     scores = {"statements": [statement.to_dict()]}
-    return ChatGenerationChunk(message=AIMessageChunk(statement.delta, additional_kwargs=scores))
+    return ChatGenerationChunk(
+        message=AIMessageChunk(content=statement.delta, additional_kwargs=scores)
+    )
 
 
 def _last_chunk(answer: Answer, name: str) -> ChatGenerationChunk:

@@ -1,7 +1,7 @@
 """`ConfidenceCheck`: scores for a chain that keeps its own model."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from langchain_core.messages import (
@@ -65,12 +65,14 @@ class ConfidenceCheck(Runnable[Any, AIMessage]):
         )
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        return self._call_with_config(self._check, input, config, **kwargs)
+        check: Callable[..., AIMessage] = self._check  # LangChain passes `config` by its name.
+        return self._call_with_config(check, input, config, **kwargs)
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        return await self._acall_with_config(self._acheck, input, config, **kwargs)
+        check: Callable[..., Awaitable[AIMessage]] = self._acheck
+        return await self._acall_with_config(check, input, config, **kwargs)
 
     def _check(self, input: Any, config: RunnableConfig, context: Any = None) -> AIMessage:
         (chat, reply, passages), lm = _read(input, context), self._load()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage
@@ -40,9 +40,8 @@ def bind_tools(
     elif isinstance(tool_choice, str) and tool_choice not in ("auto", "none", "required"):
         tool_choice = {"type": "function", "function": {"name": tool_choice}}
     schemas = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
-    bound: Runnable[LanguageModelInput, AIMessage]
     bound = chat.bind(tools=schemas, tool_choice=tool_choice or None, **kwargs)
-    return bound
+    return cast("Runnable[LanguageModelInput, AIMessage]", bound)
 
 
 class _WithTools:

@@ -21,11 +21,11 @@ from llama_index.core.chat_engine.types import (
     BaseChatEngine,
     StreamingAgentChatResponse,
 )
-from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.span_handlers import BaseSpanHandler
 from llama_index.core.query_engine import BaseQueryEngine
 from llama_index.core.response_synthesizers import Accumulate, BaseSynthesizer
 from llama_index.core.schema import MetadataMode
+from llama_index_instrumentation import get_dispatcher
 
 from llama_index_lovec.window import fit_chunks
 from lovec import Answer, InputError, Passage, Usage

@@ -69,7 +69,7 @@ class PackedEngine:
         finally:
             _step.reset(step)
         store_states(states, rows)
-        return logits[: len(keep)].float().log_softmax(dim=-1).cpu().numpy()
+        return np.asarray(logits[: len(keep)].float().log_softmax(dim=-1).cpu())
 
 
 def _attention(

@@ -36,8 +36,8 @@ def watching(model: Any, layers: Sequence[int], *, stop: bool = False) -> Iterat
         store(layer, output[0])
 
     with ExitStack() as hooks, suppress(_DeepEnough):
-        decoder, blocks = stack_of(model) if layers else (None, [])
         for layer in set(layers):
+            decoder, blocks = stack_of(model)
             hooks.enter_context(
                 blocks[layer].register_forward_pre_hook(partial(entering, layer), with_kwargs=True)
                 if layer < len(blocks)

@@ -7,6 +7,7 @@ import string
 from collections.abc import Sequence
 from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException
+from importlib.metadata import version
 from itertools import count
 from time import sleep, time
 from typing import Any
@@ -14,7 +15,6 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
-from lovec import __version__
 from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.errors import RetrievalError
@@ -77,7 +77,7 @@ def fetch_article(
     """The plain text of a page. None if there is none, or if it only lists namesakes."""
     if "|" in title:  # No title has one, and the API would read two titles.
         return None
-    agent = f"lovec/{__version__} ({_contact(contact) or 'evidence for rating answers'})"
+    agent = f"lovec/{version('lovec')} ({_contact(contact) or 'evidence for rating answers'})"
     try:
         url = f"{api}?{urlencode({**_QUERY, 'titles': title})}"
         page = _query(Request(url, headers={"User-Agent": agent})).get("pages", [{}])[0]

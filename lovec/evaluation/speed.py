@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from lovec.evaluation.luq import LUQ
 from lovec.model import ConfidenceLM
 from lovec.plain import load_base, plain_transcript
+from lovec.scorers.luq import LUQ
 from lovec.text.tags import format_tag
 from lovec.types.rated import RatedAnswer
 

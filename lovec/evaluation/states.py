@@ -54,7 +54,7 @@ class LinearProbe:
         return self
 
     async def score(self, claim: Claim) -> float:
-        before = (item.text for item in (*claim.passages, *claim.earlier))
+        before = [p.text for p in claim.passages] + [s.text for s in claim.earlier]
         return self._guesses[claim.question, *before, claim.text]
 
     def _features(self, rows: Sequence[RatedAnswer]) -> list[np.ndarray]:

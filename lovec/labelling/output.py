@@ -5,9 +5,10 @@ import json
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from tqdm.auto import tqdm
 
@@ -76,7 +77,7 @@ class Labelling:
             logger.warning("%d answers got no rating: left out until the next run.", unrated)
         return added
 
-    def _turn(self) -> AcquireReturnProxy:
+    def _turn(self) -> AbstractContextManager[object]:
         lock = FileLock(f"{self.file.resolve()}.lock")
         try:
             return lock.acquire(timeout=0)

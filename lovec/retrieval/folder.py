@@ -121,8 +121,13 @@ class FolderRetriever:
         return self  # Frameworks deep-copy what they are given.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"embeddings": self.embeddings, "max_embedded": self.max_embedded}
-        return partial(type(self), **options, cache=self._cache), (self.path, self.k)
+        make = partial(
+            type(self),
+            embeddings=self.embeddings,
+            max_embedded=self.max_embedded,
+            cache=self._cache,
+        )
+        return make, (self.path, self.k)
 
     def _refresh(self) -> None:
         from lovec.retrieval.documents import READERS

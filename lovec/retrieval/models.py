@@ -50,7 +50,9 @@ def find_model(lm: ConfidenceLM | None, model: str | None, scorer: ScorerLike) -
 def find_reader(lm: ConfidenceLM | None, model: str | None, scorer: ScorerLike) -> ConfidenceLM:
     """`find_model`, for `tag` alone: no writer is loaded for a scorer that needs none."""
     needs_writer = scorer is None or (scorer in NAMES and scorer != "evidence")
-    return find_model(_NO_WRITER if lm is model is None and not needs_writer else lm, model, scorer)
+    if lm is None and model is None and not needs_writer:
+        lm = _NO_WRITER
+    return find_model(lm, model, scorer)
 
 
 def with_scorer(lm: ConfidenceLM, scorer: ScorerLike) -> ConfidenceLM:

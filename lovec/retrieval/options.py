@@ -3,7 +3,8 @@
 import copy
 import os
 import pickle
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import (
     BaseModel,
@@ -43,7 +44,18 @@ _definitions: dict[str, Any] = {
     _DECODING[name]: (field.rebuild_annotation(), field.default)
     for name, field in Decoding.model_fields.items()
 }
-_DecodingFields: Any = create_model("DecodingFields", **_definitions)
+if TYPE_CHECKING:  # A base of unknown type would spoil the types of users' chains.
+
+    class _DecodingFields(BaseModel):
+        max_tokens: int = 256
+        temperature: float = 0.0
+        seed: int | None = None
+        stop: Sequence[str] = ()
+        tools: Sequence[Any] = ()
+        tool_choice: Any = None
+
+else:
+    _DecodingFields = create_model("DecodingFields", **_definitions)
 
 
 class NoToolsError(InputError, NotImplementedError):
@@ -156,7 +168,7 @@ class ModelOptions(BaseModel):
         BaseModel.__setstate__(self, {**state, "__dict__": added | state["__dict__"]})
 
 
-class FrameworkOptions(ModelOptions, _DecodingFields):  # type: ignore[misc]
+class FrameworkOptions(ModelOptions, _DecodingFields):
     """An `AdaptiveRAG` and its decoding options, under the names that frameworks use.
 
     It has the fields of `ModelOptions`, those of `Decoding` (`max_new_tokens` as `max_tokens`),

@@ -31,7 +31,7 @@ async def standalone_question(model: Model, messages: Messages) -> str:
     seems to lean on the chat gets the user's earlier ones in front.
     """
     *history, last = (m for m in messages if m["role"] != "system")
-    question, history = last["content"], history[-_TURNS:]
+    question, history = str(last["content"]), history[-_TURNS:]
     if not history:
         return question
     turns = [(m["role"], m["content"][:_CHARACTERS_OF_A_TURN]) for m in history]

@@ -35,7 +35,7 @@ class Claim:
     @property
     def question(self) -> str:
         """The user's last message."""
-        return self.messages[-1]["content"]
+        return str(self.messages[-1]["content"])
 
     def view(self, model: Model) -> ModelView:
         """What `model` has seen of this answer, up to the sentence."""

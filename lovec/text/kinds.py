@@ -15,7 +15,9 @@ _REFUSAL = re.compile(
     r"(?:find|answer|say|tell|provide|help|confirm|verify|determine|assist)"
     r"|there is (?:no|not enough) (?:\w+ ){0,2}(?:information|mention)|unable to answer"
     rf"|(?:no, )?(?:the|these|this) (?:\w+ )?{_SOURCE} (?:\w+ )?(?:do|does)(?: not|n't) (?:\w+ly )?"
-    r"(?:say|mention|specify|state|contain|provide|include|cover|answer|give|address))\b",
+    r"(?:say|mention|specify|state|contain|provide|include|cover|answer|give|address)"
+    r"|(?:(?! but | and )[^,;]){1,120} (?:is|are)(?: not|n't) (?:\w+ly )?"
+    rf"(?:specified|stated|provided|mentioned|given) in (?:the|these|this) (?:\w+ )?{_SOURCE})\b",
     re.IGNORECASE,
 )
 _PLEASANTRY = (

@@ -134,7 +134,8 @@ def terms(text: str) -> list[str]:
 @lru_cache(maxsize=512)
 def quotes_in(text: str) -> list[Quote]:
     """All of a text, in order."""
-    quotes, heading = [], ""
+    quotes: list[Quote] = []
+    heading = ""
     for index, part in enumerate(TABLE.split(text)):
         if index % 2:
             rows = named_rows(part)

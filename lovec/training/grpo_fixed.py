@@ -48,6 +48,7 @@ class FixedTextGRPOTrainer(GRPOTrainer):
             train_dataset=Dataset.from_dict({"row": range(len(rows))}),
         )
         self.prompter, self.rows, self.rule = prompter, rows, rule
+        assert prompter.tokenizer is not None
         self.text_tokenizer: Any = prompter.tokenizer
         self._scores = score_tree(self.text_tokenizer)
 

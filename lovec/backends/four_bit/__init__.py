@@ -57,8 +57,8 @@ class FourBitBackend(LocalBackend):
                 "The 4-bit engine would round an adapter away. Use backend='transformers'."
             )
         with loading(f"the model {checkpoint.weights}"):
+            from lovec.backends.four_bit.cache import converted
             from lovec.backends.four_bit.engine import FourBitEngine
-            from lovec.backends.four_bit.store import converted
 
             config_file = model_file(checkpoint.weights, "config.json")
             shape = Architecture.read(config_file)

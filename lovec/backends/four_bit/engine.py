@@ -9,7 +9,12 @@ import numpy as np
 
 from lovec.backends.four_bit.architecture import Architecture
 from lovec.backends.four_bit.rounding import from_eight_bits
-from lovec.backends.four_bit.runtimes import Attention, on_onnxruntime, on_openvino, openvino
+from lovec.backends.four_bit.runtimes import (
+    Attention,
+    on_onnxruntime,
+    on_openvino,
+    openvino_is_faster,
+)
 from lovec.backends.four_bit.store import EMBEDDINGS, OUTPUT, Converted
 from lovec.backends.kv_cache import STATES, Row
 
@@ -73,7 +78,7 @@ class FourBitEngine:
             self._graphs, self._process, self.bulk = {}, os.getpid(), False
         self._surplus = min(max(0, self._surplus + tokens - _BREAK_EVEN), _WORTH_SWITCHING)
         due = self._surplus == (0 if self.bulk else _WORTH_SWITCHING)
-        if due and self._process == self._first_process and openvino():
+        if due and self._process == self._first_process and openvino_is_faster():
             self.bulk = not self.bulk
             self._graphs.clear()  # Each runtime has a copy of the weights: hold only one.
 

@@ -44,6 +44,14 @@ def on_openvino(file: Path, threads: int, group: int, arrays: Mapping[str, np.nd
 
 
 @cache
+def openvino_is_faster() -> bool:
+    """For many tokens at once, it is so with AVX-512 VNNI. With AVX2 alone it is the slower."""
+    extensions: Any = np.show_config(mode="dicts")["SIMD Extensions"]
+    usable = [*extensions["baseline"], *extensions.get("found", ())]
+    return "AVX512_ICL" in usable and openvino() is not None
+
+
+@cache
 def openvino() -> Any:
     """The module, or None if it is not installed."""
     # Its model converter reports every import to Intel. It is optional, so it is kept out.
