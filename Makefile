@@ -13,7 +13,7 @@ CONTRACT := -m pytest tests/test_contract.py -rP --show-capture=stdout
 .PHONY: demo test lint test-vllm test-llama-cpp test-ollama
 
 demo: $(VENV)/.base
-	$(BIN)/lovec ask "$(QUESTION)" --max-new-tokens 120
+	$(BIN)/lovec ask "$(QUESTION)" --model lovec-3b --max-new-tokens 120
 
 # Two processes of one thread each are faster than one of two.
 test: $(VENV)/.dev
