@@ -1,6 +1,8 @@
 """Know which sentences of an LLM's answer to trust."""
 
-from lovec import _moved  # noqa: F401
+from typing import TYPE_CHECKING
+
+from lovec import _moved
 from lovec.calibration.calibrator import Calibrator
 from lovec.calibration.guarantee import Guarantee
 from lovec.checkpoints.checkpoint import BUNDLED_ADAPTER
@@ -26,6 +28,9 @@ from lovec.types.rated import RatedAnswer
 from lovec.types.statement import Evidence, Passage, Span, Statement
 
 __version__ = "0.1.0"
+
+if not TYPE_CHECKING:  # A checker would then accept any name.
+    __getattr__ = _moved.earlier_module
 
 __all__ = [
     "BUNDLED_ADAPTER",

@@ -38,6 +38,13 @@ _MODULES = {
 _NAMES = {"lovec.judges.evidence": {"Evidence": "Quotes"}}
 
 
+def earlier_module(name: str) -> ModuleType:
+    """`lovec.NAME`, which `import lovec` alone made available when it had that path."""
+    if f"lovec.{name}" not in _MODULES:
+        raise AttributeError(f"module 'lovec' has no attribute {name!r}")
+    return import_module(f"lovec.{name}")
+
+
 class _Importer:
     """Gives the very module under its earlier path, loaded only when that is asked for."""
 

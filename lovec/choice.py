@@ -1,14 +1,15 @@
 """What `scorer=` stands for: a name, a folder or an object."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
 
 from lovec.backends.view import Model
+from lovec.calibration.calibrator import Calibrator
 from lovec.checkpoints.checkpoint import Checkpoint
-from lovec.checkpoints.settings import PROBE, Settings
+from lovec.checkpoints.settings import PROBE, SETTINGS_FILE, Settings
 from lovec.errors import InputError, ModelLoadError
 from lovec.loading import load
 from lovec.scorers.base import Scorer
@@ -31,12 +32,14 @@ class Choice:
         checkpoint: The files of the model that it belongs to, if it has any.
         is_borrowed: Whether that model is not the writer.
         given: The user's own object.
+        calibrator: The one that was saved with it, in a folder that holds no model.
     """
 
     name: str | None
     checkpoint: Checkpoint | None = None
     is_borrowed: bool = False
     given: Scorer | None = None
+    calibrator: Calibrator | None = None
 
     @classmethod
     def find(cls, wanted: Any, saved: str | None = None, writer: Checkpoint | None = None) -> Self:
@@ -62,6 +65,10 @@ class Choice:
         try:
             reader = Checkpoint.find(wanted)
         except ModelLoadError as error:
+            if (folder := Path(wanted).expanduser()).joinpath(SETTINGS_FILE).exists():
+                alone = Settings.load(folder)
+                if alone.scorer not in (None, PROBE):
+                    return replace(cls.find(None, alone.scorer), calibrator=alone.calibrator)
             names = ", ".join([*NAMES, "lovec", "lovec-3b"])
             raise ModelLoadError(f"The scorer is none of {names}. {error}") from error
         if writer and reader.folder == writer.folder:
@@ -70,11 +77,11 @@ class Choice:
 
     def apply(self, settings: Settings) -> Settings:
         """The writer's settings with this scorer. A calibrator fitted on another is dropped."""
-        if self.name == settings.scorer:
+        if self.name == settings.scorer and self.calibrator is None:
             return settings
         if self.name is None and not settings.trained and not settings.instruction:
             return Settings.untrained(settings.base_model)
-        return settings.model_copy(update={"scorer": self.name, "calibrator": None})
+        return settings.model_copy(update={"scorer": self.name, "calibrator": self.calibrator})
 
     def fingerprint(self) -> list[object]:
         """Values that change when the scores do."""

@@ -14,11 +14,14 @@ from lovec import (
     AdaptiveRAG,
     Answer,
     BackendError,
+    Calibrator,
     ConfidenceLM,
     InputError,
     LovecError,
     ScoreError,
+    Settings,
 )
+from lovec.backends.replies import read_choice
 from lovec.judges import LLMJudge
 from lovec.types.case import Case
 from tests.mock_server import MockServer, encoded, events_of
@@ -302,6 +305,81 @@ def test_refused_fields_are_left_out_from_then_on(server, lm, limit, status):
     assert [lm.generate("Q?", seed=1).text for _ in range(2)] == [SAID, SAID]
     assert len(server.bodies) == 4 + 2
     assert 256 in server.bodies[-1].values()
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        {"detail": [{"input": {"temperature": 0}, "loc": ["body", "stream_options"]}]},
+        {"object": "error", "message": {"detail": [{"loc": ["stream_options"]}]}},
+        [{"error": {"message": 'Unknown name "stream_options"'}}],
+        {"error": "unknown field stream_options"},
+        {"error": {"message": "Unsupported.", "param": "stream_options"}},
+    ],
+)
+def test_a_refused_field_is_found_in_any_form_of_error(server, lm, refusal):
+    server.fault = lambda handler, body: (
+        handler.reply(refusal, 422) if "stream_options" in body else handler.stream([SAID])
+    )
+    assert lm.generate("Q?").text == SAID
+    assert "temperature" in server.bodies[-1]
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"object": "error", "message": "oom"},
+        {"choices": [{"error": {"message": "oom"}}]},
+        {"choices": [{"message": {"content": "not "}}]},
+        {"choices": [{"text": "not "}]},
+        {"choices": [{"index": 1, "delta": {"content": "Bergen "}}]},
+    ],
+)
+def test_an_event_that_would_be_lost_breaks_the_answer(server, lm, event):
+    first, *rest = events_of(["Oslo is ", "in Sweden."])
+    server.fault = lambda handler, _: handler.send([first, event, *rest])
+    with pytest.raises(BackendError):
+        lm.generate("Q?")
+
+
+def test_text_after_the_end_needs_an_end_of_its_own(server, lm):
+    events = events_of([SAID]) + events_of([" It lies on"], None)
+    server.fault = lambda handler, _: handler.send(events)
+    with pytest.raises(BackendError, match="before the answer ended"):
+        lm.generate("Q?")
+
+
+def test_a_reply_that_is_no_stream_is_quoted(server, lm):
+    server.fault = lambda handler, _: handler.refuse(200, "quota exceeded")
+    with pytest.raises(BackendError, match="quota exceeded"):
+        lm.generate("Q?")
+
+
+def test_a_judge_takes_the_servers_options_and_no_verdict_that_was_cut_off(server):
+    server.says(["Rating: 1"], finish="length")
+    options = {"use_evidence": False, "cache": False, "extra_body": {"top_k": 3}}
+    judge = LLMJudge.from_server(server.url, "any", **options)
+    assert judge.rate([SAID], "") == [None]
+    assert server.bodies[-1]["top_k"] == 3
+
+
+@pytest.mark.parametrize("said", ["10 million people live there.", "1. Oslo: 9", "5 stars"])
+def test_a_number_in_prose_is_no_score(said):
+    with pytest.raises(ScoreError):
+        read_choice(said, ["1", "5", "10"])
+
+
+@pytest.mark.parametrize("tag", ["<confidence: 1/1>", "<confidence 10%>"])
+def test_a_malformed_tag_leaves_nothing_in_the_text(server, connect, tag):
+    server.says([f"{SAID} {tag}"], ["9"])
+    assert connect().generate("Q?").text == SAID
+
+
+def test_a_calibrated_scorer_that_was_saved_from_a_server_is_a_scorer(connect, tmp_path):
+    calibrator = Calibrator(a=1, b=1, c=-1)
+    Settings(trained=False, scorer="evidence", calibrator=calibrator).save(tmp_path)
+    settings = connect(scorer=tmp_path).settings
+    assert (settings.scorer, settings.calibrator) == ("evidence", calibrator)
 
 
 def test_what_the_caller_chose_is_not_left_out_and_the_remedy_is_named(server, lm):

@@ -255,3 +255,9 @@ def test_csv_cells_are_text_and_no_other_file_is_replaced(install, tmp_path, cap
     assert main([*command, "a.csv"]) == 2
     assert capsys.readouterr().err.count("Choose another --output") == 3
     assert (tmp_path / "a.csv").read_bytes() == written + b"my note"
+
+
+def test_a_pipe_gets_one_line_for_each_sentence_of_a_model_with_tags(install, capsys):
+    install()
+    main(["ask", QUESTION, "--context", PASSAGE])
+    assert capsys.readouterr().out == f"[0.80] {RIGHT}\n"

@@ -6,9 +6,11 @@ import pytest
 from datasets import Dataset
 
 from lovec import InputError
+from lovec.cli.questions import read_questions
 from lovec.data.catalog import load_questions
+from lovec.judges import SheetJudge
 from lovec.types.rated import read_rated, to_rated
-from tests.helpers import write
+from tests.helpers import row, write
 
 ROWS = [{"entity": "Zoë, Jr.", "evidence": "A; b.\nC."}, {"entity": "1984", "evidence": "D."}]
 
@@ -178,3 +180,47 @@ def test_triviaqa_and_bios(tmp_path):
     official = {"Data": [{"Question": "Q?", "Answer": {"Value": "A", "Aliases": ["B"]}}]}
     assert load(tmp_path, "t.json", json.dumps(official), "triviaqa")[0].aliases == ["A", "B"]
     assert [q.source for q in load(tmp_path, "b.txt", "Al\nBo\n", "bios")] == ["bios"] * 2
+
+
+def test_what_pandas_writes_for_gaps_and_lists_is_read_as_meant(tmp_path):
+    (gaps,) = load(tmp_path, "q.jsonl", '{"entity":NaN,"question":"B?","evidence":NaN}')
+    (listed,) = load(tmp_path, "q.csv", "question,aliases\nWhere?,\"['Oslo', 'Kristiania']\"")
+    assert (gaps.entity, gaps.evidence, listed.aliases) == ("", "", ["Oslo", "Kristiania"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("q.csv", "question,evidence,\nWhere?,Oslo, the capital", "more cells than columns"),
+        ("q.tsv", 'question\tevidence\nA?\t"To be\nB?\tIt is 12"', "takes in the next rows"),
+    ],
+)
+def test_a_table_that_would_lose_text_is_refused(tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path, name, content)
+
+
+def test_requests_that_are_read_as_names_are_warned_of(tmp_path, caplog):
+    load(tmp_path, "q.txt", "Tell me about Oslo.\nName the capital of Peru.")
+    assert "line 1 is read as a name" in caplog.text
+
+
+def test_low_ratings_are_read_beside_others_or_from_a_judge(tmp_path):
+    low = row(("A.", 0), ("B.", 1))
+    files = [write(tmp_path / "a.jsonl", [low]), write(tmp_path / "b.jsonl", [row(("C.", 9))])]
+    assert len(read_rated(files, "train")) == 2
+    assert len(to_rated([{**low, "labelled_with": "a judge"}])) == 1
+
+
+def test_a_sheets_ratings_are_no_truth_values(tmp_path):
+    write(tmp_path / "ratings.jsonl", [{"id": "a", "ratings": [True, False]}])
+    with pytest.raises(InputError, match=r"line 1.*write 10 for true"):
+        SheetJudge(tmp_path).rate(["A.", "B."], "")
+
+
+def test_ask_reads_a_table_named_txt_and_a_question_after_its_chat(tmp_path):
+    (tmp_path / "q.txt").write_text("id,question\n1,Where is Oslo?")
+    assert [q.question for q in read_questions(tmp_path / "q.txt")] == ["Where is Oslo?"]
+    both = {"question": "Q2?", "messages": [{"role": "user", "content": "Q1?"}]}
+    (asked,) = read_questions(write(tmp_path / "q.jsonl", [both]))
+    assert [message["content"] for message in asked.messages] == ["Q1?", "Q2?"]

@@ -215,3 +215,22 @@ def test_kinds_by_wording(kind, sentences):
 def test_a_greeting_before_a_question_is_no_small_talk():
     assert all(map(is_small_talk, ["Hi!", "Thanks, that helps.", "good morning :)", "ok, bye"]))
     assert not any(map(is_small_talk, ["Hi, how long do refunds take?", "High limits?", "Help"]))
+
+
+@pytest.mark.parametrize(
+    "guess",
+    ["The documents don't mention fees, but it is usually $25.", "Here are steps that cost $500:"],
+)
+def test_a_guess_that_opens_like_a_refusal_or_a_lead_in_is_left_out(writing, guess):
+    rag = AdaptiveRAG(writing([RIGHT, f" {guess}"]), Retriever([REFUNDS]), grounded=True)
+    assert rag.generate(QUESTION).text == RIGHT
+
+
+def test_small_talk_shows_no_unchecked_claim_and_an_accepted_offer_is_searched(writing):
+    retriever = Retriever([REFUNDS])
+    rag = AdaptiveRAG(writing([WRONG]), retriever, grounded=True)
+    chat = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": "Shall I say?"}]
+    thanked = rag.generate([*chat, {"role": "user", "content": "Thanks!"}])
+    assert (thanked.text, thanked.declined, retriever.queries) == ("I'm here to help.", False, [])
+    assert rag.generate([*chat, {"role": "user", "content": "OK"}]).declined
+    assert retriever.queries

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -79,3 +80,18 @@ def test_the_token_trigger_fires_as_often_as_ours_on_the_least_likely_token(scri
     ours, flare = ([searched for _, searched in run.decisions] for run in benchmark.runs)
     assert (ours, flare) == ([False, True, False], [False, False, True])
     assert [run.sentences for run in benchmark.runs] == [[FIRST, s, LAST] for s in (RIGHT, WRONG)]
+
+
+def test_answers_that_the_first_release_stored_are_kept_and_used(scripted, tmp_path):
+    lm, file = scripted(learns_from_passage), tmp_path / "answers.jsonl"
+
+    def run(*policies):
+        options = {"setup": "", "max_new_tokens": 99, "batch_size": 1}
+        rows = [RatedAnswer(**row(question=QUESTION))]
+        Benchmark(lm, lambda _: [PASSAGE], rows, file, **options).run_all([], policies)
+        return sorted(file.read_text().splitlines())
+
+    stored = run("never", "always")
+    shutil.rmtree(tmp_path / "cache")
+    lm.backend.seen.clear()
+    assert (run("never"), lm.backend.seen) == (stored, [])

@@ -5,8 +5,10 @@ import json
 
 import pytest
 
+import lovec
 from lovec import Answer, Calibrator, Evidence, InputError, Passage, Settings, Span, Statement
 from lovec._moved import _MODULES
+from lovec.backends.base import Backend
 from lovec.evaluation.report import Report
 from lovec.judges.local import Weights
 from lovec.types.display import to_terminal
@@ -85,3 +87,29 @@ def test_the_views_show_spans_and_evidence_as_text():
     page = Answer([statement])._repr_html_()
     assert '">&lt;3</span>' in page
     assert "[1] &lt;i&gt;.md: &quot;It is &lt;b&gt;14" in page
+
+
+def test_earlier_names_are_still_there():
+    from lovec.calibration import FEWEST_SENTENCES, check_fit
+    from lovec.decoding import DecodingOptions
+
+    assert lovec.rated.read_rated is read_rated
+    assert DecodingOptions(seed=1) == {"seed": 1}
+    with pytest.raises(InputError, match=str(FEWEST_SENTENCES)):
+        check_fit([1], 1)
+    assert not hasattr(lovec, "no_such_name")
+
+
+def test_an_engine_may_set_the_earlier_name_of_continues_answers():
+    class Mine(Backend):
+        def __init__(self):
+            self.steerable = False
+
+    assert Mine().continues_answers is False
+
+
+def test_a_statement_that_was_pickled_with_fewer_fields_is_whole():
+    state = Statement("A.", 0.5).__getstate__()
+    state["__dict__"] = {k: v for k, v in state["__dict__"].items() if k not in ("kind", "spans")}
+    (loaded := Statement.__new__(Statement)).__setstate__(state)
+    assert (loaded.kind, loaded.spans) == ("claim", ())

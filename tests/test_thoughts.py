@@ -30,6 +30,12 @@ FORMS = [
     f"<|channel|>final<|message|>{SAID}<|return|>",
     f"analysis{HM}assistantfinal{SAID}",
     f"{SAID} <think>{HM}</think>",
+    f"So it is Norway </think>\n\n{SAID}",
+    f"So it is Norway </think> {SAID}",
+    f"The user wants <think> tags. {HM}\n</think>\n{SAID}",
+    f"<think>{HM}</think>Wait, Sweden?</think>{SAID}",
+    f"<think>I end with </think> and then answer. {HM}</think>{SAID}",
+    f"<think>{HM}</think>{SAID}</think>",
 ]
 NO_THOUGHTS = [
     "Use <think> or </think>.",
@@ -44,6 +50,8 @@ NO_THOUGHTS = [
     "analysis of the data shows nothing.",
     "<answer>4</answer>",
     "It is 4 <",
+    "Qwen ends its reasoning with a tag: </think>. The answer follows it.",
+    "One tag (</think>) ends it.",
 ]
 
 
@@ -55,6 +63,13 @@ def test_only_the_answer_is_left(text):
 @pytest.mark.parametrize("text", NO_THOUGHTS)
 def test_markers_in_code_or_used_as_words_are_prose(text):
     assert thought_spans(text) == []
+
+
+def test_a_thought_after_a_byte_order_mark_or_before_a_small_letter_is_found():
+    assert without_thoughts(f"\ufeff<think>{HM}</think>{SAID}") == f"\ufeff{SAID}"
+    assert (
+        without_thoughts("Run git status.</think> git status shows it.") == " git status shows it."
+    )
 
 
 def test_spans_take_in_the_markers_and_an_endless_thought():

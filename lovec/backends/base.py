@@ -111,6 +111,10 @@ class Backend(Protocol):
         """The name of `continues_answers` in version 0.1. An engine may still define it instead."""
         return self.continues_answers
 
+    @steerable.setter
+    def steerable(self, continues: bool) -> None:
+        self.continues_answers = continues
+
     def session(self) -> Session:
         """A session for a new answer. What it holds is freed with it."""
 

@@ -110,6 +110,8 @@ class ChatBackend(Backend):
                     calls += delta.tool_calls or ()
                     if delta.text:
                         yield Chunk(delta.text)
+                elif event.choice.text or (event.choice.message and event.choice.message.text):
+                    raise BackendError("The server sent text outside a stream's field 'delta'.")
                 cut_off = is_cut_off(event.choice.finish_reason) or cut_off
                 if counts := event.usage:
                     usage = Usage(

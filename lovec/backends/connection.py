@@ -1,6 +1,7 @@
 """Requests to an OpenAI-compatible server: bounded, with the client's retries and our errors."""
 
 import asyncio
+import json
 import os
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
@@ -149,11 +150,16 @@ class Connection:
                     stream=True,
                     stream_cls=openai.AsyncStream[object],
                 )
+                if stream.response.headers.get("content-type", "").startswith("application/json"):
+                    said = (await stream.response.aread()).decode(errors="replace")
+                    raise ValueError(f"it was asked for a stream, and sent this instead: {said}")
             with self._reporting("broke off mid-stream"):
                 async with stream:
                     async for sent in stream:
                         events.put_nowait(event := Reply.model_validate(sent))
-                        finished = finished or bool(event.choice.finish_reason)
+                        choice = event.choice
+                        goes_on = choice.text or (choice.delta and choice.delta.text)
+                        finished = bool(choice.finish_reason) or (finished and not goes_on)
                 if not finished:
                     raise ConnectionError("the connection closed before the answer ended")
 
@@ -164,6 +170,8 @@ class Connection:
             yield
         except Exception as error:
             is_refusal, detail = False, f"{type(error).__name__}: {error}"
+            if isinstance(error, openai.APIError) and error.body:
+                detail += f" {json.dumps(_without_echo(error.body), ensure_ascii=False)}"
             match error:
                 case openai.AuthenticationError() | openai.PermissionDeniedError():
                     what = "refused the API key"
@@ -187,6 +195,13 @@ class Connection:
             )
             refusal.reason = detail
             raise refusal from None
+
+
+def _without_echo(body: object) -> object:
+    """An error's body, less the copy of the request in which pydantic names every field."""
+    if isinstance(body, dict):
+        return {name: _without_echo(value) for name, value in body.items() if name != "input"}
+    return list(map(_without_echo, body)) if isinstance(body, list) else body
 
 
 _connections: WeakSet[Connection] = WeakSet()

@@ -21,6 +21,7 @@ _OTHER_SCALE = re.compile(
     r"|(?:[-\u2013:]|to|or) *\d)",
     re.IGNORECASE,
 )
+_COUNTS_SOMETHING = re.compile(r"\d[.)]? +(?!out of|of 10|in 10|on a scale)[^\W\d]", re.IGNORECASE)
 
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff"
 _AT_LEAST_A_TOKEN = re.compile(
@@ -74,7 +75,8 @@ def read_choice(reply: str, candidates: Sequence[str], *, cut_off: bool = False)
     word = _FIRST_WORD.match(said)
     rest = said[word.end() :] if word else ""
     is_whole = rest or not cut_off  # A 1 may have become 10.
-    choice = word[1].lower() if word and is_whole and not _OTHER_SCALE.match(rest) else None
+    is_other = word and (_OTHER_SCALE.match(rest) or _COUNTS_SOMETHING.match(said, word.end() - 1))
+    choice = word[1].lower() if word and is_whole and not is_other else None
     chosen = [float(choice is not None and choice == _first_word(c)) for c in candidates]
     if not any(chosen):
         options = ", ".join(str(_first_word(candidate)) for candidate in candidates)

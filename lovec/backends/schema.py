@@ -1,6 +1,6 @@
 """The shape of what an OpenAI-compatible server sends, as far as lovec reads it."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -33,13 +33,16 @@ class _Sent(BaseModel):
     model_config = ConfigDict(strict=True)
 
 
+_TEXT_PARTS = ("text", "output_text")
+
+
 class _Part(_Sent):
     type: str
     text: Annotated[_Text | None, _Dispensable] = None
 
     @model_validator(mode="after")
     def _has_text(self) -> Self:
-        if self.type == "text" and self.text is None:
+        if self.type in _TEXT_PARTS and self.text is None:
             raise ValueError("a text part has no text")
         return self
 
@@ -47,7 +50,7 @@ class _Part(_Sent):
 def text_of(content: str | list[_Part] | None) -> str:
     """The text, of which a server may send typed parts. Only some of those are the answer."""
     if isinstance(content, list):
-        return "".join(part.text or "" for part in content if part.type == "text")
+        return "".join(part.text or "" for part in content if part.type in _TEXT_PARTS)
     return content or ""
 
 
@@ -106,10 +109,19 @@ class Logprobs(_Sent):
 class Choice(_Sent):
     """A reply's one choice, or a piece of it."""
 
+    index: Literal[0] | None = None
     text: _Text | list[_Part] | None = None
     delta: _Delta | None = None
+    message: Annotated[_Delta | None, _Dispensable] = None
     logprobs: Logprobs | None = None
     finish_reason: str | None = None
+    error: Any = None
+
+    @model_validator(mode="after")
+    def _is_no_error(self) -> Self:
+        if self.error:
+            raise ValueError(f"it reports the error {self.error}")
+        return self
 
 
 class _Counts(_Sent):
@@ -122,6 +134,13 @@ class Reply(_Sent):
 
     choices: Annotated[list[Choice], Field(max_length=1)] | None = None
     usage: Annotated[_Counts | None, _Dispensable] = None
+    message: Any = None
+
+    @model_validator(mode="after")
+    def _is_no_error(self) -> Self:
+        if self.message and not self.choices:
+            raise ValueError(f"it has no choice, but the message {self.message}")
+        return self
 
     @property
     def choice(self) -> Choice:

@@ -33,6 +33,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     to_messages(question)
     options.warn_if_file(question, "--file")
     context = options.read_context(args.context)
-    answerer = options.Setup.load(args).answerer
-    with closing(answerer.stream(question, context=context, **decoding)) as stream:
-        show(stream, stream.answer, args.min_confidence, as_json=args.json)
+    setup = options.Setup.load(args)
+    with closing(setup.answerer.stream(question, context=context, **decoding)) as stream:
+        show(stream, stream.answer, args.min_confidence, as_json=args.json, bare=setup.is_bare)

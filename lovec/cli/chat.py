@@ -35,7 +35,13 @@ class Chat:
                     [*system, *asked], context=self.context, **self.decoding
                 )
                 with closing(stream):
-                    shown = show(stream, stream.answer, args.min_confidence, as_json=args.json)
+                    shown = show(
+                        stream,
+                        stream.answer,
+                        args.min_confidence,
+                        as_json=args.json,
+                        bare=self.setup.is_bare,
+                    )
                 break
             except ContextWindowError as error:
                 if error.partial or not history:

@@ -19,7 +19,7 @@ from lovec.types.decoding import Decoding
 from lovec.types.records import read_text
 from lovec.types.statement import Passage, check_threshold, to_passages
 
-_DOCUMENTS = (".md", ".txt", ".html", ".htm", ".pdf")
+_DOCUMENTS = (".md", ".txt", ".html", ".htm", ".pdf", ".docx", ".doc", ".rtf", ".csv", ".json")
 _SENTENCES_SEARCHED = 8
 
 
@@ -81,9 +81,10 @@ def _passage(text: str) -> str | Passage:
     if text == "-":
         return read_input("the passage as an argument")
     if os.path.isdir(text):
-        raise InputError(f"{text} is a folder. Pass it as --docs.")
+        warnings.warn(f"{text} is taken as text. To search that folder, use --docs.", stacklevel=1)
+        return text
     if not os.path.exists(text):
-        if text.lower().endswith(_DOCUMENTS) and " " not in text:
+        if text.lower().endswith(_DOCUMENTS) and len(text.split()) <= 4:
             warnings.warn(f"There is no file {text}, so that name is the passage.", stacklevel=1)
         return text
     from lovec.retrieval.documents import READERS, read_document
@@ -133,6 +134,11 @@ class Setup:
         if documents is None:
             return cls(lm, lm)
         return cls(lm, AdaptiveRAG(lm, documents, grounded=True, **grounding), documents)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether there are only tags. Scripts read their output line by line."""
+        return self.lm.settings.scorer is None and self.documents is None
 
     def passages_for(self, question: str, text: str, given: Sequence[Passage]) -> list[Passage]:
         """What to check a given text against: with the best passage for its first sentences."""

@@ -39,4 +39,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     context = options.read_context(args.context)
     setup = options.Setup.load(args)
     answer = setup.lm.tag(question, text, context=setup.passages_for(question, text, context))
-    show(answer, answer, args.min_confidence, as_json=args.json)
+    show(answer, answer, args.min_confidence, as_json=args.json, bare=setup.is_bare)

@@ -26,15 +26,20 @@ def confident(answer: Answer, threshold: float) -> Answer:
 
 
 def show(
-    statements: Iterable[Statement], answer: Answer, threshold: float, *, as_json: bool
+    statements: Iterable[Statement], answer: Answer, threshold: float, *, as_json: bool, bare: bool
 ) -> Answer:
-    """Print statements as they come, or else the answer's JSON at the end. Return what passed."""
+    """Print statements as they come, or else the answer's JSON at the end. Return what passed.
+
+    Args:
+        bare: Whether a pipe gets nothing but each sentence after its confidence.
+    """
+    notes = sys.stdout.isatty() or not bare
     colour = sys.stdout.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
     for statement in statements:
         if answer.declined and not as_json:
             _print(f"[declined] {printable(statement.text)}")
         elif statement.confidence >= threshold and not as_json:
-            _print(to_terminal(statement, colour=colour))
+            _print(to_terminal(statement, colour=colour, notes=notes))
     kept = confident(answer, threshold)
     if as_json:
         _print(kept.to_json())

@@ -1,5 +1,6 @@
 """A question with what it takes to check an answer, and the files that users keep them in."""
 
+import ast
 import hashlib
 import logging
 import unicodedata
@@ -10,16 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from lovec.errors import InputError
 from lovec.types.rated import RatedAnswer, Split
-from lovec.types.records import (
-    Records,
-    field_name,
-    find_header,
-    json_items,
-    json_lines,
-    table_rows,
-    text_lines,
-    validate,
-)
+from lovec.types.records import any_records, field_name, validate
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +54,13 @@ class Question(BaseModel):
     @field_validator("aliases", mode="before")
     @classmethod
     def _split_aliases(cls, aliases: Any) -> Any:
+        if isinstance(aliases, str) and aliases.startswith(
+            ("['", '["')
+        ):  # As pandas writes a list.
+            try:
+                return ast.literal_eval(aliases)
+            except SyntaxError as error:
+                raise ValueError(f"it starts like a list, and is none: {error.msg}") from error
         return aliases.split("|") if isinstance(aliases, str) else aliases
 
     @field_validator("split", mode="before")
@@ -107,7 +106,7 @@ def plain(text: str) -> str:
 
 def read_questions(file: str | Path) -> list[Question]:
     """Read JSON lines, JSON, CSV, TSV or a plain list, as the file's name says."""
-    records = list(_records(file))
+    records = list(any_records(file, _SUBJECT_COLUMNS, _COLUMNS))
     bare = _bare_field([(place, value) for place, value in records if isinstance(value, str)])
     return [validate(place, _fields(value, bare), Question) for place, value in records]
 
@@ -125,41 +124,12 @@ def read_evidence(file: str | Path) -> dict[str, Question]:
     return found
 
 
-def _records(file: str | Path) -> Records:
-    match Path(str(file).lower().removesuffix(".gz")).suffix:
-        case ".jsonl" | ".ndjson":
-            return json_lines(file)
-        case ".json":
-            return json_items(file)
-        case ".csv" | ".tsv":
-            return table_rows(file, _SUBJECT_COLUMNS, _COLUMNS)
-        case ".txt":
-            return _list_or_table(file)
-    raise InputError(f"{file} must end in .jsonl, .json, .csv, .tsv or .txt (one name a line).")
-
-
-def _list_or_table(file: str | Path) -> Records:
-    """A spreadsheet's "Text" export is a table named .txt."""
-    records = list(text_lines(file))
-    header = find_header(file, [line for _, line in records[:10]], _SUBJECT_COLUMNS, _COLUMNS)
-    if header and (header.line == 1 or len(header.names) > 1):
-        return table_rows(file, _SUBJECT_COLUMNS, _COLUMNS)
-    for place, line in records:
-        if "\t" in line:
-            raise InputError(
-                f"{place} has a tab. Remove it, or name the file .tsv and give it a header "
-                "with a column question or entity."
-            )
-        if line.startswith(('{"', '["')) or line in ("{", "["):
-            raise InputError(f"{place} looks like JSON. Name the file .jsonl or .json.")
-    return iter(records)
-
-
 def _bare_field(texts: list[tuple[str, str]]) -> str:
     """What the items of a plain list are: questions if most end in a question mark, else names."""
     asking = [place for place, text in texts if text.rstrip().endswith(("?", "？", "؟"))]
     if asking and 2 * len(asking) >= len(texts):
         return "question"
+    asking += [place for place, text in texts if text.endswith(".") and len(text.split()) > 3]
     if asking:
         logger.warning(
             "%s is read as a name, like most of the list. Questions need the header 'question'.",

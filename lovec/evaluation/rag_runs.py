@@ -104,12 +104,14 @@ class Benchmark:
 
     def __post_init__(self) -> None:
         self.setup += f", {self.max_new_tokens} new tokens"
-        self.runs: list[Run] = []
         if self.batch_size < 1:
             raise InputError(f"batch_size must be 1 or more, not {self.batch_size}.")
         stored = read_lines(self.file, Run) if self.file.exists() else []
         if other := next((run.setup for run in stored if run.setup != self.setup), None):
             raise InputError(f"{self.file} is from another setup ({other}). Use another folder.")
+        self.runs: list[Run] = stored
+        # Version 0.1 had no cache, and kept its answers in the file alone.
+        self._uncached = [] if (self.file.parent / "cache").exists() else list(stored)
 
     def run_all(self, thresholds: Sequence[float], policies: Sequence[str] = POLICIES) -> None:
         """Run the default policy and the others. Rival triggers fire as often as it does."""
@@ -147,12 +149,16 @@ class Benchmark:
             label=policy,
         )
         self.runs += (runs := list(map(Run.model_validate, found)))
-        self.file.write_text("".join(f"{r.model_dump_json()}\n" for r in self.runs), "utf-8")
+        kept = [*self.runs, *(run for run in self._uncached if run not in self.runs)]
+        self.file.write_text("".join(f"{run.model_dump_json()}\n" for run in kept), "utf-8")
         return runs
 
     async def _answer(
         self, policy: str, trigger: Trigger, row: RatedAnswer, clock: _SharedClock
     ) -> Run:
+        for run in self._uncached:
+            if (run.policy, run.question) == (policy, row.question):
+                return run
         # Decoding is greedy, so a trigger that decides as an earlier one did gets its answer.
         for run in self.runs:
             alike = run.question == row.question and ALWAYS not in (policy, run.policy)

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from lovec.scorers.base import Claim
 from lovec.text.prompts import Messages, to_messages
 from lovec.text.sentences import split_sentences
-from lovec.types.rated import RatedAnswer, RatedSentence
+from lovec.types.rated import Factuality, RatedAnswer, RatedSentence
 from lovec.types.statement import Kind, Statement, to_passages
 
 
@@ -24,7 +24,7 @@ class Sentence(RatedSentence):
             A single one may be given as `span`.
     """
 
-    factuality: int | None = Field(default=None, ge=0, le=10)
+    factuality: Factuality | None = None
     kind: Kind | Literal["any", "twin", "plain", "unsupported"] | None = None
     spans: list[tuple[int, int]] = Field(default_factory=list)
 

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from lovec.backends.base import Chunk
@@ -159,7 +160,7 @@ class Writer:
         """Drop the reply so far, which a closing marker has shown to be a thought."""
         draft, continues = self.draft, self._model.continues_answers
         if not continues:
-            self._model.backend.unopened_closer = closer
+            self._expect(closer)
         if len(draft.accepted) > self._kept:
             draft.answer.clear()
             if draft.is_live:
@@ -179,7 +180,11 @@ class Writer:
         self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_part_of_tag)
         self._ended, self.draft.answer.truncated = True, cut_off or self._scanner.thinking
         if not (self._model.continues_answers or self._scanner.thought):
-            self._model.backend.unopened_closer = None
+            self._expect(None)
+
+    def _expect(self, closer: str | None) -> None:
+        with suppress(AttributeError):  # A user's engine may have slots.
+            self._model.backend.unopened_closer = closer
 
     def _finish_answer(self) -> None:
         """Add the last layout. An empty answer is marked, and a warning says why it is empty."""

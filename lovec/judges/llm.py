@@ -53,8 +53,14 @@ class LLMJudge(Judge):
     def from_server(
         cls, base_url: str, model: str, *, api_key: str | None = None, **options: Any
     ) -> Self:
-        """A judge behind an OpenAI-compatible chat API. `options` are those of the class."""
-        return cls(load_plain(model, base_url, api_key=api_key), **options)
+        """A judge behind an OpenAI-compatible chat API.
+
+        `options` are those of the class, and the server's of `ConfidenceLM.from_server`.
+        """
+        from lovec.backends.connection import ServerOptions
+
+        server = {name: options.pop(name) for name in ServerOptions.model_fields & options.keys()}
+        return cls(load_plain(model, base_url, api_key=api_key, **server), **options)
 
     def rate_batch(self, cases: Sequence[Case]) -> list[list[Rating]]:
         return [[None if v == NO_CLAIM else v for v in some] for some in self.verdicts(cases)]

@@ -4,12 +4,12 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from lovec.errors import InputError, LovecError
 from lovec.judges.base import Case, Judge, Rating
+from lovec.types.rated import Factuality
 from lovec.types.records import read_lines
 
 
@@ -19,7 +19,7 @@ class RatingsAwaited(LovecError):
 
 class _Rated(BaseModel):
     id: str
-    ratings: list[Annotated[int, Field(ge=0, le=10)] | None]
+    ratings: list[Factuality | None]
 
 
 class SheetJudge(Judge):

@@ -12,6 +12,7 @@ from lovec.retrieval.events import Events, Retriever, Streamer, aserve, serve
 from lovec.retrieval.grounded import DECLINE_MESSAGE, answer_or_decline
 from lovec.retrieval.lookup import Lookup
 from lovec.scorers.base import needs_passages
+from lovec.text.kinds import ends_in_small_talk
 from lovec.text.prompts import Prompt, to_messages
 from lovec.types.answer import Answer, Sieve
 from lovec.types.decoding import Decoding
@@ -142,7 +143,11 @@ class AdaptiveRAG:
         sieve = Sieve(self.threshold if self.drop_unsure else 0, into=draft.answer)
         async with aclosing(Writer(draft, decoding)) as writer:
             lookup = Lookup(self, draft, writer)
-            if not given and needs_passages(draft.scorer):
+            if (
+                not given
+                and needs_passages(draft.scorer)
+                and not ends_in_small_talk(draft.messages)
+            ):
                 async for search in lookup.search_first():
                     yield search
             while True:

@@ -11,7 +11,7 @@ from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, HandOver
 from lovec.retrieval.lookup import Lookup
 from lovec.scorers.base import needs_passages
-from lovec.text.kinds import is_small_talk
+from lovec.text.kinds import ends_in_small_talk
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
@@ -28,6 +28,7 @@ INSTRUCTION = (
 )
 
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
+_PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
 _PASSAGES_OF_A_LATER_SEARCH = 2
 
 
@@ -35,7 +36,7 @@ def answer_or_decline(
     rag: AdaptiveRAG, messages: Messages, given: tuple[Passage, ...], decoding: Decoding
 ) -> tuple[Events, Answer]:
     """The loop of `grounded=True`, and the answer that it fills."""
-    if is_small_talk(messages[-1]["content"]):
+    if ends_in_small_talk(messages):
         draft = Draft(rag.lm.model, rag.lm.scorer, _with_system(messages, _CHAT_INSTRUCTION))
         return _chat(rag, draft, decoding), draft.answer
     draft = Draft(rag.lm.model, rag.lm.scorer, messages, instruction=INSTRUCTION)
@@ -72,12 +73,12 @@ async def _answer(
             if (statement := lookup.result) is None:
                 break
             draft.accept(statement)
-            supported = statement.kind == "claim" and statement.confidence >= rag.threshold
+            passes = statement.confidence >= rag.threshold
             if not answer and statement.kind == "no_claim":
                 lead_in.append(statement)
-            elif not answer and not supported:
+            elif not answer and not (passes and statement.kind == "claim"):
                 break
-            elif supported or statement.kind != "claim":
+            elif passes or statement.kind == "no_claim":  # A refusal may go on to guess.
                 for back, shown in enumerate([*lead_in, statement], start=-len(lead_in) - 1):
                     lookup.mark_kept(-back)
                     yield answer.add(shown, skipped)
@@ -105,7 +106,10 @@ async def _chat(rag: AdaptiveRAG, draft: Draft, decoding: Decoding) -> Events:
     draft.set_passages(())
     async with aclosing(Writer(draft, decoding)) as writer:
         while (statement := await writer.write()) is not None:
-            if draft.answer and statement.kind != "no_claim":
+            if statement.kind != "no_claim":
                 break
             draft.accept(statement)
             yield draft.answer.add(statement)
+    if not draft.answer:
+        draft.answer.suffix = ""
+        yield draft.answer.add(_PLEASANTRY)

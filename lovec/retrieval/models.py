@@ -25,10 +25,8 @@ _loaded: dict[tuple[str | None, str | None], ConfidenceLM] = {}
 _lock = threading.Lock()
 
 
-def check_agreement(lm: ConfidenceLM, model: str | None, scorer: ScorerLike) -> None:
-    """Refuse a `model` or a `scorer` that contradicts `lm`."""
-    if model not in (None, lm.name):
-        raise InputError(f"Can't switch to {model!r}: this object was given `lm`, {lm.name!r}.")
+def check_agreement(lm: ConfidenceLM, scorer: ScorerLike) -> None:
+    """Refuse a `scorer` that contradicts that of `lm`."""
     if lm.settings.scorer not in (None, PROBE) and not _has(lm, scorer):
         raise InputError(
             f"`lm` already has the scorer {lm.settings.scorer!r}, and scorer= names another: "

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -43,14 +44,14 @@ _DECODING = {name: name for name in Decoding.model_fields} | {"max_new_tokens": 
 _definitions: dict[str, Any] = {
     _DECODING[name]: (field.rebuild_annotation(), field.default)
     for name, field in Decoding.model_fields.items()
-}
+} | {"stop": (list[str] | None, None)}
 if TYPE_CHECKING:  # A base of unknown type would spoil the types of users' chains.
 
     class _DecodingFields(BaseModel):
         max_tokens: int = 256
         temperature: float = 0.0
         seed: int | None = None
-        stop: Sequence[str] = ()
+        stop: list[str] | None = None
         tools: Sequence[Any] = ()
         tool_choice: Any = None
 
@@ -85,7 +86,10 @@ class ModelOptions(BaseModel):
 
     def __init__(self, **fields: Any) -> None:
         fields = {name: value for name, value in fields.items() if value is not None}
-        if lost := [name for name in fields.pop("not_stored", ()) if name not in fields]:
+        lost = [name for name in fields.pop("not_stored", ()) if name not in fields]
+        if lost == ["retriever"]:
+            warnings.warn("No dict holds a retriever, so this copy has none.", stacklevel=2)
+        elif lost:
             raise InputError(
                 f"This was saved from an object with {' and '.join(lost)}, which no dict can hold. "
                 f"Pass {', '.join(f'{name}=' for name in lost)} along with it."
@@ -97,7 +101,7 @@ class ModelOptions(BaseModel):
         except ValidationError as error:
             raise InputError(f"Bad option. {describe(error)}") from error
         if self.lm is not None:
-            check_agreement(self.lm, self.model, self.scorer)
+            check_agreement(self.lm, self.scorer)
 
     @field_validator("model", "scorer", mode="before")
     @classmethod
@@ -223,6 +227,8 @@ class FrameworkOptions(ModelOptions, _DecodingFields):
         overrides = {name: value for name, value in overrides.items() if value is not None}
         if "retriever" in overrides:
             raise InputError("Give the retriever to the constructor. A call takes context=.")
+        if self.lm is not None and overrides.get("model", self.lm.name) != self.lm.name:
+            raise InputError(f"Can't switch to {overrides['model']!r}: this object was given `lm`.")
         own = {name: getattr(self, name) for name in FrameworkOptions.model_fields}
         return FrameworkOptions(**{**own, "retriever": None, **overrides})
 

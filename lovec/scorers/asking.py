@@ -43,7 +43,8 @@ class Form:
         ]
         if not model.continues_answers:
             decoding = Decoding(max_new_tokens=_REPLY_TOKENS)
-            return self._read((await reply(model, plain_transcript(model, chat), decoding)).text)
+            said = await reply(model, plain_transcript(model, chat), decoding)
+            return None if said.cut_off else self._read(said.text)
         transcript = plain_transcript(model, chat, answer=self.start)
         try:
             weights = await session.probabilities(transcript, list(self.endings))

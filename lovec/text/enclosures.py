@@ -12,10 +12,11 @@ _KINDS = [  # What opens one, one step through it, and what closes it.
     (rf"(?<![A-Za-z\d\\])\$(?!\s|{_PRICE})", rf"{_NOT_PROSE}[^$]", r"(?<=\S)\$(?!\d)"),
     (r"(?<![A-Za-z\d\\]|\d )\$ ", rf"{_NOT_PROSE}[^$]", r"(?<= )\$(?! ?\d)"),
     (r"\\[(\[]", r"[^\\]|\\[^()\[\]]", r"\\[)\]]"),
+    (r"[\[(](?=-?[\w.∞]{1,8}, ?[-+]?[\w.∞]{1,8}[\])])", r"[^\])]", r"[\])]"),  # An interval.
     (r"<sup>", r"[^<]", r"</sup>"),
     (r"(?<!:-?)\(", r"[^()]|\([^()]{0,80}+(?:\)|\Z)", r"\)"),
     (r"\[", r"[^\[\]]|\[[^\[\]]{0,80}+(?:\]|\Z)", r"\]"),
-    (r"""(?<![\p{Latin}\p{Cyrillic}\p{N}.,!?')])"(?=\S)""", r'[^"]', r'(?<=\S)"'),
+    (r"""(?<![\p{Latin}\p{Cyrillic}\p{Hebrew}\p{N}.,!?')])"(?=\S)""", r'[^"]', r'(?<=\S)"'),
     # An apostrophe looks the same, so a single quotation counts only if it ends in punctuation.
     (r"(?<!\S)['‘](?=\p{L})", r"[^'‘’]|(?<=\w)['’](?=\w)", r"(?<=[.,!?])['’]"),
     (r"„", r"[^„“”]", r"[“”]"),

@@ -2,6 +2,7 @@
 
 import re
 
+from lovec.text.prompts import Messages
 from lovec.types.statement import Kind
 
 _SOURCE = r"(?:context|passages?|documents?|documentation|text|information|sources?|handbook)"
@@ -36,7 +37,7 @@ _NO_CLAIM = re.compile(
     r"|(?:please )?(?:let me know|feel free to (?:ask|reach out)) if you [a-z' ]{0,60}"
     r"|if you (?:have|need) [a-z' ]{0,60}, (?:please |just )?"
     r"(?:let me know|feel free to (?:ask|reach out))"
-    r"|here(?:'s| is| are) [^:.]{0,100}:)\W*+)+",
+    r"|here(?:'s| is| are) (?:(?!\d\d)[^:.$£€%]){0,100}:)\W*+)+",
     re.IGNORECASE,
 )
 _SMALL_TALK = re.compile(
@@ -60,3 +61,10 @@ def kind_of(sentence: str) -> Kind:
 def is_small_talk(message: str) -> bool:
     """Whether a user's message is nothing but greetings and thanks."""
     return len(message) < _LONGEST and bool(_SMALL_TALK.fullmatch(message.replace("’", "'")))
+
+
+def ends_in_small_talk(chat: Messages) -> bool:
+    """The same of a chat's last message, unless it is an "OK" that takes up an offer."""
+    *earlier, last = (message["content"].strip() for message in chat)
+    agrees = earlier and earlier[-1].endswith("?") and last.lower().strip(".!") in ("ok", "okay")
+    return is_small_talk(last) and not agrees

@@ -20,8 +20,9 @@ _FENCED = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _LINE = re.compile(r"[^\r\n]+")
-_TABLE_ROW = re.compile(r"[ \t>]*+\|(?![^\s|]{1,9}\|\s)")  # But |x| is a formula.
+_TABLE_ROW = re.compile(r"[ \t>]*+\|(?!(?![^\W\d]{3})[^\s|]{1,9}\|\s)")  # But |x| is a formula.
 _FORMULA = re.compile(r"[ \t]*+(?:\$\$|\\\[)")
+_OWN_LINE = re.compile(r"\s*(?:[a-z_]+: |[a-z]+[A-Z])")  # A field, or a name such as iPhone.
 _WRAPPED_LINE = 60
 
 
@@ -77,7 +78,8 @@ def _continues(previous: str, line: str) -> bool:
         return False
     is_full = len(previous) >= _WRAPPED_LINE and previous[-1].isalnum()
     ran_out_of_room = is_full and not MARKER.match(previous) and not _is_unspaced(previous[-1])
-    return ran_out_of_room or previous.endswith(",") or line.lstrip()[0].islower()
+    goes_on = line.lstrip()[0].islower() and not _OWN_LINE.match(line)
+    return ran_out_of_room or previous.endswith(",") or goes_on
 
 
 def _is_unspaced(character: str) -> bool:

@@ -25,6 +25,7 @@ _NUMBERED = regex.compile(
 _LEADING = regex.compile(
     r"(?<![\w.'’])(?:vs|v|cf|viz|approx|incl|excl|esp|feat|e\.g|i\.e|Mr|Mrs|Ms|Dr|Prof"
     r"|Mio|Mrd|Tsd|Nr|Hr|Fr|[Bb]zw|[Vv]gl|ca|ggf|evtl|inkl|zzgl|sog|bspw|geb|hl|Hl|med|Dipl|Ing"
+    r"|Phys|Biol|Proc|Natl|Acad|Appl|Mol|Clin|Engl|Annu"
     r"|engl|lat|dt|z\. ?B|u\. ?a|d\. ?h|z\. ?T|v\. ?a|\d n|\d v"
     r"|Sra|Srta|Sres|Dra|Dña|Lic|Av|Avda|Sta|Sto|EE|ej|aprox|Profa|Exmo|MM|Mme|Mlle|Pr|Ste|av|apr"
     r"|p\. ?ex|[Dd]ott|[Dd]ott\.ssa|[Ss]ig|[Ss]ig\.ra|[Aa]vv|prof|dr|mr|dhr|mevr|bijv|o\.a"
@@ -35,7 +36,9 @@ _LEADING = regex.compile(
 # Abbreviations that come last in their phrase.
 _TRAILING = regex.compile(
     r"(?<!\w)(?:[ad]\. ?C|J\.-C|Chr|usw|т\. ?[дп]|н\. ?э|[πμ]\.Χ|No|OK|Ok|Sun|Man|Ed|Max|Art|Mar"
-    r"|(?i:vitamin|hepatitis|war|option|answer is|plan|type|grade|class|group|appendix) [A-Z])\Z"
+    r"|(?i:vitamin|hepatitis|war|option|plan|type|grade|class|group|appendix"
+    r"|(?:answer|choice|option|grade) is|(?:written|coded|implemented) in) [A-Z]"
+    r"|\d{1,3} [WKVALCFJN])\Z"
 )
 _ORDINAL = regex.compile(
     r"(?:(?<!\bI )\b(?i:am|im|vom|zum|zur|beim|ins|de[mnrs]|die|das|(?:sein|ihr|ein|jed)e[mnrs]?)"
@@ -48,8 +51,15 @@ _AFTER_ORDINAL = regex.compile(
 _ENGLISH = regex.compile(r"(?i)\b(?:the|and|it|were|with|that|this|they|not|from)\b")
 _THAI = regex.compile(r"(?<!\p{Thai})\p{Thai}{1,4}\Z")
 _SUM = regex.compile(r"(?:Mio|Mrd|Tsd) (?:Der|Die|Das|Dies\w*|Er|Sie|Es|Eine?|Im|Am|Da\w+)")
-_TIME_ZONE = regex.compile(r"[ap]\.m (?:[ECMP][SD]?T|GMT|UTC|CES?T|BST|Eastern|Pacific)\b")
-_PLAIN_WORD = regex.compile(r"[a-z]{4,}|[A-Z][a-z]{4,}")
+_TIME = regex.compile(
+    r"[ap]\.m (?:[ECMP][SD]?T|GMT|UTC|CES?T|BST|Eastern|Pacific|[A-Z][a-z]{2,5}day)\b"
+    r"|(?:ss?|[Ss][eé]c|[Ss]ig) [IVX]{2,5}\b"
+)
+_ROMAN = regex.compile(r"[IVX]{1,5}")
+_AFTER_RULER = regex.compile(r"(?:Er|Sie|Es|Seine?|Ihre?|Diese[rs]?|Il|Elle|Son|Sa|Su|Él|Ella)\b")
+_PLAIN_WORD = regex.compile(
+    r"[a-z]{4,}|[A-Z][a-z]{4,}|it|up|too|one|two|big|new|old|use|run|now|out|off|way|day|all|you"
+)
 _LAST_WORD = regex.compile(r"(?r)[\w.'’°-]*\Z")
 _STARTER = regex.compile(STARTER)
 
@@ -64,9 +74,11 @@ def ends_sentence(before: str, word: str, *, is_lower: bool) -> bool:
     if last.endswith(".") or not last:  # An ellipsis, or a period after a bracket or a symbol.
         is_ellipsis = before.rstrip().endswith(".")
         return _sentencex_cuts("en", before, word) if is_ellipsis else not is_lower
-    if _THAI.search(last) or _TIME_ZONE.match(f"{last} {word}"):
+    if _THAI.search(last) or _TIME.match(f"{last} {word}"):
         return False
-    if _SUM.fullmatch(f"{last} {word}"):
+    if _ROMAN.fullmatch(before):
+        return bool(_STARTER.match(word))
+    if _SUM.fullmatch(f"{last} {word}") or (_ROMAN.fullmatch(last) and _AFTER_RULER.match(word)):
         return True
     if _LEADING.search(before):
         return bool(_STARTER.match(word)) and not last.istitle()
@@ -74,7 +86,7 @@ def ends_sentence(before: str, word: str, *, is_lower: bool) -> bool:
         is_day = len(last) <= 3 and _AFTER_ORDINAL.match(word)
         return bool(_STARTER.match(word)) or not (is_day or _ORDINAL.search(before))
     if is_lower:
-        return bool(_PLAIN_WORD.fullmatch(last)) and not _is_listed(last)
+        return bool(_PLAIN_WORD.fullmatch(last)) and (len(last) < 4 or not _is_listed(last))
     if word[0].isdigit():
         languages = ("en",) if _ENGLISH.search(before) else _LANGUAGES
         is_short = len(last) == 1 or "." in last or _NUMBERED.fullmatch(last)

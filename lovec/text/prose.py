@@ -32,9 +32,10 @@ _CLOSER = (
 )
 _END = regex.compile(
     r"(?P<mark>(?:[\p{Sentence_Terminal}…།]|(?<=\p{Greek})[;\u037e])++)"
-    rf"(?:(?P<closer>{_CLOSER})|[*_~]{{1,3}}+(?!\w)|</\w{{1,6}}>)*+"
+    rf"(?:(?P<closer>{_CLOSER})|[*_~]{{1,3}}+(?!\w)|</\w{{1,6}}>|<br ?/?>)*+"
     r"(?:(?<=\p{Ll}{3}\.)\d{1,2}(?:[,–-]\d{1,2})*(?= \p{Lu}))?"
-    rf"(?:(?P<cited>{_CITATION})|(?<=\]),(?= ?\[)| ?(?P<emoji>{_EMOJI})++|[*_]++(?!\w))*+"
+    rf"(?:(?P<cited>{_CITATION})|(?<=\])(?:[,–-](?= ?\[)|: ?\d[\d–-]{{0,9}}+)"
+    rf"| ?(?P<emoji>{_EMOJI})++|[*_]++(?!\w))*+"
     rf"|(?<=\w ?){_EMOJI}++(?= {STARTER})"
     r"|(?P<thai>(?<=\p{Thai})(?= \p{L}))"
     r"|(?P<item>(?= (?:•|\d{1,2}\.?\)) ))"
@@ -47,6 +48,7 @@ _GOES_ON = regex.compile(r"""[=×÷≈≤≥,;:|)\]}、，]|[+*/<] |\.(?!\w)""")
 _RUNS_ON = regex.compile(
     rf"(?<=\p{{Ll}}{{2}}[.!?]){STARTER}(?![.(/=])|(?<=[!?\]]|{_UNSPACED}\.){_UNSPACED}"
 )
+_HTML_BREAK = regex.compile(r"<br|</(?:p|li|div|h\d)>")
 _QUOTATIVE = regex.compile(r"[とっのをが的]|이?라[고며는]|하고")
 _EXCLAIMED_NAME = regex.compile(r"(?:Yahoo|Jeopardy|Wham|Panic)\Z")
 _FIRST_ITEM = regex.compile(r"(?:: 1|(?<=: 1\. .*)[,;] \d)\Z")
@@ -90,6 +92,8 @@ def _is_cut(text: str, start: int, end: "regex.Match[str]") -> bool:
         return bool(is_clause or _THAI_END.search(before))
     if not mark:  # An emoji in place of a period.
         return any(map(str.isalnum, before))
+    if _HTML_BREAK.search(end[0]):
+        return not _GOES_ON.match(text, following)
     if _GOES_ON.match(text, following) or (end["closer"] and _QUOTATIVE.match(text, following)):
         return False
     if end["closer"] in (")", "）") and not _is_aside(text, start):

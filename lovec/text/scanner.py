@@ -12,7 +12,7 @@ from lovec.text.thoughts import END_THINK, Thought, ThoughtFilter
 _MARKER = re.compile(rf"(?P<open><confidence)(?=[>:= ])|{CLOSE}", re.IGNORECASE)
 _REST_OF_TAG = re.compile(
     r"[>:= ](?:(?P<value>[^<]{0,24})< ?/ ?confidence(?P<closed>>?)"
-    r"""| {0,3}["']?\d{1,3}(?:\.\d{1,3})?["']?(?: ?/?>)?|)""",
+    r"""| {0,3}["']?\d{1,3}(?:\.\d{1,3})?(?:%|/\d{1,3})?["']?(?: ?/?>)?|)""",
     re.IGNORECASE,
 )
 _LONGEST_REST = 40

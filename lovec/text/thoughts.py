@@ -43,7 +43,8 @@ _LONGEST = max(map(len, _MARKERS))
 _TOKEN = re.compile("|".join([*map(re.escape, _MARKERS), r"`+|~+|\n"]), re.IGNORECASE | re.ASCII)
 _AFTER_SENTENCE = re.compile(r"""(?:\n|[.!?。！？…]["'”’)*]*|</confidence>)[ \t]*\Z""")
 _BEFORE_WORD = re.compile(r"""(?:[\w,;] +|\s["'“\u2018(*]+)\Z""")
-_GOES_ON = re.compile(r" [a-z]")
+_GOES_ON = re.compile(r" [a-z]|[.,;:)]")
+_STARTS_ANEW = re.compile(r"\n\n| ?[A-Z]")
 
 ANY_MARKER = "|".join(re.escape(marker) for pair in _CLOSERS.items() for marker in pair)
 """A pattern for the markers that are no ordinary words. It needs `re.IGNORECASE`."""
@@ -123,7 +124,8 @@ class ThoughtFilter:
         if self._doubtful is not None:
             self._doubtful.append(text)
         elif text:
-            self._has_prose = self._has_prose or not (self.thinking or text.isspace())
+            is_blank = not text.replace("\ufeff", "").strip()
+            self._has_prose = self._has_prose or not (self.thinking or is_blank)
             yield Thought(text) if self.thinking else text
 
     def _read(self, token: str, after: str) -> Iterator[str | Thought]:
@@ -158,15 +160,27 @@ class ThoughtFilter:
             return Thought(token)
         elif name == self._wrapper:
             return Thought(token)
-        elif is_word or self._names_markers or _BEFORE_WORD.search(self._before):
+        elif self._is_named(after, is_word):
             return None
         elif name in _LEFTOVERS:
             return Thought(token)
         elif name in _CLOSERS.values():
-            unopened, self._has_thought, self._before = not self._has_thought, True, "\n"
+            thought_on = self._has_prose and bool(after.strip() or after == "\n\n")
+            unopened = thought_on or not self._has_thought
+            self._has_thought, self._before = True, "\n"
             self._has_prose = self._has_prose and not unopened
             return Thought(token, unopened)
         return None
+
+    def _is_named(self, after: str, is_word: bool) -> bool:
+        """Whether a closing marker is spoken of, and closes nothing."""
+        if self._before[-1] == after[:1] == "\n":
+            return False
+        if self._names_markers:
+            return True
+        if self._before[-1] in ".!?" or _STARTS_ANEW.match(after):
+            return False
+        return is_word or bool(_BEFORE_WORD.search(self._before))
 
     def _follow_code(self, token: str) -> None:
         if token == "\n":

@@ -1,12 +1,15 @@
 """The options that steer how an answer is written."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from lovec.errors import InputError, describe
 from lovec.types.tools import Tool
+
+DecodingOptions: TypeAlias = dict[str, Any]
+"""The fields of `Decoding`, as a caller gives them."""
 
 
 class Decoding(BaseModel):

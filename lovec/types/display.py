@@ -73,21 +73,23 @@ def to_html(answer: Answer) -> str:
     )
 
 
-def to_terminal(statement: Statement, *, colour: bool) -> str:
+def to_terminal(statement: Statement, *, colour: bool, notes: bool = True) -> str:
     """A statement after its confidence, and under it its doubtful words and its evidence."""
+    if not notes:
+        statement = statement.model_copy(update={"kind": "claim", "spans": (), "evidence": None})
     text = (
         _marked(statement, printable, "\x1b[4m", "\x1b[24m")
         if colour
         else printable(statement.text)
     )
     line = f"[{_label(statement)}] {text}"
-    notes = []
+    below = []
     if statement.spans and not colour:
         words = (" ".join(statement.text[s.start : s.end].split()) for s in statement.spans)
-        notes.append(f"doubtful: {', '.join(words)}")
+        below.append(f"doubtful: {', '.join(words)}")
     if statement.evidence:
-        notes.append(_cited(statement.evidence))
-    under = "".join(f"\n       {printable(note)}" for note in notes)
+        below.append(_cited(statement.evidence))
+    under = "".join(f"\n       {printable(note)}" for note in below)
     if not colour:
         return line + under
     return f"\x1b[{_band(statement).ansi}m{line}\x1b[0m" + (under and f"\x1b[2m{under}\x1b[0m")

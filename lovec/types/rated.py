@@ -2,14 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from lovec.errors import InputError
 from lovec.types.records import field_name, read_lines, validate
 
 Split: TypeAlias = Literal["train", "dev", "test"]
+
+
+def _no_truth_value(rating: Any) -> Any:
+    if str(rating).strip().lower() in ("true", "false"):
+        raise ValueError("ratings run from 0 to 10, so write 10 for true and 0 for false")
+    return rating
+
+
+Factuality: TypeAlias = Annotated[int, Field(ge=0, le=10), BeforeValidator(_no_truth_value)]
 
 
 class RatedSentence(BaseModel):
@@ -18,15 +27,8 @@ class RatedSentence(BaseModel):
     text: str = Field(min_length=1)
     start: int = Field(ge=0)
     end: int
-    factuality: int | None = Field(ge=0, le=10)
+    factuality: Factuality | None
     mean_logprob: float | None = None
-
-    @field_validator("factuality", mode="before")
-    @classmethod
-    def _is_no_truth_value(cls, rating: Any) -> Any:
-        if str(rating).strip().lower() in ("true", "false"):
-            raise ValueError("ratings run from 0 to 10, so write 10 for true and 0 for false")
-        return rating
 
 
 class RatedAnswer(BaseModel):
@@ -141,7 +143,8 @@ def to_rated(rated: Rated) -> list[RatedAnswer]:
 def read_rated(files: Iterable[str | Path], split: str) -> list[RatedAnswer]:
     """The answers of one split that have at least one sentence."""
     files = list(files)
-    rows = [row for file in files for row in read_ratings(file)]
+    rows = [row for file in files for row in read_lines(file, RatedAnswer)]
+    _check_scale(rows, f"those in {', '.join(map(str, files))}")
     rows = [row for row in rows if row.split == split and row.sentences]
     if not rows:
         raise InputError(f"No rated answer has split '{split}' in {', '.join(map(str, files))}.")
@@ -156,7 +159,8 @@ def read_ratings(file: str | Path) -> list[RatedAnswer]:
 
 
 def _check_scale(rows: list[RatedAnswer], which: str) -> None:
-    if {rating for row in rows for rating in row.ratings} - {None} == {0, 1}:
+    by_a_judge = any(row.labelled_with for row in rows)
+    if not by_a_judge and {rating for row in rows for rating in row.ratings} - {None} == {0, 1}:
         raise InputError(
             f"Ratings run from 0 to 10, and {which} are all 0 or 1. Rate true ones 10."
         )

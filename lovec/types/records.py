@@ -101,6 +101,7 @@ def table_rows(
     header_line, delimiter, names = found
     if twice := next((n for n, count in Counter(names).items() if n and count > 1), None):
         raise InputError(f"{file}, line {header_line}: two columns are named '{twice}'.")
+    named = max(i for i, name in enumerate(names, start=1) if name)
     rows = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         place = f"{file}, line {header_line + rows.line_num + 1}"
@@ -110,10 +111,47 @@ def table_rows(
             return
         except csv.Error as error:
             raise InputError(f"{place}: {error}. Check its quotation marks.") from error
-        if any(cells[len(names) :]):
+        if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+            raise InputError(f"{place}: a cell takes in the next rows. Check its quotation marks.")
+        if any(cells[named:]):
             raise InputError(f"{place}: more cells than columns. Quote cells with {delimiter!r}.")
         if any(cells) and [field_name(cell) for cell in cells] != names:
             yield place, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+
+
+def any_records(
+    file: str | Path, needs_one_of: Collection[str], columns: Collection[str]
+) -> Records:
+    """JSON lines, JSON, CSV, TSV or a plain list, as the file's name says. See `table_rows`."""
+    match Path(str(file).lower().removesuffix(".gz")).suffix:
+        case ".jsonl" | ".ndjson":
+            return json_lines(file)
+        case ".json":
+            return json_items(file)
+        case ".csv" | ".tsv":
+            return table_rows(file, needs_one_of, columns)
+        case ".txt":
+            return _list_or_table(file, needs_one_of, columns)
+    raise InputError(f"{file} must end in .jsonl, .json, .csv, .tsv or .txt (one item a line).")
+
+
+def _list_or_table(
+    file: str | Path, needs_one_of: Collection[str], columns: Collection[str]
+) -> Records:
+    """A spreadsheet's "Text" export is a table named .txt."""
+    records = list(text_lines(file))
+    header = find_header(file, [line for _, line in records[:10]], needs_one_of, columns)
+    if header and (header.line == 1 or len(header.names) > 1):
+        return table_rows(file, needs_one_of, columns)
+    for place, line in records:
+        if "\t" in line:
+            raise InputError(
+                f"{place} has a tab. Remove it, or name the file .tsv and give it a header "
+                f"with a column {' or '.join(needs_one_of)}."
+            )
+        if line.startswith(('{"', '["')) or line in ("{", "["):
+            raise InputError(f"{place} looks like JSON. Name the file .jsonl or .json.")
+    return iter(records)
 
 
 def field_name(name: object) -> str:
@@ -146,7 +184,7 @@ def find_header(
 
 def _parse(place: str, text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=lambda _: None)  # pandas writes NaN for a gap.
     except (ValueError, RecursionError) as error:
         advice = ". A file with an object on each line must end in .jsonl."
         is_lines = "\n" in text and str(error).startswith("Extra data")
