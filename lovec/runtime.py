@@ -9,7 +9,7 @@ import contextvars
 import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -65,13 +65,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_pause, after_in_parent=lambda: _forking.done.set())
 
 
+def settle() -> None:
+    """Wait until the loop, if there is one, has taken the steps that are due."""
+    if os.getpid() in _loops:
+        wait([submit(asyncio.sleep(0.001))], _LONGEST_PAUSE)
+
+
 def submit(work: Awaitable[T]) -> Future[T]:
     """Start `work` on lovec's loop."""
 
-    async def wait() -> T:
+    async def awaited() -> T:
         return await work
 
-    return asyncio.run_coroutine_threadsafe(wait(), _loop())
+    return asyncio.run_coroutine_threadsafe(awaited(), _loop())
 
 
 def run(work: Awaitable[T]) -> T:

@@ -21,7 +21,7 @@ from lovec.scorers.support import Support
 from lovec.text.kinds import kind_of
 from lovec.text.prompts import to_messages
 from lovec.text.sentences import split_sentences
-from lovec.types.rated import RatedAnswer
+from lovec.types.rated import RatedAnswer, read_ratings
 from lovec.types.records import read_lines
 from lovec.types.statement import Statement, to_passages
 
@@ -100,7 +100,7 @@ def main(arguments: list[str]) -> None:
     if args.output.exists():
         raise InputError(f"{args.output} exists. Remove it, or choose another --output.")
 
-    rows = [row for file in args.data for row in read_lines(own_or_bundled(file), RatedAnswer)]
+    rows = [row for file in args.data for row in read_ratings(own_or_bundled(file))]
     examples = rated_examples([row for row in rows if row.split != "test"])
     examples += ragtruth_examples(args.ragtruth) if args.ragtruth else []
     if len({label for _, label in examples}) < 2:

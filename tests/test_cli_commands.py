@@ -101,11 +101,12 @@ def test_a_dash_reads_the_question_and_a_file_name_the_passage(install, pipe, ca
     pipe("Where is Oslo?\r\n")
     assert main(["ask", "-"]) == 0
     assert "user\nWhere is Oslo?<" in model.seen[0]
-    main(["tag", QUESTION, RIGHT, "--context", "docs/ada.md"])
-    assert capsys.readouterr().out.endswith(f'docs/ada.md: "{PASSAGE}"\n')
-    main(["tag", QUESTION, "docs/ada.md", "--context", "gone.md"])
+    main(["tag", QUESTION, RIGHT, "--context", "docs/ada.md", "--json"])
+    evidence = Answer.from_json(capsys.readouterr().out.splitlines()[-1])[0].evidence
+    assert (evidence.passage.name, evidence.quote) == ("docs/ada.md", PASSAGE)
+    main(["tag", QUESTION, "docs/ada.md", "--context", "gone.md", "--context", "docs"])
     warnings = capsys.readouterr().err
-    assert ("use --file" in warnings, "no file gone.md" in warnings) == (True, True)
+    assert all(said in warnings for said in ("use --file", "no file gone.md", "use --docs"))
 
 
 @pytest.mark.parametrize(
@@ -115,8 +116,7 @@ def test_a_dash_reads_the_question_and_a_file_name_the_passage(install, pipe, ca
         (["ask", "Q?", "--threshold", "0.5"], "need --docs"),
         (["chat", "--docs", "docs", "--threshold", "6"], "--threshold must be"),
         (["ask", "Q?", "--docs", "gone"], "not a folder"),
-        (["ask", "Q?", "--context", "docs"], "--docs"),
-        (["ask", "--file", "docs/ada.md"], "must end in .txt"),
+        (["ask", "--file", "docs/ada.md"], "must end in .jsonl"),
         (["serve", "--api-key", ""], "key is empty"),
     ],
 )

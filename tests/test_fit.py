@@ -107,7 +107,7 @@ def test_the_command_works_from_any_folder_and_on_transformers(base, tmp_path, m
 
 
 def test_a_stopped_fit_goes_on_to_the_same_probe(base, ratings, fitted, tmp_path, monkeypatch):
-    forward, read_so_far, limit = FourBitEngine.forward, [], 5000
+    forward, read_so_far, limit = FourBitEngine.forward, [], float("inf")
 
     def counted(self, rows, keep):
         if sum(read_so_far) > limit:
@@ -117,12 +117,14 @@ def test_a_stopped_fit_goes_on_to_the_same_probe(base, ratings, fitted, tmp_path
 
     monkeypatch.setattr(FourBitEngine, "forward", counted)
     options = {"data": [ratings], "tokens": TOKENS, "backend": "4bit", "progress": False}
+    fit(base, tmp_path / "whole", **options)
+    limit = 0.6 * sum(read_so_far)  # Too little for either half of the run to read it all.
+    read_so_far.clear()
     with pytest.raises(BackendError):
         fit(base, tmp_path, **options)
     assert not (tmp_path / "probe.safetensors").exists()
     next((tmp_path / "unfinished-fit").glob("*.npy")).write_bytes(b"torn")
     read_so_far.clear()
-    limit = 3000
     fit(base, tmp_path, **options)
     resumed, whole = (Probe.load(f).heads["closed_book"].truth for f in (tmp_path, fitted[0]))
     assert np.corrcoef(resumed[:-1], whole[:-1])[0, 1] > 0.99

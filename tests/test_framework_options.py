@@ -87,8 +87,7 @@ def test_contradictions_are_refused(kind, model):
     assert fields(kind(lm=scored, scorer=scorer)).load() is scored
     with pytest.raises(InputError, match=r"already has the scorer .*Locked.* 'evidence'"):
         kind(lm=scored, scorer="evidence")
-    with pytest.raises(InputError, match=r"'other'.* was given `lm`"):
-        kind(lm=model, model="other")
+    assert fields(kind(lm=model, model="a label")).load() is model
 
 
 @pytest.mark.parametrize("kind", CLASSES)
@@ -114,7 +113,8 @@ def test_what_cannot_search_is_refused(kind):
 
 
 def test_the_decoding_fields_are_those_of_decoding(model):
-    assert FrameworkOptions().decoding == dict(Decoding())
+    assert FrameworkOptions().decoding == dict(Decoding()) | {"stop": None}
+    assert ChatLoVeC(stop="x").stop == ["x"]
     assert ChatLoVeC(max_new_tokens=7).max_tokens == LoVeCLLM(max_tokens=7).max_tokens == 7
     for name, bad in {
         "max_tokens": 0,

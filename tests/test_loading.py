@@ -34,6 +34,21 @@ def edit(file, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
+def test_in_bfloat16_an_adapter_stays_apart_and_the_scores_hold(lm):
+    texts = ["Paris is the capital of France.", "It was founded in 1887 by Karl Jensen."]
+    halved = ConfidenceLM.from_pretrained(dtype="bfloat16")
+    assert any("lora_A" in name for name, _ in halved.backend.scheduler.model.model.named_modules())
+    found, expected = ([s.confidence for s in m.tag("Paris?", texts)] for m in (halved, lm))
+    assert found == pytest.approx(expected, abs=0.02)
+
+
+def test_a_model_offloaded_to_disk_scores_the_same(adapter, tmp_path):
+    parts = ("model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head")
+    places = {**dict.fromkeys(parts, "cpu"), "model.layers.1": "disk"}
+    offloaded = confidence(adapter, device_map=places, offload_folder=tmp_path / "offload")
+    assert offloaded == pytest.approx(confidence(adapter), abs=1e-4)
+
+
 def test_an_adapter_scores_like_peft_merged_and_unlike_its_base(adapter, tiny, tmp_path):
     base, merged = (shutil.copytree(tiny, tmp_path / name) for name in ("base", "merged"))
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny), adapter)

@@ -1,4 +1,4 @@
-"""Forks, and threads that outlive the main one. Each runs in a fresh Python, against a mock."""
+"""Forks, and threads that outlive the main one. Each runs in a fresh Python."""
 
 import os
 import subprocess
@@ -57,6 +57,20 @@ in_child(go_on)
 print(stream.collect().text)
 """
 
+LOCAL_FORK = """
+lm = ConfidenceLM.from_pretrained(sys.argv[2], backend=sys.argv[3], scorer=lambda claim: 0.9)
+
+def write():
+    print(ascii(lm.generate("Q?", max_new_tokens=4).text), flush=True)
+
+write()
+busy = threading.Thread(target=lambda: lm.generate("Go on.", max_new_tokens=200))
+busy.start()
+in_child(write)
+busy.join()
+write()
+"""
+
 OUTLIVES = """
 def late():
     global lm
@@ -90,8 +104,8 @@ def run():
 
         return handler.send(paced(), length=sum(len(encoded(event)) for event in events))
 
-    def run(script):
-        command = [sys.executable, "-c", START + script, server.url]
+    def run(script, *arguments):
+        command = [sys.executable, "-c", START + script, server.url, *arguments]
         done = subprocess.run(command, capture_output=True, text=True, timeout=180, check=True)
         assert "Traceback" not in done.stderr, done.stderr
         return done.stdout.replace(". Good day to you.", "").splitlines()
@@ -112,6 +126,16 @@ def test_after_a_fork_each_process_gets_its_own_replies(run):
         "release Hello, release",
         "Hello, hang",
     ]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has no fork.")
+@pytest.mark.parametrize("backend", ["transformers", "4bit"])
+def test_a_fork_during_a_call_runs_a_local_model(run, make_tiny, few_tokens, backend, monkeypatch):
+    folder = make_tiny(tokenizer=few_tokens, hidden_size=64, head_dim=16)
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(folder / "cache"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    first, child, last = run(LOCAL_FORK, folder, backend)
+    assert first == child == last != "''"
 
 
 def test_a_thread_that_outlives_the_main_one_can_ask(run):

@@ -132,6 +132,22 @@ def test_a_failed_pass_changes_no_state(model, monkeypatch):
     assert [s.confidence for s in model.tag("Q?", SENTENCES)] == pytest.approx(expected, abs=1e-4)
 
 
+async def test_only_the_request_at_fault_fails(model, monkeypatch):
+    expected = (await model.atag("Q?", SENTENCES[0]))[0].confidence
+    forward, (moon,) = scheduler.forward, model.prompter.tokenizer.encode(" moon")
+
+    def fail_on_the_moon(engine, rows, keep):
+        if any(moon in tokens for _, tokens in rows):
+            raise torch.OutOfMemoryError("no memory")
+        return forward(engine, rows, keep)
+
+    monkeypatch.setattr(scheduler, "forward", fail_on_the_moon)
+    calls = (model.atag("Q?", sentence) for sentence in SENTENCES)
+    cats, dogs, fish = await asyncio.gather(*calls, return_exceptions=True)
+    assert isinstance(dogs, BackendError)
+    assert (cats[0].confidence, fish.text) == (pytest.approx(expected, abs=1e-4), SENTENCES[2])
+
+
 async def test_cancelling_stops_the_decoding(model, passes):
     task = asyncio.create_task(model.agenerate("Q?", max_new_tokens=1500))
     while len(passes) < 3:  # noqa: ASYNC110

@@ -11,6 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from lovec import runtime
 from lovec.errors import BackendError
 
 T = TypeVar("T")
@@ -18,6 +19,7 @@ T = TypeVar("T")
 _LONGEST_WAIT = 5.0
 
 _workers: list["weakref.ref[Worker]"] = []
+_queues: weakref.WeakKeyDictionary[threading.Thread, SimpleQueue[Any]] = weakref.WeakKeyDictionary()
 _forking = threading.local()
 
 
@@ -47,6 +49,7 @@ class Worker:
             self._thread = threading.Thread(
                 target=_serve, args=[self._tasks], name="lovec-model", daemon=True
             )
+            _queues[self._thread] = self._tasks
             self._thread.start()
         result: Future[T] = Future()
         self._tasks.put(partial(self._do, result, partial(work, *arguments)))
@@ -89,10 +92,13 @@ def _let_go() -> None:
 
 @atexit.register
 def _finish() -> None:
-    """A thread that Python ends inside native code would abort the process."""
-    for worker in _own_workers():
-        with worker._busy:
+    """Python aborts if it ends a thread in native code: in a pass, or freeing a model."""
+    runtime.settle()
+    for thread, tasks in list(_queues.items()):
+        tasks.put((idle := threading.Event()).set)
+        while thread.is_alive() and not idle.wait(0.01):
             pass
+    runtime.settle()
 
 
 if hasattr(os, "register_at_fork"):

@@ -54,10 +54,11 @@ def find_folder(source: str | Path) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    if (folder := Path(source).expanduser()).is_dir():
-        return folder.resolve()
-    if source in BUNDLED:
+    folder = Path(source).expanduser()
+    if source in BUNDLED and not any((folder / name).exists() for name in _MARKS_OF_A_MODEL):
         return BUNDLED[str(source)]
+    if folder.is_dir():
+        return folder.resolve()
     found, missing = [], None
     with loading(f"'{source}', which is not a folder, from the Hub"):
         if isinstance(source, Path):
