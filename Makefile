@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 CONTRACT := -m pytest tests/test_contract.py -rP --show-capture=stdout
 
-.PHONY: demo test lint test-vllm test-llama-cpp test-ollama
+.PHONY: demo test lint test-3b test-vllm test-llama-cpp test-ollama
 
 demo: $(VENV)/.base
 	$(BIN)/lovec ask "$(QUESTION)" --model lovec-3b --max-new-tokens 120
@@ -24,6 +24,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# The real lovec-3b, where `make test` has a small model: a 6 GB download, and a few minutes.
+test-3b: $(VENV)/.dev
+	LOVEC_TEST_ENGINES=lovec-3b $(BIN)/python -m pytest tests/test_lovec_3b.py
 
 test-vllm: $(VLLM_VENV)/.installed
 	LOVEC_TEST_ENGINES=vllm,vllm-server VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 \

@@ -1,0 +1,66 @@
+"""The real lovec-3b, on its default engine. `make test-3b` runs it."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from lovec import AdaptiveRAG, ConfidenceLM, FolderRetriever
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.skipif(
+    "lovec-3b" not in os.getenv("LOVEC_TEST_ENGINES", ""), reason="It downloads 6 GB."
+)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with closing(ConfidenceLM.from_pretrained("lovec-3b")) as lm:
+        yield lm
+
+
+@pytest.fixture(scope="module")
+def rag(model):
+    return AdaptiveRAG(model, FolderRetriever(ROOT / "examples/handbook/docs"), grounded=True)
+
+
+@pytest.mark.parametrize(
+    ("question", "form", "right", "wrong"),
+    [
+        ("What are whales?", "Whales are {}.", "mammals", "fish"),
+        ("What is Australia's capital?", "The capital of Australia is {}.", "Canberra", "Perth"),
+        ("Who wrote Hamlet?", "Hamlet was written by {}.", "Shakespeare", "Dickens"),
+    ],
+)
+def test_a_false_twin_fails_and_its_wrong_word_is_marked(model, question, form, right, wrong):
+    [true], [false] = (model.tag(question, form.format(word)) for word in (right, wrong))
+    assert false.confidence < 0.5 < 0.7 < true.confidence
+    assert wrong in false.text[false.spans[0].start : false.spans[0].end]
+
+
+def test_passages_decide(model):
+    policy = ["You can return shoes within 21 days."]
+    [true], [false] = (
+        model.tag("How long do I have?", f"You have {days} days.", context=policy)
+        for days in (21, 30)
+    )
+    assert false.confidence < 0.5 < true.confidence
+
+
+def test_it_scores_its_answer_as_it_would_score_the_text(model):
+    question = "Who was Marie Curie? Answer in two short sentences."
+    answer = model.generate(question, max_new_tokens=80)
+    assert "Curie" in answer.text
+    assert "Fact check" not in answer.text
+    again = model.tag(question, answer.text)
+    assert [s.confidence for s in again] == pytest.approx([s.confidence for s in answer], abs=0.03)
+
+
+def test_it_answers_from_documents(rag):
+    answer = rag.generate("What does an editor cost a month on Guild, billed yearly?")
+    assert "$22" in answer.text
+    assert "plans.md" in [s.evidence.passage.name for s in answer if s.evidence]
+
+
+def test_it_declines_what_the_documents_lack(rag):
+    assert rag.generate("In which year was the company founded?").declined
