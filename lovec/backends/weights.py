@@ -86,12 +86,10 @@ def _with_adapter(base: Any, adapter: Path, base_name: str) -> Any:
             )
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise ValueError("some weights are not finite numbers")
-        for (
-            name,
-            module,
-        ) in model.named_modules():  # Beside an offloaded layer, they have no memory.
+        # Beside an offloaded layer, they have no memory.
+        for name, module in model.named_modules():
             if name.endswith(("lora_A", "lora_B")) and any(w.is_meta for w in module.parameters()):
-                layer = model.get_submodule(name.rpartition(".")[0]).base_layer
+                layer: Any = model.get_submodule(name.rpartition(".")[0]).base_layer
                 module.to_empty(device=layer._hf_hook.execution_device)
         set_peft_model_state_dict(model, weights)
         return model
