@@ -24,7 +24,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--output", required=True)
     args = parser.parse_args(arguments)
     examples = [row.example() for row in read_ragtruth(args.ragtruth, "train")]
-    report = fit(args.model, args.output, tokens=args.tokens, more=[Source("RAGTruth", examples)])
+    more = [Source("RAGTruth", examples, natural=True)]
+    report = fit(args.model, args.output, tokens=args.tokens, more=more)
     answers, spans = best_thresholds(report.scored["RAGTruth"])
     print(f"{report}\n\nFor evaluate_3b.py: --thresholds {answers} {spans}")
 

@@ -103,7 +103,7 @@ def test_the_command_works_from_any_folder_and_on_transformers(base, tmp_path, m
     assert "| twins with passages " in printed.out
     assert "Reading" in printed.err
     assert "warning: These scores are poor" in printed.err
-    assert Probe.load("out").layers == (2, 3)
+    assert Probe.load("out").layers == (2,)
 
 
 def test_a_stopped_fit_goes_on_to_the_same_probe(base, ratings, fitted, tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def test_it_scores_its_answer_as_it_would_score_the_text(model):
     question = "Who was Marie Curie? Answer in two short sentences."
     answer = model.generate(question, max_new_tokens=80)
     assert "Curie" in answer.text
-    assert "Fact check" not in answer.text
+    assert "Wait" not in answer.text
     again = model.tag(question, answer.text)
     assert [s.confidence for s in again] == pytest.approx([s.confidence for s in answer], abs=0.03)
 

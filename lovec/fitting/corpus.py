@@ -26,12 +26,16 @@ class Source(NamedTuple):
     Attributes:
         share: Its part of a budget, relative to the other sources'.
         weight: How much each of its sentences counts in the fit.
+        natural: Whether these are a model's real answers, and not text with planted errors.
+        easy: Whether most of its errors are plain to see.
     """
 
     name: str
     examples: Sequence[Example]
     share: float = 1.0
     weight: float = 1.0
+    natural: bool = False
+    easy: bool = False
 
 
 TWINS = "twins"
@@ -42,11 +46,12 @@ USERS = "your ratings"
 def packaged() -> list[Source]:
     """The train and dev rows of the package's data."""
     return [
-        Source(TWINS, _read("twins"), 42),
-        Source(GROUNDED_TWINS, _instructed(_read("twins_with_context"), every=2), 22),
+        Source(TWINS, _read("twins"), 32),
+        Source("short twins", _read("twins_short"), 15, easy=True),
+        Source(GROUNDED_TWINS, _instructed(_read("twins_with_context"), every=2), 17),
         Source("support answers", _instructed(_read("twins_support"), every=1), 10, weight=2),
-        Source("refusals and greetings", _instructed(_read("kinds"), every=2), 8),
-        Source("SmolLM3's answers", _read("varied_answers"), 18),
+        Source("refusals and greetings", _instructed(_read("kinds"), every=2), 4),
+        Source("SmolLM3's answers", _read("varied_answers"), 22, natural=True),
     ]
 
 
@@ -62,7 +67,7 @@ def users(files: Sequence[str | Path]) -> Source:
         raise InputError(
             f"A fit takes {MOST_SENTENCES:,} of your sentences at most, not {count:,}."
         )
-    return Source(USERS, examples, weight=2)
+    return Source(USERS, examples, weight=2, natural=True)
 
 
 def _read(name: str) -> list[Example]:

@@ -1,7 +1,7 @@
 """From what a model made of rated sentences to a probe, and its scores for them when held out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,19 +15,31 @@ from lovec.scorers.probe import (
     NOT_CLAIMS,
     Heads,
     Probe,
+    blend,
     doubtful_spans,
     linear,
-    sigmoid,
-    token_states,
 )
 from lovec.scorers.reading import Reading
-from lovec.scorers.signals import Wording, pooled, sentence_signals, word_signals
+from lovec.scorers.signals import (
+    Wording,
+    focused,
+    pooled,
+    sentence_signals,
+    token_states,
+    word_signals,
+)
 from lovec.types.statement import Kind
 
 _TRUTH_PENALTY = 1.0
-_DOUBT_PENALTY = 1.0
+_DOUBT_PENALTY = 2.0
 _KIND_PENALTY = 0.3
 _NOT_A_CLAIM_WEIGHT = 0.3
+_OTHER_SORT = 0.05
+"""What a twin weighs in the truth head for natural errors."""
+
+_UNTYPICAL = 0.03
+"""What other sentences weigh in a sentence or word head. With none, it may lack data."""
+
 _CLAIMS_MISTAKEN = 0.002
 """The share of held-out claims that may be taken for each other kind."""
 
@@ -37,25 +49,31 @@ _TRUE_FROM = 0.8
 
 @dataclass(frozen=True)
 class Sample:
-    """A sentence, and as much of its reading as the heads need."""
+    """A sentence and its reading, in half precision since a fit holds them all."""
 
     source: Source
     example: Example
     sentence: Sentence
-    pool: np.ndarray
-    tokens: np.ndarray
+    reading: Reading
     wording: Wording
 
     @classmethod
     def of(
         cls, source: Source, example: Example, sentence: Sentence, claim: Claim, reading: Reading
     ) -> Self:
-        tokens = token_states(reading).astype(np.float16)
-        return cls(source, example, sentence, pooled(reading), tokens, Wording.of(claim, reading))
+        states, cue = (part.astype(np.float16) for part in (reading.sentence, reading.cue))
+        half = replace(reading, sentence=states, cue=cue)
+        return cls(source, example, sentence, half, Wording.of(claim, reading))
 
     @property
     def weight(self) -> float:
         return self.source.weight * (_NOT_A_CLAIM_WEIGHT if self.sentence.factuality is None else 1)
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether it is one to set confidences by. Easy ones would make a probe too sure."""
+        easy = self.source.easy or self.sentence.kind == "plain"
+        return self.sentence.factuality is not None and not easy
 
     @property
     def truth(self) -> float | None:
@@ -78,7 +96,7 @@ class Sample:
 
     def wrong_tokens(self) -> np.ndarray:
         """`wrong_words` for tokens. Only a word's last token has seen enough of it to be wrong."""
-        wrong = np.full(len(self.tokens), np.nan)
+        wrong = np.full(len(self.reading.sentence), np.nan)
         for (first, last), label in zip(self.wording.tokens, self.wrong_words(), strict=True):
             wrong[last - 1 if label else first : last] = label
         return wrong
@@ -98,48 +116,63 @@ def fit_probe(
         ]
         heads[case], scores = _fit_heads(own)
         held_out += zip(own, scores, strict=True)
-    probe = Probe(tuple(layers), samples[0].tokens.shape[1], cue, heads, _fit_kinds(samples))
+    probe = Probe(tuple(layers), samples[0].reading.cue.shape[-1], cue, heads, _fit_kinds(samples))
     return probe, [pair for pair in held_out if pair[0].sentence.factuality is not None]
 
 
 def _fit_heads(samples: Sequence[Sample]) -> tuple[Heads, list[Score]]:
-    """The last two heads learn from held-out verdicts of the first two, so as to be calibrated."""
+    """Each head learns from held-out verdicts of those before it, so as to be calibrated."""
     truths = np.array([sample.truth for sample in samples])
     weights = np.array([sample.weight for sample in samples])
     groups = np.array([sample.example.group for sample in samples])
-    truth = wide_ridge(np.stack([s.pool for s in samples]), truths, weights, groups, _TRUTH_PENALTY)
+    natural = np.array([sample.source.natural for sample in samples])
+    calibrates = np.array([sample.calibrates for sample in samples])
+    sorts = [weights * np.where(sort & calibrates, 1, _UNTYPICAL) for sort in (~natural, natural)]
+    wordings = [sample.wording for sample in samples]
 
-    lengths = [len(sample.tokens) for sample in samples]
+    doubt, token_doubts = _fit_doubt(samples, weights, groups)
+    doubts = list(map(Wording.doubts, wordings, token_doubts))
+
+    pools = np.stack(list(map(focused, (sample.reading for sample in samples), token_doubts)))
+    both = wide_ridge(pools, np.stack([natural, truths], axis=1), weights, groups, _TRUTH_PENALTY)
+    leaning = weights * np.where(natural, 1, _OTHER_SORT)
+    second = wide_ridge(pools, truths, leaning, groups, _TRUTH_PENALTY)
+    gates, first = both.held_out.T
+
+    signals = [
+        np.stack(list(map(sentence_signals, verdicts, doubts, wordings)))
+        for verdicts in (first, second.held_out)
+    ]
+    sentence = [logistic(rows, truths, sort) for rows, sort in zip(signals, sorts, strict=True)]
+    confidences = blend(list(map(linear, sentence, signals)), gates).tolist()
+
+    wrong = np.concatenate([sample.wrong_words() for sample in samples])
+    words = list(map(word_signals, confidences, doubts, wordings))
+    known = [sort.repeat([len(rows) for rows in words]) * ~np.isnan(wrong) for sort in sorts]
+    word = [logistic(np.concatenate(words), 1 - np.nan_to_num(wrong), sort) for sort in known]
+
+    scores = []
+    for confidence, gate, rows, wording in zip(confidences, gates, words, wordings, strict=True):
+        right = blend([linear(head, rows) for head in word], gate)
+        scores.append(Score(confidence, doubtful_spans(confidence, right, wording.places)))
+    truth = np.stack([both.weights[1], second.weights])
+    return Heads(doubt, both.weights[0], truth, np.stack(sentence), np.stack(word)), scores
+
+
+def _fit_doubt(
+    samples: Sequence[Sample], weights: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The head's weights, and for each sentence the held-out doubts of its tokens."""
+    lengths = [len(sample.reading.sentence) for sample in samples]
     wrong = np.concatenate([sample.wrong_tokens() for sample in samples])
-    doubt = tall_ridge(
-        np.concatenate([sample.tokens for sample in samples]),
+    fit = tall_ridge(
+        np.concatenate([token_states(sample.reading) for sample in samples]),
         np.nan_to_num(wrong),
         weights.repeat(lengths) * ~np.isnan(wrong),
         groups.repeat(lengths),
         _DOUBT_PENALTY,
     )
-    wordings = [sample.wording for sample in samples]
-    doubts = list(map(Wording.doubts, wordings, np.split(doubt.held_out, np.cumsum(lengths))))
-
-    signals = np.stack(list(map(sentence_signals, truth.held_out, doubts, wordings)))
-    sentence = logistic(signals, truths, weights, 1.0)
-    log_odds = linear(sentence, signals)
-
-    wrong = np.concatenate([sample.wrong_words() for sample in samples])
-    words = list(map(word_signals, log_odds, doubts, wordings))
-    word = logistic(
-        np.concatenate(words),
-        1 - np.nan_to_num(wrong),
-        weights.repeat([len(rows) for rows in words]) * ~np.isnan(wrong),
-        1.0,
-    )
-    scores = [
-        Score(confidence, doubtful_spans(confidence, sigmoid(linear(word, rows)), wording.places))
-        for confidence, rows, wording in zip(
-            sigmoid(log_odds).tolist(), words, wordings, strict=True
-        )
-    ]
-    return Heads(truth.weights, doubt.weights, sentence, word), scores
+    return fit.weights, np.split(fit.held_out, np.cumsum(lengths)[:-1])
 
 
 def _fit_kinds(samples: Sequence[Sample]) -> dict[Kind, np.ndarray]:
@@ -147,7 +180,7 @@ def _fit_kinds(samples: Sequence[Sample]) -> dict[Kind, np.ndarray]:
     known = [sample for sample in samples if sample.sentence.known_kind]
     targets = np.array([[s.sentence.known_kind == kind for kind in NOT_CLAIMS] for s in known])
     fit = wide_ridge(
-        np.stack([sample.pool for sample in known]),
+        np.stack([pooled(sample.reading) for sample in known]),
         targets.astype(float),
         np.ones(len(known)),
         np.array([sample.example.group for sample in known]),

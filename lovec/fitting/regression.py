@@ -69,7 +69,7 @@ def tall_ridge(
 
 
 def logistic(
-    rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, penalty: float
+    rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, penalty: float = 1.0
 ) -> np.ndarray:
     """The weights of a logistic regression on a few columns, for targets from 0 to 1."""
     mean, spread = rows.mean(axis=0), np.maximum(rows.std(axis=0), 0.05)

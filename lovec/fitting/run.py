@@ -23,10 +23,10 @@ from lovec.fitting.stored import StoredStates
 from lovec.loading import Engine, load
 from lovec.scorers.reading import read
 
-CUE = " (Fact check: this is"
+CUE = " Wait, that's"
 FEWEST_TOKENS = 3000
 
-_DEPTHS = (15 / 36, 19 / 36, 23 / 36)
+_DEPTHS = (17 / 36, 19 / 36, 21 / 36)
 _ANSWERS_AT_ONCE = 12
 _STATES = "unfinished-fit"
 
@@ -124,7 +124,8 @@ def save_fit(
 ) -> Report:
     """Fit the probe and its calibrator. The probe is written last: it marks a finished folder."""
     probe, held_out = fit_probe(samples, layers, CUE)
-    calibrator = Calibrator.fit([(score.confidence, s.truth or 0.0) for s, score in held_out])
+    pairs = [(score.confidence, s.truth or 0.0) for s, score in held_out if s.calibrates]
+    calibrator = Calibrator.fit(pairs)
     scored: dict[str, list[Scored]] = {}
     for sample, score in held_out:
         score = replace(score, confidence=calibrator(score.confidence))

@@ -1,6 +1,6 @@
 """The probe scorer: small linear heads on a model's middle layers. `lovec fit` makes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -21,8 +21,10 @@ from lovec.scorers.signals import (
     SENTENCE_SIGNALS,
     WORD_SIGNALS,
     Wording,
+    focused,
     pooled,
     sentence_signals,
+    token_states,
     word_signals,
 )
 from lovec.text.kinds import kind_of
@@ -40,6 +42,7 @@ _DOUBTFUL_SENTENCE = 0.8
 """Below this, a sentence's worst word is marked even if no word is doubtful by itself."""
 
 _DOUBTFUL_WORD = 0.7
+_GATE_SLOPE = 10
 
 
 def linear(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -57,17 +60,29 @@ def sigmoid(log_odds: np.ndarray) -> np.ndarray:
 class Heads(NamedTuple):
     """The weights for one case: with passages, or without.
 
+    A falsehood that was put into a text looks unlike one that a model slid into, and is more or
+    less common. So the last three have two rows: for planted errors, and for natural ones.
+
     Attributes:
-        truth: From the pooled states to how true the sentence is.
         doubt: From a token's states to how wrong it is.
+        gate: From the `focused` states to how much it reads like a model's natural answer.
+        truth: From the `focused` states to how true the sentence is.
         sentence: From `sentence_signals` to the log-odds that the sentence is true.
         word: From `word_signals` to the log-odds that the word is right.
     """
 
-    truth: np.ndarray
     doubt: np.ndarray
+    gate: np.ndarray
+    truth: np.ndarray
     sentence: np.ndarray
     word: np.ndarray
+
+
+def blend(log_odds: Sequence[np.ndarray], gate: np.ndarray) -> np.ndarray:
+    """Confidences, from the log-odds of a head's two rows and the gate's verdict."""
+    (planted, natural), share = map(sigmoid, log_odds), sigmoid(_GATE_SLOPE * (gate - 0.5))
+    confidences: np.ndarray = np.clip((1 - share) * planted + share * natural, 1e-6, 1 - 1e-6)
+    return confidences
 
 
 class _Header(BaseModel):
@@ -86,7 +101,7 @@ class Probe:
     """What was fitted for one model.
 
     Attributes:
-        layers: The layers that it reads. Tokens are judged at the middle one of them.
+        layers: The layers that it reads.
         width: The size of a state.
         cue: The words that are read after each sentence.
         heads: For each of `CASES`.
@@ -118,20 +133,24 @@ class Probe:
 
     @classmethod
     def _of(cls, header: _Header, arrays: Mapping[str, np.ndarray]) -> Self:
-        def weights(name: str, size: int) -> np.ndarray:
+        def weights(name: str, *shape: int) -> np.ndarray:
             found = arrays.get(name)
-            if found is None or found.shape != (size + 1,) or not np.isfinite(found).all():
+            if found is None or found.shape != shape or not np.isfinite(found).all():
                 raise ValueError(f"its weights '{name}' are missing or damaged")
             return found
 
-        pool = POOLS * len(header.layers) * header.width
-        sizes = list(
-            zip(Heads._fields, (pool, header.width, SENTENCE_SIGNALS, WORD_SIGNALS), strict=True)
-        )
+        pool = len(header.layers) * header.width
         heads = {
-            case: Heads(*(weights(f"{case}.{n}", size) for n, size in sizes)) for case in CASES
+            case: Heads(
+                weights(f"{case}.doubt", header.width + 1),
+                weights(f"{case}.gate", (POOLS + 1) * pool + 1),
+                weights(f"{case}.truth", 2, (POOLS + 1) * pool + 1),
+                weights(f"{case}.sentence", 2, SENTENCE_SIGNALS + 1),
+                weights(f"{case}.word", 2, WORD_SIGNALS + 1),
+            )
+            for case in CASES
         }
-        kinds = {kind: weights(kind, pool) for kind in NOT_CLAIMS}
+        kinds = {kind: weights(kind, POOLS * pool + 1) for kind in NOT_CLAIMS}
         return cls(header.layers, header.width, header.cue, heads, kinds)
 
     def save(self, folder: Path) -> None:
@@ -155,21 +174,21 @@ class Probe:
             )
         heads = self.heads[CASES[bool(claim.passages)]]
         pool, wording = pooled(reading), Wording.of(claim, reading)
-        doubts = wording.doubts(linear(heads.doubt, token_states(reading)))
-        truth = float(linear(heads.truth, pool))
-        log_odds = linear(heads.sentence, sentence_signals(truth, doubts, wording))
-        confidence = float(sigmoid(log_odds))
+        token_doubts = linear(heads.doubt, token_states(reading))
+        states, doubts = focused(reading, token_doubts), wording.doubts(token_doubts)
+        gate = linear(heads.gate, states)
+        log_odds = [
+            linear(sentence, sentence_signals(float(linear(truth, states)), doubts, wording))
+            for truth, sentence in zip(heads.truth, heads.sentence, strict=True)
+        ]
+        confidence = float(blend(log_odds, gate))
         margin, likeliest = max((float(linear(w, pool)), kind) for kind, w in self.kinds.items())
         kind = likeliest if margin > 0 else kind_of(claim.text)
         if kind == "no_claim":
             return Score(max(confidence, _NOTHING_FALSE), kind=kind)
-        words = sigmoid(linear(heads.word, word_signals(float(log_odds), doubts, wording)))
+        signals = word_signals(confidence, doubts, wording)
+        words = blend([linear(word, signals) for word in heads.word], gate)
         return Score(confidence, doubtful_spans(confidence, words, wording.places), kind=kind)
-
-
-def token_states(reading: Reading) -> np.ndarray:
-    """The (token, width) states that the `doubt` head reads."""
-    return reading.sentence[:, reading.sentence.shape[1] // 2]
 
 
 def doubtful_spans(confidence: float, words: np.ndarray, places: np.ndarray) -> list[Span]:

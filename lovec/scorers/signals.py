@@ -13,9 +13,11 @@ from lovec.scorers.base import Claim
 from lovec.scorers.reading import Reading
 from lovec.text.quotes import stems
 
-POOLS = 3
+POOLS = 4
 SENTENCE_SIGNALS = 10
 WORD_SIGNALS = 9
+
+_FOCUS = 8
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
@@ -23,8 +25,23 @@ _WORD = re.compile(rf"{_LETTER}+(?:(?:['’-]|[.,:](?=\d)){_LETTER}+)*|[{_UNSPAC
 
 
 def pooled(reading: Reading) -> np.ndarray:
-    """The states at the sentence's end, on average over it, and at the cue's end, in one row."""
-    return np.stack([reading.sentence[-1], reading.sentence.mean(axis=0), reading.cue[-1]]).ravel()
+    """The states of the last two tokens, and the means over the sentence and the cue, in a row."""
+    ends = reading.sentence[[-1, -min(2, len(reading.sentence))]]
+    means = [part.mean(axis=0, dtype=np.float32) for part in (reading.sentence, reading.cue)]
+    return np.stack([*ends, *means]).ravel()
+
+
+def focused(reading: Reading, token_doubts: np.ndarray) -> np.ndarray:
+    """`pooled`, and a mean in which doubtful tokens count most: one wrong word gets lost in all."""
+    weights = np.exp(_FOCUS * (token_doubts - token_doubts.max()), dtype=np.float32)
+    states = np.tensordot(weights / weights.sum(), reading.sentence, axes=1)
+    return np.append(pooled(reading), states)
+
+
+def token_states(reading: Reading) -> np.ndarray:
+    """The (token, width) states that tell a token's doubt: the mean of the lower two layers."""
+    states: np.ndarray = reading.sentence[:, :2].mean(axis=1)
+    return states
 
 
 @dataclass(frozen=True)
@@ -78,8 +95,9 @@ def sentence_signals(truth: float, doubts: np.ndarray, wording: Wording) -> np.n
     return np.array([*states, *overlap, abs(truth - 0.5)])
 
 
-def word_signals(log_odds: float, doubts: np.ndarray, wording: Wording) -> np.ndarray:
-    """A row for each word, from the log-odds that the sentence is true and the words' doubts."""
+def word_signals(confidence: float, doubts: np.ndarray, wording: Wording) -> np.ndarray:
+    """A row for each word, from the sentence's confidence and the words' doubts."""
+    log_odds = math.log(confidence / (1 - confidence))
     around = np.pad(doubts, 2, mode="edge")
     near = [around[1:-3], around[3:-1], (around[:-4] + around[4:]) / 2]
     whole = [np.full(len(doubts), value) for value in (log_odds, doubts.mean(), doubts.max())]
