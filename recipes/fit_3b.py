@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ragtruth", required=True, help="see docs/fit.md for its format")
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--tokens", type=int, help="of the packaged data (default: all)")
+    parser.add_argument("--tokens", type=int, default=10**7, help="of our data (default: all)")
     parser.add_argument("--output", required=True)
     args = parser.parse_args(arguments)
     examples = [row.example() for row in read_ragtruth(args.ragtruth, "train")]

@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--data", metavar="FILE", nargs="+", action="extend", default=[], help="your own ratings"
     )
     parser.add_argument(
-        "--tokens", type=int, help="read only about so much of lovec's data (default: all)"
+        "--tokens", type=int, help="how much of lovec's data to read (default: 100000)"
     )
     parser.add_argument(
         "--backend", choices=("4bit", "transformers"), help="default: 4bit on a CPU, if it can"

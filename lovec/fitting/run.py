@@ -25,6 +25,8 @@ from lovec.scorers.reading import read
 
 CUE = " Wait, that's"
 FEWEST_TOKENS = 3000
+DEFAULT_TOKENS = 100_000
+"""What two cores with AVX2 read, with a 2B model, in well under an hour."""
 
 _DEPTHS = (17 / 36, 19 / 36, 21 / 36)
 _ANSWERS_AT_ONCE = 12
@@ -64,7 +66,7 @@ def fit(
         model: The folder or Hub id of the model.
         output: The folder to save in, which `ConfidenceLM.from_pretrained` then loads.
         data: Ratings files of your own. Rows whose split is `test` are left out.
-        tokens: About how much of the package's data to read. By default, all of it.
+        tokens: About how much of the package's data to read. By default, `DEFAULT_TOKENS`.
         backend: By default `4bit` where there is no GPU and it knows the model.
         overwrite: Whether to replace a probe that is in `output`.
         more: Further rated answers, with a name and a weight of their own.
@@ -84,9 +86,8 @@ def fit(
         layers = _layers(checkpoint.weights)
         reader = _load(checkpoint, backend, layers, folder / _STATES)
         try:
-            sources = packaged()
-            if tokens is not None:
-                sources = within(sources, tokens, reader.prompter.count_tokens, CUE)
+            count = reader.prompter.count_tokens
+            sources = within(packaged(), tokens or DEFAULT_TOKENS, count, CUE)
             samples = read_samples(reader, [*own, *sources, *more], progress=progress)
         finally:
             runtime.run(reader.backend.close())
