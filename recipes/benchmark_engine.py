@@ -49,7 +49,7 @@ def prompts(lm: ConfidenceLM, count: int) -> list[str]:
     assert tokenizer is not None
     rows = read_rated([bundled_path("data/answers.jsonl")], "train")
     texts = [" ".join(row.answer for row in rows[20 * i :][:20]) for i in range(count)]
-    return [str(tokenizer.decode(tokenizer.encode(text)[:READ])) for text in texts]
+    return [tokenizer.convert_tokens_to_string(tokenizer.tokenize(t)[:READ]) for t in texts]
 
 
 @exit_on_error()

@@ -87,7 +87,7 @@ class FourBitEngine:
             self.stored.release()  # The graph before this one has run, and has its own copy.
             file = self.stored.folder / f"{name}.onnx"
             if name == "attention":
-                self._graphs[name] = Attention(file, self.threads)
+                self._graphs[name] = Attention(file, self.threads, self.shape.attention_scale)
             elif self.bulk:
                 self._graphs[name] = on_openvino(
                     file, self.threads, self.shape.group, self.stored.arrays

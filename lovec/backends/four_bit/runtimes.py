@@ -16,6 +16,9 @@ import onnxruntime as ort
 Graph: TypeAlias = Callable[[Mapping[str, np.ndarray]], Sequence[np.ndarray]]
 """Takes the inputs that it needs by name, and gives its outputs in order."""
 
+_SHORT_CACHE = 256
+"""For one token over a shorter cache, waking a session's threads costs more than attention does."""
+
 
 def on_onnxruntime(file: Path, threads: int) -> Graph:
     session = _session(file, threads)
@@ -75,8 +78,8 @@ def _core() -> Any:
 class Attention:
     """Causal attention of a sequence's new tokens, whose keys and values join its cache."""
 
-    def __init__(self, file: Path, threads: int) -> None:
-        self._session = _session(file, threads)
+    def __init__(self, file: Path, threads: int, scale: float) -> None:
+        self._session, self._scale = _session(file, threads), np.float32(scale)
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]
 
@@ -85,6 +88,8 @@ class Attention:
     ) -> None:
         """Fill `output` from the (queries, keys, values) that follow `known` cached tokens."""
         new = len(output)
+        if new == 1 and known < _SHORT_CACHE:
+            return self._one_token(heads, cached[:, :, : known + 1], output)
         counts = np.array([[known + new - 1], [known + new]], np.int32)
         halves = cached[:1], cached[1:]
         inputs = [*(part.reshape(1, new, -1) for part in heads), *halves, *counts]
@@ -94,6 +99,16 @@ class Attention:
         for name, array in zip(self._outputs, (output[None], *halves), strict=True):
             binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
         self._session.run_with_iobinding(binding)
+
+    def _one_token(
+        self, heads: Sequence[np.ndarray], cached: np.ndarray, output: np.ndarray
+    ) -> None:
+        (query,), (key,), (value,) = heads
+        keys, values = cached
+        keys[:, -1], values[:, -1] = key, value
+        scores = (query * self._scale).reshape(len(key), -1, key.shape[1]) @ keys.swapaxes(1, 2)
+        weights = np.exp(scores - scores.max(axis=2, keepdims=True))
+        output[0] = (weights @ values / weights.sum(axis=2, keepdims=True)).ravel()
 
 
 def _session(file: Path, threads: int) -> Any:
