@@ -79,6 +79,11 @@ class Draft:
         for view in self.views[:1]:
             self.count(read=view.transcript().text)
 
+    def reword(self, question: str) -> None:
+        """Have the models read the last message in other words."""
+        *earlier, last = self.messages
+        self._next = replace(self._next, messages=[*earlier, {**last, "content": question}])
+
     def room(self, more: str = "") -> float:
         """The tokens of prose that fit in every context window after `more`."""
         return min(view.room(more) for view in self.views)

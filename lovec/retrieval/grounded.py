@@ -9,9 +9,10 @@ from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, HandOver
+from lovec.retrieval.excerpts import FROM_EXCERPT, Excerpt, find_excerpt
 from lovec.retrieval.lookup import Lookup
 from lovec.scorers.base import needs_passages
-from lovec.text.kinds import ends_in_small_talk
+from lovec.text.kinds import asks_yes_or_no, ends_in_small_talk
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
@@ -58,33 +59,23 @@ async def _answer(
     given: tuple[Passage, ...],
     decoding: Decoding,
 ) -> Events:
-    """The first claim decides, since it is the answer: what follows a wrong one can't mend it."""
-    answer = draft.answer
+    """From the passages; failing that, from an excerpt; failing that, from the fallback."""
+    answer, model = draft.answer, draft.model
+    is_small = model.prompter.settings.has_probe and model.continues_answers
     draft.set_passages(given)
-    lead_in: list[Statement] = []
-    skipped: list[Statement] = []
     async with aclosing(Writer(draft, decoding)) as writer:
         lookup = Lookup(rag, draft, writer)
         async for search in lookup.search_first():
             yield search
-        while draft.passages:
-            async for search in lookup.next_sentence(_PASSAGES_OF_A_LATER_SEARCH):
-                yield search
-            if (statement := lookup.result) is None:
-                break
-            draft.accept(statement)
-            passes = statement.confidence >= rag.threshold
-            if not answer and statement.kind == "no_claim":
-                lead_in.append(statement)
-            elif not answer and not (passes and statement.kind == "claim"):
-                break
-            elif passes or statement.kind == "no_claim":  # A refusal may go on to guess.
-                for back, shown in enumerate([*lead_in, statement], start=-len(lead_in) - 1):
-                    lookup.mark_kept(-back)
-                    yield answer.add(shown, skipped)
-                lead_in, skipped = [], []
-            else:
-                skipped.append(statement)
+        if is_small:
+            draft.reword(await lookup.question())
+        if draft.passages and not (is_small and asks_yes_or_no(await lookup.question())):
+            async for event in _supported(lookup):
+                yield event
+    if is_small and draft.passages and not answer:
+        async with aclosing(_from_an_excerpt(lookup, decoding)) as events:
+            async for event in events:
+                yield event
     if answer:
         return
     answer.suffix, fallback = "", rag.fallback
@@ -99,6 +90,46 @@ async def _answer(
         yield answer.add(Statement(rag.decline_message, 0.0, kind="refusal"))
     else:
         yield HandOver(fallback, messages, {"context": draft.passages, **dict(decoding)}, answer)
+
+
+async def _supported(lookup: Lookup, excerpt: Excerpt | None = None) -> Events:
+    """The first claim decides, since it is the answer: what follows a wrong one can't mend it."""
+    draft, answer = lookup.draft, lookup.draft.answer
+    lead_in: list[Statement] = []
+    skipped: list[Statement] = []
+    while True:
+        async for search in lookup.next_sentence(_PASSAGES_OF_A_LATER_SEARCH):
+            yield search
+        if (statement := lookup.result) is None:
+            return
+        draft.accept(statement)
+        passes = statement.confidence >= lookup.rag.threshold
+        if not answer and statement.kind == "no_claim":
+            lead_in.append(statement)
+        elif not answer and not (passes and statement.kind == "claim"):
+            return
+        elif passes or statement.kind == "no_claim":  # A refusal may go on to guess.
+            for back, shown in enumerate([*lead_in, statement], start=-len(lead_in) - 1):
+                lookup.mark_kept(-back)
+                yield answer.add(excerpt.credit(shown) if excerpt else shown, skipped)
+            lead_in, skipped = [], []
+        else:
+            skipped.append(statement)
+
+
+async def _from_an_excerpt(earlier: Lookup, decoding: Decoding) -> Events:
+    """An answer for which the writer and the scorer see nothing but the words that matter."""
+    first, question = earlier.draft, await earlier.question()
+    if (excerpt := await find_excerpt(first.model, question, first.passages)) is None:
+        return
+    system = [message for message in first.messages if message["role"] == "system"]
+    chat = [*system, {"role": "user", "content": question}]
+    draft = Draft(first.model, first.scorer, chat, instruction=FROM_EXCERPT)
+    draft.answer = first.answer
+    draft.set_passages([Passage(excerpt.text)])
+    async with aclosing(Writer(draft, decoding)) as writer:
+        async for event in _supported(Lookup(earlier.rag, draft, writer, searches=False), excerpt):
+            yield event
 
 
 async def _chat(rag: AdaptiveRAG, draft: Draft, decoding: Decoding) -> Events:

@@ -25,11 +25,20 @@ class Lookup:
         result: What `next_sentence` came to. None at the end of the answer.
     """
 
-    def __init__(self, rag: AdaptiveRAG, draft: Draft, writer: Writer) -> None:
+    def __init__(
+        self, rag: AdaptiveRAG, draft: Draft, writer: Writer, *, searches: bool = True
+    ) -> None:
         self.rag, self.draft, self.writer = rag, draft, writer
         self.result: Statement | None = None
         self._given = draft.passages
+        self._most_searches = rag.max_searches if searches and rag.retriever is not None else 0
         self._question: str | None = None
+
+    async def question(self) -> str:
+        """The last message, in a form that stands alone."""
+        if self._question is None:
+            self._question = await standalone_question(self.draft.model, self.draft.messages)
+        return self._question
 
     async def search_first(self) -> AsyncGenerator[Search]:
         """Search for the question, before anything is written."""
@@ -66,13 +75,12 @@ class Lookup:
         trace[-back] = trace[-back].model_copy(update={"kept": True})
 
     def _may_search(self) -> bool:
-        return self.rag.retriever is not None and self.draft.answer.searches < self.rag.max_searches
+        return self.draft.answer.searches < self._most_searches
 
     async def _search(self, words: str) -> Search:
         assert self.rag.retriever is not None
-        if self._question is None:
-            self._question = await standalone_question(self.draft.model, self.draft.messages)
-        return Search(self.rag.retriever, partial(self.rag.make_query, self._question, words))
+        question = await self.question()
+        return Search(self.rag.retriever, partial(self.rag.make_query, question, words))
 
     def _add(self, search: Search) -> tuple[Passage, ...]:
         budget, reserve = self.rag.max_context_tokens, self.writer.tokens_left

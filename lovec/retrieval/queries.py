@@ -19,6 +19,7 @@ _LEANS_ON_THE_CHAT = re.compile(
     r"|\b(?:its?|they|them|their|th[eo]se|that|this|s?he|him|his|her|ones?)\b",
     re.IGNORECASE,
 )
+_PREAMBLE = re.compile(r"^[^\n?:]*\b(?:question|message)\b[^\n?:]*:[\s*]*", re.IGNORECASE)
 _TURNS = 4
 _CHARACTERS_OF_A_TURN = 300
 _FEWEST_WORDS = 3
@@ -54,7 +55,7 @@ async def _reword(model: Model, turns: list[tuple[str, str]], question: str) -> 
     except ContextWindowError:
         return ""
     written = await reply(model, transcript, Decoding(max_new_tokens=48))
-    return written.text.strip().partition("\n")[0].strip(' "*')
+    return _PREAMBLE.sub("", written.text.strip()).partition("\n")[0].strip(' "*')
 
 
 def trusted_words(draft: Statement) -> str:

@@ -1,4 +1,4 @@
-"""English sentences that make no claim, by their wording. In doubt, a sentence is a claim."""
+"""Kinds of English sentences and messages, by their wording. In doubt, a sentence is a claim."""
 
 import re
 
@@ -47,6 +47,13 @@ _SMALL_TALK = re.compile(
     r"|how are you(?: doing| today)?|how's it going|nice to meet you|morning)\b\W*+)+",
     re.IGNORECASE,
 )
+_YES_OR_NO = re.compile(
+    r"(?:^|[.!,;:] )(?:(?:and|but|so) )?(?!(?:can|could|would|will) you (?:please )?"
+    r"(?:tell|explain|describe|list|show)|do you know)"
+    r"(?:am|is|are|was|were|do|does|did|has|have|can?|could|may|must|will|wo|would|should)"
+    r"(?:n't)? (?:[^.!?]|\.(?=\S))*\?\s*$",
+    re.IGNORECASE,
+)
 _LONGEST = 160
 
 
@@ -61,6 +68,11 @@ def kind_of(sentence: str) -> Kind:
 def is_small_talk(message: str) -> bool:
     """Whether a user's message is nothing but greetings and thanks."""
     return len(message) < _LONGEST and bool(_SMALL_TALK.fullmatch(message.replace("’", "'")))
+
+
+def asks_yes_or_no(message: str) -> bool:
+    """Whether a user's message ends in a question that yes or no would answer."""
+    return bool(_YES_OR_NO.search(message[-2 * _LONGEST :].replace("’", "'")))
 
 
 def ends_in_small_talk(chat: Messages) -> bool:

@@ -1,0 +1,118 @@
+"""Grounded answers of a small model, from the words of a passage that it copied."""
+
+import pytest
+
+from lovec import AdaptiveRAG, ConfidenceLM, Passage, Settings
+from lovec.retrieval.excerpts import FROM_EXCERPT
+from lovec.retrieval.grounded import INSTRUCTION
+from lovec.text.kinds import asks_yes_or_no
+from lovec.text.prompts import Prompter
+from tests.fakes import ScriptedBackend
+
+FACT, ROW = "Refunds take **14 days**.", "| Wire | No |"
+BILLING = Passage(
+    f"We accept cards. {FACT}\n\n| Way | Refunded |\n|---|---|\n{ROW}",
+    metadata={"source": "billing.md"},
+)
+OTHER = Passage("The office is in Oslo.")
+SAID = "Yes, within 14 days."
+
+
+class Copier(ScriptedBackend):
+    """Refuses with whole passages, and answers from an excerpt."""
+
+    def __init__(self, tokenizer, copied, yes):
+        super().__init__(self.write, tokenizer)
+        self.copied, self.yes = copied, yes
+
+    def write(self, prompt):
+        if "Which fact" in prompt:
+            return [f'The relevant fact from the context is: "{self.copied}" So it is.']
+        if "Rewrite" in prompt:
+            return ['The last message as one question: "Are refunds by wire quick?"']
+        return [SAID if FROM_EXCERPT in prompt else "The documents don't say."]
+
+    async def probabilities(self, transcript, candidates):
+        return [{"Yes": self.yes, "No": 1 - self.yes}[candidate] for candidate in candidates]
+
+
+class Steady:
+    def __init__(self, confidence):
+        self.confidence = confidence
+
+    def score(self, claim):
+        return self.confidence
+
+
+@pytest.fixture
+def ask(tokenizer):
+    def answer(question, copied="Refunds take 14 days.", yes=0.9, confidence=0.9):
+        backend = Copier(tokenizer, copied, yes)
+        prompter = Prompter(Settings(trained=False, scorer="probe"), tokenizer)
+        lm = ConfidenceLM(backend, prompter, "plain", scorer=Steady(confidence))
+        rag = AdaptiveRAG(lm, lambda _: [OTHER, BILLING], grounded=True)
+        return rag.generate(question), backend.seen
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("copied", "quote"), [("Refunds take 14 days.", FACT), ("Way: Wire; Refunded: No", ROW)]
+)
+def test_yes_or_no_is_answered_from_the_excerpt_alone_and_names_the_file(ask, copied, quote):
+    answer, seen = ask("Are refunds quick?", copied)
+    assert (answer.text, answer.declined, answer.searches) == (SAID, False, 1)
+    assert (answer[0].evidence.quote, answer[0].evidence.passage) == (quote, BILLING)
+    assert answer.sources == [BILLING]
+    assert copied in seen[-1]
+    assert "We accept cards" not in seen[-1]
+    assert not any(INSTRUCTION in prompt for prompt in seen)
+
+
+def test_a_refused_question_gets_a_second_try(ask):
+    answer, seen = ask("How long do refunds take?")
+    assert INSTRUCTION in seen[0]
+    assert answer.text == SAID
+    assert [step.kept for step in answer.trace] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"copied": "Refunds take 4 days."},
+        {"copied": "Refunds take 1"},
+        {"copied": ""},
+        {"yes": 0.1},
+        {"confidence": 0.3},
+    ],
+)
+def test_an_invented_irrelevant_or_unsupported_one_is_declined(ask, fault):
+    answer, _ = ask("Are refunds quick?", **fault)
+    assert (answer.declined, answer.searches) == (True, 1)
+
+
+def test_a_follow_up_is_asked_in_full_and_the_system_message_stays(ask):
+    roles = ["system", "user", "assistant", "user"]
+    texts = ["Be polite.", "Are refunds quick?", "They are.", "And by wire?"]
+    _, seen = ask([{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)])
+    assert "Question: Are refunds by wire quick?\n" in seen[-1]
+    assert "Be polite." in seen[-1]
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Can we pay by wire?", True),
+        ("We're on Guild. Is SAML 2.0 included?", True),
+        ("If I restore a backup, won't it wipe my data? ", True),
+        ("And doesn’t that cost extra?", True),
+        ("How long can I wait?", False),
+        ("Is it free? If not, what does it cost?", False),
+        ("Can you tell me how to export?", False),
+        ("Do you know what an Anchor is?", False),
+        ("Can we pay by wire, and how?", True),
+        ("Do tell me more.", False),
+    ],
+)
+def test_questions_for_yes_or_no(message, expected):
+    assert asks_yes_or_no(message) is expected
