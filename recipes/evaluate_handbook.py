@@ -33,7 +33,6 @@ def main(arguments: list[str]) -> None:
     questions = read_lines(args.handbook / "questions.jsonl", handbook.HandbookQuestion)
     retriever = FolderRetriever(args.handbook / "docs")
     lm = ConfidenceLM.from_pretrained(args.model)
-    lm.generate("Hello.", max_new_tokens=2)  # Starting the engine is no question's time.
     policies = handbook.policies(lm, retriever, args.max_new_tokens)
     cache = Cache(args.output)
     setup = [lm.fingerprint, str(lm.settings.calibrator), args.max_new_tokens, INSTRUCTION]
@@ -42,6 +41,8 @@ def main(arguments: list[str]) -> None:
         asked = question.messages[-1]["content"]
         found = [passage.text for passage in retriever(asked)]
         for name in args.policies:
+            # Starts the engine, and drops the passages that it read for the policy before.
+            lm.generate("Hello.", max_new_tokens=2)
             result = handbook.run(policies[name], question, cache, [name, setup, found])
             results[name].append(result)
             outcome = question.outcome(result.answer)

@@ -15,7 +15,7 @@ BILLING = Passage(
     metadata={"source": "billing.md"},
 )
 OTHER = Passage("The office is in Oslo.")
-SAID = "Yes, within 14 days."
+SHORT, SAID = "Refunds take 14 days.", "Yes, within 14 days."
 
 
 class Copier(ScriptedBackend):
@@ -46,7 +46,7 @@ class Steady:
 
 @pytest.fixture
 def ask(tokenizer):
-    def answer(question, copied="Refunds take 14 days.", yes=0.9, confidence=0.9):
+    def answer(question, copied=SHORT, yes=0.9, confidence=0.9):
         backend = Copier(tokenizer, copied, yes)
         prompter = Prompter(Settings(trained=False, scorer="probe"), tokenizer)
         lm = ConfidenceLM(backend, prompter, "plain", scorer=Steady(confidence))
@@ -56,9 +56,7 @@ def ask(tokenizer):
     return answer
 
 
-@pytest.mark.parametrize(
-    ("copied", "quote"), [("Refunds take 14 days.", FACT), ("Way: Wire; Refunded: No", ROW)]
-)
+@pytest.mark.parametrize(("copied", "quote"), [(SHORT, FACT), ("Way: Wire; Refunded: No", ROW)])
 def test_yes_or_no_is_answered_from_the_excerpt_alone_and_names_the_file(ask, copied, quote):
     answer, seen = ask("Are refunds quick?", copied)
     assert (answer.text, answer.declined, answer.searches) == (SAID, False, 1)
@@ -67,6 +65,21 @@ def test_yes_or_no_is_answered_from_the_excerpt_alone_and_names_the_file(ask, co
     assert copied in seen[-1]
     assert "We accept cards" not in seen[-1]
     assert not any(INSTRUCTION in prompt for prompt in seen)
+
+
+@pytest.mark.parametrize(
+    ("copied", "kept"),
+    [
+        (
+            'We accept cards. Refunds take 14 days."' + " So it is." * 30,
+            "We accept cards. " + SHORT,
+        ),
+        ("We accept cards. Refunds take" + " very" * 60, "We accept cards."),
+    ],
+)
+def test_the_excerpt_ends_with_the_quote_or_its_last_whole_sentence(ask, copied, kept):
+    _, seen = ask("Are refunds quick?", copied)
+    assert f"{kept}\n\nQuestion:" in seen[-1]
 
 
 def test_a_refused_question_gets_a_second_try(ask):

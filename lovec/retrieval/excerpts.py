@@ -6,9 +6,11 @@ documents don't say. It does copy the right sentence, and reasons well from that
 
 import re
 from collections.abc import Sequence
+from contextlib import aclosing
 from typing import NamedTuple
 
-from lovec.backends.plain import plain_transcript, reply
+from lovec.backends.base import Transcript
+from lovec.backends.plain import plain_transcript
 from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
 from lovec.text.prompts import with_instruction
@@ -21,7 +23,8 @@ FROM_EXCERPT = "Answer in one sentence, in the words of the context."
 
 _WHICH_FACT = "Which fact in the context answers this?"
 _OPENING = 'The relevant fact from the context is: "'
-_COPYING = Decoding(max_new_tokens=50, stop=('"', "\n"))
+_END = re.compile('["\n]')
+_COPYING = Decoding(max_new_tokens=50)
 _MENTIONS = (
     "Fact: {fact}\n\nQuestion: {question}\n\nDoes the fact mention what the question asks about, "
     "in these or other words? Reply Yes or No."
@@ -50,16 +53,25 @@ async def find_excerpt(model: Model, question: str, passages: Sequence[Passage])
         transcript = plain_transcript(model, asked, [p.text for p in passages], _OPENING)
     except ContextWindowError:
         return None
-    copied = await reply(model, transcript, _COPYING)
-    fact = re.split('["\n]', copied.text)[0].strip()
-    if copied.cut_off and len(sentences := split_sentences(fact)) > 1:
-        fact = fact[: sentences[-2][1]]
+    fact = await _copy(model, transcript)
     source = next((p for p in passages if _has(model.prompter.passage(p.text), fact)), None)
     if source is None:
         return None
     check = plain_transcript(model, _MENTIONS.format(fact=fact, question=question))
     yes, no = await model.backend.session().probabilities(check, ["Yes", "No"])
     return Excerpt(fact, source) if yes > _LEAST_YES * (yes + no) else None
+
+
+async def _copy(model: Model, transcript: Transcript) -> str:
+    """What the model writes up to its closing quotation mark, without a sentence that is cut."""
+    text, cut_off = "", False
+    async with aclosing(model.backend.session().continue_text(transcript, _COPYING)) as chunks:
+        async for chunk in chunks:
+            text, cut_off = text + chunk.text, chunk.cut_off
+            if end := _END.search(text):
+                return text[: end.start()].strip()
+    sentences = split_sentences(text)
+    return text[: sentences[-2][1]] if cut_off and len(sentences) > 1 else text
 
 
 def _has(text: str, fact: str) -> bool:
