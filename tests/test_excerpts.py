@@ -19,18 +19,18 @@ SHORT, SAID = "Refunds take 14 days.", "Yes, within 14 days."
 
 
 class Copier(ScriptedBackend):
-    """Refuses with whole passages, and answers from an excerpt."""
+    """Copies a fact, answers from an excerpt, and has another reply to whole passages."""
 
-    def __init__(self, tokenizer, copied, yes):
+    def __init__(self, tokenizer, copied, yes, whole):
         super().__init__(self.write, tokenizer)
-        self.copied, self.yes = copied, yes
+        self.copied, self.yes, self.whole = copied, yes, whole
 
     def write(self, prompt):
         if "Which fact" in prompt:
             return [f'The relevant fact from the context is: "{self.copied}" So it is.']
-        if "Rewrite" in prompt:
+        if "a full question" in prompt:
             return ['The last message as one question: "Are refunds by wire quick?"']
-        return [SAID if FROM_EXCERPT in prompt else "The documents don't say."]
+        return [SAID if FROM_EXCERPT in prompt else self.whole]
 
     async def probabilities(self, transcript, candidates):
         return [{"Yes": self.yes, "No": 1 - self.yes}[candidate] for candidate in candidates]
@@ -41,13 +41,13 @@ class Steady:
         self.confidence = confidence
 
     def score(self, claim):
-        return self.confidence
+        return self.confidence if claim.text == SAID else 0.9
 
 
 @pytest.fixture
 def ask(tokenizer):
-    def answer(question, copied=SHORT, yes=0.9, confidence=0.9):
-        backend = Copier(tokenizer, copied, yes)
+    def answer(question, copied=SHORT, yes=0.9, confidence=0.9, whole=""):
+        backend = Copier(tokenizer, copied, yes, whole)
         prompter = Prompter(Settings(trained=False, scorer="probe"), tokenizer)
         lm = ConfidenceLM(backend, prompter, "plain", scorer=Steady(confidence))
         rag = AdaptiveRAG(lm, lambda _: [OTHER, BILLING], grounded=True)
@@ -75,18 +75,36 @@ def test_yes_or_no_is_answered_from_the_excerpt_alone_and_names_the_file(ask, co
             "We accept cards. " + SHORT,
         ),
         ("We accept cards. Refunds take" + " very" * 60, "We accept cards."),
+        ("Wire; No", "Way: Wire; Refunded: No"),
     ],
 )
-def test_the_excerpt_ends_with_the_quote_or_its_last_whole_sentence(ask, copied, kept):
+def test_the_excerpt_has_whole_sentences_and_rows(ask, copied, kept):
     _, seen = ask("Are refunds quick?", copied)
     assert f"{kept}\n\nQuestion:" in seen[-1]
 
 
-def test_a_refused_question_gets_a_second_try(ask):
-    answer, seen = ask("How long do refunds take?")
-    assert INSTRUCTION in seen[0]
-    assert answer.text == SAID
-    assert [step.kept for step in answer.trace] == [False, False, True]
+def test_an_unsure_answer_to_an_open_question_is_written_again_from_the_excerpt(ask):
+    answer, seen = ask("How long do refunds take?", confidence=0.3, whole=SHORT)
+    assert (answer.text, answer.sources) == (SHORT, [BILLING])
+    assert "We accept cards" not in seen[-1]
+
+
+def test_without_an_excerpt_an_open_question_is_answered_from_whole_passages(ask):
+    answer, seen = ask("How long do refunds take?", copied="", whole=SHORT)
+    assert INSTRUCTION in seen[-1]
+    assert (answer.text, answer.sources) == (SHORT, [OTHER, BILLING])
+
+
+@pytest.mark.parametrize(
+    ("question", "whole", "yes"),
+    [
+        ("How long do refunds take?", "That depends on the way you paid.", 0.9),
+        ("Who is your bank?", "We accept cards.", 0.1),
+        ("Are refunds quick?", "No, they take 14 days.", 0.9),
+    ],
+)
+def test_a_supported_sentence_that_is_no_answer_is_declined(ask, question, whole, yes):
+    assert ask(question, copied="", whole=whole, yes=yes)[0].declined
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def chat(follow_up):
     ],
 )
 def test_a_follow_up_stands_alone_in_the_query(writing, follow_up, reworded, query):
-    lm = writing(lambda prompt: [reworded if "Rewrite" in prompt else RIGHT])
+    lm = writing(lambda prompt: [reworded if "a full question" in prompt else RIGHT])
     retriever = Retriever([REFUNDS])
     AdaptiveRAG(lm, retriever, grounded=True).generate(chat(follow_up))
     assert retriever.queries == [query]

@@ -57,8 +57,8 @@ def test_it_scores_its_answer_as_it_would_score_the_text(model):
 
 
 def test_it_answers_from_documents(rag):
-    answer = rag.generate("What does an editor cost a month on Guild, billed yearly?")
-    assert "$22" in answer.text
+    answer = rag.generate("How long can I test it out before I have to pay?")
+    assert "19 days" in answer.text
     assert "plans.md" in [s.evidence.passage.name for s in answer if s.evidence]
 
 

@@ -5,16 +5,17 @@ documents don't say. It does copy the right sentence, and reasons well from that
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
-from lovec.backends.base import Transcript
+from lovec.backends.base import Session, Transcript
 from lovec.backends.plain import plain_transcript
 from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
-from lovec.text.prompts import with_instruction
-from lovec.text.quotes import find_evidence, terms
+from lovec.generation.draft import Draft
+from lovec.text.prompts import Prompter, with_instruction
+from lovec.text.quotes import find_evidence, plain, terms
 from lovec.text.sentences import split_sentences
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Passage, Statement
@@ -29,6 +30,7 @@ _MENTIONS = (
     "Fact: {fact}\n\nQuestion: {question}\n\nDoes the fact mention what the question asks about, "
     "in these or other words? Reply Yes or No."
 )
+_HOW_MUCH = re.compile(r"\bhow (?:much|many|long)\b", re.IGNORECASE)
 _LEAST_YES = 0.25
 """Under a half, since the model leans to no where the fact's answer is no."""
 
@@ -46,26 +48,38 @@ class Excerpt(NamedTuple):
         return statement.model_copy(update={"sources": (self.source,), "evidence": evidence})
 
 
-async def find_excerpt(model: Model, question: str, passages: Sequence[Passage]) -> Excerpt | None:
+async def find_excerpt(draft: Draft) -> Excerpt | None:
     """None if the model's quote is in no passage, or if it finds it beside the point."""
-    asked = with_instruction([{"role": "user", "content": question}], _WHICH_FACT)
+    model, texts = draft.model, [passage.text for passage in draft.passages]
+    asked = with_instruction(draft.messages, _WHICH_FACT)
     try:
-        transcript = plain_transcript(model, asked, [p.text for p in passages], _OPENING)
+        transcript = plain_transcript(model, asked, texts, _OPENING)
     except ContextWindowError:
         return None
-    fact = await _copy(model, transcript)
-    source = next((p for p in passages if _has(model.prompter.passage(p.text), fact)), None)
-    if source is None:
-        return None
-    check = plain_transcript(model, _MENTIONS.format(fact=fact, question=question))
-    yes, no = await model.backend.session().probabilities(check, ["Yes", "No"])
-    return Excerpt(fact, source) if yes > _LEAST_YES * (yes + no) else None
+    copied = await _copy(draft.views[0].session, transcript)  # The passages stay in its cache.
+    found = next(_places(copied, draft.passages, model.prompter), None)
+    if found and await _bears_on(model, draft.messages[-1]["content"], found.text):
+        return found
+    return None
 
 
-async def _copy(model: Model, transcript: Transcript) -> str:
+async def answers(model: Model, question: str, sentence: str) -> bool:
+    """Whether a sentence is an answer. A true one may be about something else, or lack a figure."""
+    if _HOW_MUCH.search(question) and not any(term[0].isdigit() for term in terms(sentence)):
+        return False
+    return await _bears_on(model, question, sentence)
+
+
+async def _bears_on(model: Model, question: str, fact: str) -> bool:
+    asked = plain_transcript(model, _MENTIONS.format(fact=fact, question=question))
+    yes, no = await model.backend.session().probabilities(asked, ["Yes", "No"])
+    return yes > _LEAST_YES * (yes + no)
+
+
+async def _copy(session: Session, transcript: Transcript) -> str:
     """What the model writes up to its closing quotation mark, without a sentence that is cut."""
     text, cut_off = "", False
-    async with aclosing(model.backend.session().continue_text(transcript, _COPYING)) as chunks:
+    async with aclosing(session.continue_text(transcript, _COPYING)) as chunks:
         async for chunk in chunks:
             text, cut_off = text + chunk.text, chunk.cut_off
             if end := _END.search(text):
@@ -74,6 +88,15 @@ async def _copy(model: Model, transcript: Transcript) -> str:
     return text[: sentences[-2][1]] if cut_off and len(sentences) > 1 else text
 
 
-def _has(text: str, fact: str) -> bool:
-    wanted = " ".join(terms(fact))
-    return bool(wanted) and f" {wanted} " in f" {' '.join(terms(text))} "
+def _places(copied: str, passages: Sequence[Passage], prompter: Prompter) -> Iterator[Excerpt]:
+    """Where the words stand as copied; then whole sentences and rows that have them all."""
+    if not (wanted := terms(copied)):
+        return
+    shown = [(prompter.passage(passage.text), passage) for passage in passages]
+    for text, passage in shown:
+        if f" {' '.join(wanted)} " in f" {' '.join(terms(text))} ":
+            yield Excerpt(copied, passage)
+    for text, passage in shown:
+        for start, end in split_sentences(text):
+            if set(wanted) <= set(terms(text[start:end])):
+                yield Excerpt(plain(text[start:end]), passage)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, HandOver
-from lovec.retrieval.excerpts import FROM_EXCERPT, Excerpt, find_excerpt
+from lovec.retrieval.excerpts import FROM_EXCERPT, Excerpt, answers, find_excerpt
 from lovec.retrieval.lookup import Lookup
 from lovec.scorers.base import needs_passages
 from lovec.text.kinds import asks_yes_or_no, ends_in_small_talk
@@ -59,7 +61,7 @@ async def _answer(
     given: tuple[Passage, ...],
     decoding: Decoding,
 ) -> Events:
-    """From the passages; failing that, from an excerpt; failing that, from the fallback."""
+    """Search, and show what the passages support; else decline or hand over."""
     answer, model = draft.answer, draft.model
     is_small = model.prompter.settings.has_probe and model.continues_answers
     draft.set_passages(given)
@@ -67,15 +69,11 @@ async def _answer(
         lookup = Lookup(rag, draft, writer)
         async for search in lookup.search_first():
             yield search
-        if is_small:
-            draft.reword(await lookup.question())
-        if draft.passages and not (is_small and asks_yes_or_no(await lookup.question())):
-            async for event in _supported(lookup):
-                yield event
-    if is_small and draft.passages and not answer:
-        async with aclosing(_from_an_excerpt(lookup, decoding)) as events:
-            async for event in events:
-                yield event
+        if draft.passages:
+            events = _with_help(lookup, decoding) if is_small else _supported(lookup)
+            async with aclosing(events):
+                async for event in events:
+                    yield event
     if answer:
         return
     answer.suffix, fallback = "", rag.fallback
@@ -92,7 +90,11 @@ async def _answer(
         yield HandOver(fallback, messages, {"context": draft.passages, **dict(decoding)}, answer)
 
 
-async def _supported(lookup: Lookup, excerpt: Excerpt | None = None) -> Events:
+async def _supported(
+    lookup: Lookup,
+    excerpt: Excerpt | None = None,
+    check: Callable[[str], Awaitable[bool]] | None = None,
+) -> Events:
     """The first claim decides, since it is the answer: what follows a wrong one can't mend it."""
     draft, answer = lookup.draft, lookup.draft.answer
     lead_in: list[Statement] = []
@@ -104,6 +106,8 @@ async def _supported(lookup: Lookup, excerpt: Excerpt | None = None) -> Events:
             return
         draft.accept(statement)
         passes = statement.confidence >= lookup.rag.threshold
+        if passes and check and not answer and statement.kind == "claim":
+            passes = await check(statement.text)
         if not answer and statement.kind == "no_claim":
             lead_in.append(statement)
         elif not answer and not (passes and statement.kind == "claim"):
@@ -117,19 +121,28 @@ async def _supported(lookup: Lookup, excerpt: Excerpt | None = None) -> Events:
             skipped.append(statement)
 
 
-async def _from_an_excerpt(earlier: Lookup, decoding: Decoding) -> Events:
-    """An answer for which the writer and the scorer see nothing but the words that matter."""
-    first, question = earlier.draft, await earlier.question()
-    if (excerpt := await find_excerpt(first.model, question, first.passages)) is None:
+async def _with_help(lookup: Lookup, decoding: Decoding) -> Events:
+    """A small model's answer. The writer and the scorer see only an excerpt, if there is one."""
+    whole, question = lookup.draft, await lookup.question()
+    whole.reword(question)
+    is_open = not asks_yes_or_no(question)  # Told to state the context, it botches the others.
+    excerpt = await find_excerpt(whole)
+    if excerpt is None:
+        if is_open:
+            async for event in _supported(lookup, check=partial(answers, whole.model, question)):
+                yield event
         return
-    system = [message for message in first.messages if message["role"] == "system"]
-    chat = [*system, {"role": "user", "content": question}]
-    draft = Draft(first.model, first.scorer, chat, instruction=FROM_EXCERPT)
-    draft.answer = first.answer
-    draft.set_passages([Passage(excerpt.text)])
-    async with aclosing(Writer(draft, decoding)) as writer:
-        async for event in _supported(Lookup(earlier.rag, draft, writer, searches=False), excerpt):
-            yield event
+    chat = [*(m for m in whole.messages if m["role"] == "system"), whole.messages[-1]]
+    for instruction in (FROM_EXCERPT, INSTRUCTION)[: 1 + is_open]:
+        draft = Draft(whole.model, whole.scorer, chat, instruction=instruction)
+        draft.answer = whole.answer
+        draft.set_passages([Passage(excerpt.text)])
+        async with aclosing(Writer(draft, decoding)) as writer:
+            unaided = Lookup(lookup.rag, draft, writer, searches=False)
+            async for event in _supported(unaided, excerpt):
+                yield event
+        if draft.answer:
+            return
 
 
 async def _chat(rag: AdaptiveRAG, draft: Draft, decoding: Decoding) -> Events:

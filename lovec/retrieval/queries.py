@@ -11,8 +11,8 @@ from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
 _REWRITE = (
-    "Rewrite the user's last message as one question that can be understood without the chat. "
-    "Name what it refers to. Don't answer it. Reply with the question alone."
+    "The last message leaves out what the chat is about. Write it out as a full question that "
+    "names the subject. Reply with the question alone."
 )
 _LEANS_ON_THE_CHAT = re.compile(
     r"^\W*(?:and|but|or|also|what about|how about|why\W*$|what if)\b"
