@@ -38,6 +38,7 @@ def load(
 ) -> tuple[Backend, Prompter]:
     """Load a model into this process."""
     make: Callable[..., Backend]
+    read_tokenizer: Callable[[str], PreTrainedTokenizerBase] = load_tokenizer
     engine = engine or _default_engine(checkpoint, options)
     if checkpoint.settings.has_probe:
         from lovec.scorers.probe import Probe
@@ -49,9 +50,9 @@ def load(
             )
         options = {**options, "layers": Probe.load(checkpoint.folder).layers}
     if engine == "4bit":
-        from lovec.backends.four_bit import FourBitBackend
+        from lovec.backends.four_bit import FourBitBackend, tokenizer_of
 
-        make = FourBitBackend.load
+        make, read_tokenizer = FourBitBackend.load, tokenizer_of
         options = {name: v for name, v in options.items() if (name, v) != ("device", "cpu")}
         if unknown := ", ".join(sorted(options.keys() - {"layers", "threads"})):
             raise InputError(f"The 4-bit engine runs on the CPU, and takes no {unknown}.")
@@ -65,7 +66,7 @@ def load(
         make = VLLMBackend
     else:
         raise InputError(f"backend must be 'transformers', '4bit' or 'vllm', not {engine!r}.")
-    tokenizer = load_tokenizer(checkpoint.weights)
+    tokenizer = read_tokenizer(checkpoint.weights)
     prompter = Prompter(checkpoint.settings, tokenizer)
     backend = make(checkpoint, tokenizer, **options)
     if not checkpoint.settings.trained:

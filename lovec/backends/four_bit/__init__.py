@@ -10,7 +10,7 @@ import psutil
 
 from lovec.backends.four_bit.architecture import Architecture, model_file
 from lovec.backends.local import LocalBackend, checked_layers
-from lovec.checkpoints.checkpoint import Checkpoint, loading
+from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.errors import InputError, ModelLoadError
 
 if TYPE_CHECKING:
@@ -27,6 +27,18 @@ def supports(weights: str) -> bool:
     except ModelLoadError:
         return False
     return True
+
+
+def tokenizer_of(weights: str) -> "PreTrainedTokenizerBase":
+    """`load_tokenizer`, but one of the generic class loads without torch, and seconds sooner."""
+    from transformers import PreTrainedTokenizerFast
+
+    with loading(f"the tokenizer of {weights}"):
+        config = json.loads(model_file(weights, "tokenizer_config.json").read_bytes())
+        if config.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend"):
+            tokenizer: PreTrainedTokenizerBase = PreTrainedTokenizerFast.from_pretrained(weights)
+            return tokenizer
+    return load_tokenizer(weights)
 
 
 class FourBitBackend(LocalBackend):

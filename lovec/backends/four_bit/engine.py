@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Sequence
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from lovec.backends.kv_cache import STATES, Row
 
 _REFINED = 64
 """This many of the likeliest tokens get their logits again, from 8-bit weights."""
+
+_LOADED_AT_ONCE = 4
+"""Bounds memory: a graph that is being loaded holds its weights twice."""
 
 _BREAK_EVEN = 8
 """In a pass of this many tokens, the two runtimes are equally fast."""
@@ -47,6 +51,7 @@ class FourBitEngine:
     def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
         tokens = np.array([token for _, new in rows for token in new])
         self._choose_runtime(len(tokens))
+        self._load(max(self.layers) if all(c.shallow for c, _ in rows) else self.shape.depth)
         positions = np.concatenate([len(cache.tokens) + np.arange(len(new)) for cache, new in rows])
         angles = positions[:, None, None] * np.array(self.shape.frequencies)
         values = {
@@ -81,6 +86,12 @@ class FourBitEngine:
         if due and self._process == self._first_process and openvino_is_faster():
             self.bulk = not self.bulk
             self._graphs.clear()  # Each runtime has a copy of the weights: hold only one.
+
+    def _load(self, last_stage: int) -> None:
+        """Load ONNX Runtime's stages side by side: each spends one core on ordering its weights."""
+        if not self.bulk and f"stage-{last_stage}" not in self._graphs:
+            with ThreadPool(min(self.threads, _LOADED_AT_ONCE)) as pool:
+                pool.map(self._graph, [f"stage-{n}" for n in range(last_stage + 1)], chunksize=1)
 
     def _graph(self, name: str) -> Any:
         if name not in self._graphs:
