@@ -103,7 +103,18 @@ def test_varied_prompts_keep_the_adapter_nearer_its_base(make_tiny, few_tokens, 
     data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 3)
     prompts = write(tmp_path / "prompts.jsonl", [{"prompt": "Write code."}, {"prompt": CHAT}])
     flags = ["--config", ROOT / "recipes/configs/sft_varied_cpu.yaml", "--model", base]
-    flags += ["--data", data, "--varied_tokens", 8, "--max_steps", 20, "--learning_rate", 0.005]
+    flags += [
+        "--data",
+        data,
+        "--rated_share",
+        1,
+        "--varied_tokens",
+        8,
+        "--max_steps",
+        20,
+        "--learning_rate",
+        0.005,
+    ]
     flags += ["--lr_scheduler_type", "linear", "--lr_scheduler_kwargs", "{}", "--warmup_steps", 0]
     ids = torch.tensor([few_tokens.encode(Prompter(Settings(), few_tokens).render("Write code."))])
     drift = {}
@@ -120,3 +131,17 @@ def test_varied_prompts_keep_the_adapter_nearer_its_base(make_tiny, few_tokens, 
     recipe("check_prose", *check, "--max-new-tokens", 4, "--output", tmp_path / "out.jsonl")
     assert "| Of 2 answers | Base | Adapter |" in capsys.readouterr().out
     assert [r["model"] for r in read(tmp_path / "out.jsonl")] == ["base"] * 2 + ["adapter"] * 2
+
+
+def test_sft_goes_on_from_an_adapter_with_a_share_of_the_answers(make_tiny, tmp_path):
+    from safetensors.torch import load_file
+
+    data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 4)
+    flags = ["--config", ROOT / "recipes/configs/sft_varied_cpu.yaml", "--data", data]
+    flags += ["--varied_prompts", "", "--warmup_steps", 0]
+    first, second = tmp_path / "first", tmp_path / "second"
+    recipe("train_sft", *flags, "--model", make_tiny(), "--output_dir", first)
+    recipe("train_sft", *flags, "--model", first, "--learning_rate", 1e-6, "--output_dir", second)
+    before, after = (load_file(run / "adapter_model.safetensors") for run in (first, second))
+    assert 0 < max((after[name] - old).abs().max() for name, old in before.items()) < 1e-5
+    assert [path.name for path in second.glob("checkpoint-*")] == ["checkpoint-2"]

@@ -71,6 +71,7 @@ def test_reproduce_goes_on_after_a_stop(base, serve, monkeypatch, capsys):
     judge.fault = lambda handler, _: handler.stream(["Rating: 9/10"])
     plan = yaml.safe_load((ROOT / "recipes/configs/reproduce.yaml").read_text())
     plan["every_run"]["save_steps"], plan["sft"]["instruction"] = 1, ""
+    plan["every_run"]["gradient_accumulation_steps"] = 2
     plan["orpo"]["learning_rate"] = plan["grpo"]["learning_rate"] = 1e-3
     plan["dpo"]["learning_rate"] = [1e-3, 1e-2]
     plan["grpo_free"] |= {"judge": "j", "judge_url": judge.url, "max_completion_length": 3}
@@ -92,7 +93,6 @@ def test_reproduce_goes_on_after_a_stop(base, serve, monkeypatch, capsys):
     monkeypatch.setattr(evaluate, "main", lambda given: tables.append(evaluate.parse(given)))
     reproduce.main([*flags, "--evidence", "evidence.jsonl"])
     trained = re.findall(r"^Training (\S+)$", capsys.readouterr().out, re.MULTILINE)
-    assert trained == ["dpo-0.01", "orpo", "grpo", "probe_taught", "grpo_free"]
 
     choices = Path("out/choices.md").read_text()
     (_, best, chosen), (_, _, other) = sorted(
@@ -101,7 +101,11 @@ def test_reproduce_goes_on_after_a_stop(base, serve, monkeypatch, capsys):
     )
     assert (chosen, other, "of the rollouts finished" in choices) == ("yes", "no", True)
     (table,) = tables
-    assert (table.model, table.compare, table.split) == ("sft", [best, *trained[1:]], "test")
+    assert trained == ["dpo-0.01", best, "probe_taught", "grpo_free"]
+    assert (table.model, table.split) == ("sft", "test")
+    assert table.compare == ["grpo", "orpo", *trained[1:]]
+    finished = [path.parent.name for path in Path("out").glob("dpo*/lovec_config.json")]
+    assert finished == [best]
     assert table.methods == ["lovec", "vanilla", "luq", "probe"]
     with pytest.raises(InputError, match="trained with other evidence"):
         reproduce.main([*flags, "--evidence", str(Path("evidence.jsonl").rename("other.jsonl"))])

@@ -69,7 +69,7 @@ def _reproduce(plan: Plan, evidence: str | None) -> None:
 
     files = [own_or_bundled(file) for file in plan.data]
     _, dev, _ = (read_rated(files, split) for split in ("train", "dev", "test"))
-    stages = {name: plan.runs(name) for name in (steps.SFT, "dpo", "orpo", "grpo")}
+    stages = {name: plan.runs(name) for name in (steps.SFT, "grpo", "orpo", "dpo")}
     stages[steps.PROBE_TAUGHT] = plan.runs(steps.PROBE_TAUGHT)
     if evidence:
         with_evidence(load_questions("rated", files, evidence))
@@ -79,15 +79,14 @@ def _reproduce(plan: Plan, evidence: str | None) -> None:
     _claim(plan, files)
 
     chosen, lines = [], ["| Run | Brier score on dev | Chosen |", "|---|---|---|"]
-    for stage, runs in stages.items():
-        for fields in runs.values():
-            steps.finish_run(stage, fields)
-        errors = {name: steps.brier(name, dev, Cache("cache")) for name in runs}
-        chosen += sorted(errors, key=errors.__getitem__)[:1]
-        lines += [
-            f"| {n} | {e:.4f} | {'yes' if n in chosen else 'no'} |" for n, e in errors.items()
-        ]
-    lines += [f"\n{steps.describe_rollouts(name)}" for name in stages.get(steps.FREE_FORM, ())]
+    for stage in filter(stages.get, stages):
+        best, errors = steps.finish_best(
+            stage, stages[stage], plan.tuning_share, dev, Cache("cache")
+        )
+        chosen.append(best)
+        lines += [f"| {n} | {e:.4f} | {'yes' if n == best else 'no'} |" for n, e in errors.items()]
+        if stage == steps.FREE_FORM:
+            lines.append(f"\n{steps.describe_rollouts(best)}")
     Path("choices.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     print("\n".join(lines))
 

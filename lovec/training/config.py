@@ -32,6 +32,7 @@ class RunConfig(_Base):
     model: str | None = None
     data: list[str] = field(default_factory=lambda: ["data/answers.jsonl"])
     resume: bool = False
+    pause_at: float | None = None
     lora_rank: int = 8
     lora_modules: list[str] = field(
         default_factory=lambda: [f"{n}_proj" for n in ("q", "k", "v", "o", "gate", "up", "down")]
@@ -44,6 +45,8 @@ class RunConfig(_Base):
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         if self.lora_rank < 1:
             raise InputError(f"lora_rank must be 1 or more, not {self.lora_rank}.")
+        if self.pause_at is not None and not 0 < self.pause_at < 1:
+            raise InputError(f"pause_at must lie between 0 and 1, not {self.pause_at}.")
         if isinstance(self.data, str):
             self.data = [self.data]
         if "activation_checkpointing" not in TrainingArguments.__dataclass_fields__:  # Before 5.23.

@@ -120,7 +120,7 @@ class ExampleCollator:
         after a tag. Without a loss there, the model takes the dot of "3." for a sentence's end.
         """
         reading = example.reading
-        untagged = {end: i for i, end in enumerate(reading["ends"])}
+        untagged = {place: i for i, place in enumerate(_places(reading["ends"]))}
         always = {end for _, end in tags}
         if not example.row.is_rated:
             always.update(ends)
@@ -128,13 +128,19 @@ class ExampleCollator:
             for layout in _LAYOUT.finditer(tagged):
                 always.update(range(layout.start(), layout.end() + 1))
         chosen = []
-        for i, end in enumerate(ends):
+        for i, (end, rest) in enumerate(_places(ends)):
             if any(start <= end < stop for start, stop in tags):
                 continue
-            j = untagged.get(end - sum(stop - start for start, stop in tags if stop <= end))
+            in_tags = sum(stop - start for start, stop in tags if stop <= end)
+            j = untagged.get((end - in_tags, rest))
             if j is not None and (end in always or random.random() < self.prose_share):
                 chosen.append((i, (reading["top_ids"][j], reading["top_logprobs"][j])))
         return chosen
+
+
+def _places(ends: list[int]) -> list[tuple[int, int]]:
+    """Each token's end, and how many more tokens end there: a character may take several."""
+    return [(end, bisect_right(ends, end) - 1 - i) for i, end in enumerate(ends)]
 
 
 def _draw_score(guess: float) -> int:

@@ -8,11 +8,10 @@ from typing import Any, Literal, Self
 
 import torch
 import yaml
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from scipy.stats import linregress
 
 from lovec.cache import Cache
-from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.checkpoints.settings import SETTINGS_FILE
 from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
@@ -36,6 +35,7 @@ class Plan(BaseModel):
     format_version: Literal[1]
     model: str
     data: list[str]
+    tuning_share: float = Field(default=0.2, gt=0, lt=1)
     every_run: Fields = {}
     sft: Fields
     dpo: Fields | None = None
@@ -78,34 +78,53 @@ class Plan(BaseModel):
         return runs
 
 
+def finish_best(
+    stage: str, runs: dict[str, Fields], share: float, dev: list[RatedAnswer], cache: Cache
+) -> tuple[str, dict[str, float]]:
+    """Train each run for a share of its steps, and the best on dev to the end.
+
+    Returns:
+        That run's folder, and each run's Brier score at the pause. A single run has no pause.
+    """
+
+    def try_out(names: list[str]) -> list[float]:
+        return [brier(_train(stage, {**runs[name], "pause_at": share}), dev) for name in names]
+
+    tried = list(runs) if len(runs) > 1 else []
+    errors = dict(zip(tried, cache.map(try_out, tried, scope="tuning", chunk=1), strict=True))
+    best = min(runs, key=lambda name: errors.get(name, 0))
+    finish_run(stage, runs[best])
+    return best, errors
+
+
+def _train(stage: str, fields: Fields) -> Path:
+    print(f"Training {fields['output_dir']}")
+    kind, train = TRAINERS[_METHODS.get(stage, SFT)]
+    folder: Path = train(kind(**fields))
+    gc.collect()  # A trainer holds its model in reference cycles.
+    return folder
+
+
 def finish_run(stage: str, fields: Fields) -> None:
     """Train, or go on training, unless the adapter is there: its settings are written last."""
     folder = Path(fields["output_dir"])
     if not (folder / SETTINGS_FILE).exists():
-        print(f"Training {folder}")
-        kind, train = TRAINERS[_METHODS.get(stage, SFT)]
-        train(kind(**fields))
-        gc.collect()  # A trainer holds its model in reference cycles.
+        _train(stage, fields)
     elif json.loads((folder / RUN_FILE).read_bytes()).get("evidence") != fields.get("evidence"):
         raise InputError(f"{folder.resolve()} was trained with other evidence. Move it away first.")
 
 
-def brier(folder: str, rows: list[RatedAnswer], cache: Cache) -> float:
+def brier(folder: Path, rows: list[RatedAnswer]) -> float:
     """An adapter's mean squared error on rated answers."""
-
-    def measure(_: object) -> list[float]:
-        lm = ConfidenceLM.from_pretrained(folder)
-        answers = lm.tag_batch(
-            [row.question for row in rows],
-            [row.texts for row in rows],
-            contexts=[row.passages for row in rows],
-        )
-        lm.close()
-        pairs = (row.pair(s.confidence for s in a) for row, a in zip(rows, answers, strict=True))
-        return [fmean((said - true) ** 2 for some in pairs for said, true in some)]
-
-    scope = ["brier", Checkpoint.find(folder).fingerprint(), [row.model_dump() for row in rows]]
-    return float(cache.map(measure, [folder], scope=scope, chunk=1)[0])
+    lm = ConfidenceLM.from_pretrained(folder)
+    answers = lm.tag_batch(
+        [row.question for row in rows],
+        [row.texts for row in rows],
+        contexts=[row.passages for row in rows],
+    )
+    lm.close()
+    pairs = (row.pair(s.confidence for s in a) for row, a in zip(rows, answers, strict=True))
+    return fmean((said - true) ** 2 for some in pairs for said, true in some)
 
 
 def describe_rollouts(folder: str) -> str:

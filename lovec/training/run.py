@@ -44,13 +44,20 @@ class Run:
             (self.folder / RUN_FILE).write_text(text + "\n", encoding="utf-8")
 
     def train(self, trainer: Any, settings: Settings, *, trained_on: str) -> Path:
-        """Train from the last whole checkpoint, if any, and save the adapter and its curve."""
+        """Train from the last whole checkpoint, if any, and save the adapter and its curve.
+
+        With `pause_at`, the run ends at a checkpoint, which is returned.
+        """
         self.claim()
         trainer.add_callback(_SaveSettings(settings))
+        if self.config.pause_at:
+            trainer.add_callback(_Pause(self.config.pause_at))
         if checkpoint := last_checkpoint(self.folder):
             # Beside a reference adapter, transformers 5.19 does not load the trained one.
             trainer.model.load_adapter(checkpoint, "default", is_trainable=True)
         trainer.train(resume_from_checkpoint=checkpoint)
+        if self.config.pause_at:
+            return self.folder / f"checkpoint-{trainer.state.global_step}"
         if self.config.should_save:
             summary = f"{trainer.state.global_step} steps of {self.method}, drawn from {trained_on}"
             save_curve(trainer.state.log_history, self.method, self.folder)
@@ -79,6 +86,17 @@ def last_checkpoint(folder: Path) -> str | None:
         with suppress(ValueError):
             whole[json.loads(state.read_bytes())["global_step"]] = str(state.parent)
     return whole[max(whole)] if whole else None
+
+
+class _Pause(TrainerCallback):
+    """Stops at a share of the steps. The learning rate's schedule is that of the whole run."""
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if state.global_step >= self.share * state.max_steps:
+            control.should_save = control.should_training_stop = True
 
 
 class _SaveSettings(TrainerCallback):

@@ -16,6 +16,8 @@ from lovec.training.sft_probe import probe_trainer
 from lovec.training.start import Start
 from lovec.types.rated import RatedAnswer, read_rated
 
+_SHARES = ("lora_from_depth", "paper_from_depth", "probe_share", "prose_share", "rated_share")
+
 
 @dataclass
 class ScoreSFTConfig(RunConfig, SFTConfig):
@@ -27,10 +29,12 @@ class ScoreSFTConfig(RunConfig, SFTConfig):
     method: str = "probe"
     instruction: str = ""
     lora_from_depth: float = 0.5
+    paper_from_depth: float = 0.0
     probe_share: float = 0.5
     squared_error_weight: float = 10.0
     text_weight: float = 3.0
     prose_share: float = 0.33
+    rated_share: float = 1.0
     varied_prompts: str | None = None
     varied_tokens: int = 256
 
@@ -38,7 +42,7 @@ class ScoreSFTConfig(RunConfig, SFTConfig):
 
     def __post_init__(self) -> None:
         self.check_choice("method", ("probe", "paper"))
-        for name in ("lora_from_depth", "probe_share", "prose_share"):
+        for name in _SHARES:
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
         if self.method == "probe" and (self.lora_rank < 2 or "v_proj" not in self.lora_modules):
@@ -53,8 +57,8 @@ def train_sft(config: ScoreSFTConfig) -> Path:
     """Train an adapter on the `train` split of `config.data`; return the folder that holds it."""
     run, rows = Run(config, f"SFT ({config.method})"), read_rated(config.files, "train")
     start = Start(config, instruction=config.instruction)
-    if start.checkpoint.adapter is not None:
-        raise InputError(f"SFT starts from a full model, and {config.model} is an adapter.")
+    if start.checkpoint.adapter is not None and config.method == "paper":
+        raise InputError(f"method: paper starts from a full model; {config.model} is an adapter.")
     rows = start.usable(rows, config.max_length)
     if config.method == "paper":
         trainer = _plain_trainer(config, start, rows)
@@ -73,7 +77,7 @@ def _plain_trainer(config: ScoreSFTConfig, start: Start, rows: list[RatedAnswer]
         for pair in make_pairs(rows, start.prompter, config.seed)
     ]
     return SFTTrainer(
-        model=start.add_lora(start.load_base()),
+        model=start.add_lora(start.load_base(), config.paper_from_depth),
         args=config,
         processing_class=start.tokenizer,
         train_dataset=Dataset.from_list(examples),

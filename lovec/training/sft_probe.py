@@ -21,7 +21,7 @@ from lovec.text.candidates import CandidateTree
 from lovec.training.examples import Example, ExampleCollator
 from lovec.training.losses import score_logprobs, score_losses, score_tree, text_divergence
 from lovec.training.run import Run
-from lovec.training.start import Start
+from lovec.training.start import Start, upper_layers
 from lovec.training.varied import VariedPrompt, answer_plainly, read_prompts
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
@@ -87,14 +87,15 @@ def probe_trainer(
         varied = _varied_examples(config, start, base, prompts, cache, scope) if prompts else []
     states = torch.cat([reading["states"] for reading in readings])
     ratings = np.array([rating for row in rows for rating in row.ratings], dtype=float) / 10
-    examples = _examples(rows, readings, states, ratings, config.probe_share) + varied
+    examples = _examples(rows, readings, states, ratings, config.probe_share)
+    if (count := max(1, round(config.rated_share * len(examples)))) < len(examples):
+        examples = random.Random(config.seed).sample(examples, count)
+    examples += varied
 
-    layers = range(min(int(config.lora_from_depth * len(values)), len(values) - 1), len(values))
-    model = start.add_lora(base, layers)
-    for layer in layers:
-        reader = base.get_submodule(list(values)[layer]).lora_A["default"].weight.data
-        for view in range(states.shape[2]):
-            reader[view] = probe_direction(states[:, layer, view], ratings)
+    if start.checkpoint.adapter is None:
+        model = _add_probing_lora(config, start, base, states, ratings)
+    else:
+        model = start.add_own_adapter(base)
     scores = score_tree(start.tokenizer)
     return ScoreSFTTrainer(
         scores=scores,
@@ -112,6 +113,19 @@ def probe_trainer(
             hold_layout=bool(prompts),
         ),
     )
+
+
+def _add_probing_lora(
+    config: ScoreSFTConfig, start: Start, base: Any, states: torch.Tensor, ratings: np.ndarray
+) -> Any:
+    """A new adapter on the upper layers, with a probe in the first ranks of each `v_proj`."""
+    names = list(value_projections(base))
+    model = start.add_lora(base, config.lora_from_depth)
+    for layer in upper_layers(base, config.lora_from_depth):
+        reader = base.get_submodule(names[layer]).lora_A["default"].weight.data
+        for view in range(states.shape[2]):
+            reader[view] = probe_direction(states[:, layer, view], ratings)
+    return model
 
 
 def _varied_examples(

@@ -19,6 +19,12 @@ from lovec.types.rated import RatedAnswer
 logger = logging.getLogger(__name__)
 
 
+def upper_layers(base: Any, from_depth: float) -> range:
+    """The layers above a share of the model's depth: at least the last."""
+    depth = base.config.get_text_config().num_hidden_layers
+    return range(min(int(from_depth * depth), depth - 1), depth)
+
+
 class Start:
     """`config.model`: its settings and tokenizer at once, its weights on request.
 
@@ -51,13 +57,16 @@ class Start:
         if not self.checkpoint.settings.trained:
             logger.warning("%s has had no SFT, which this method builds on.", self.checkpoint.name)
         base = self.load_base()
-        if self.checkpoint.adapter is None:
-            return self.add_lora(base)
+        return self.add_own_adapter(base) if self.checkpoint.adapter else self.add_lora(base)
+
+    def add_own_adapter(self, base: Any) -> Any:
+        """`base` with the adapter that `config.model` is, ready to train."""
+        assert self.checkpoint.adapter is not None
         with loading(f"the adapter in {self.checkpoint.adapter}"):
             return PeftModel.from_pretrained(base, self.checkpoint.adapter, is_trainable=True)
 
-    def add_lora(self, base: Any, layers: Sequence[int] | None = None) -> Any:
-        """`base` with a new adapter, on all of its language model's layers or some."""
+    def add_lora(self, base: Any, from_depth: float = 0.0) -> Any:
+        """`base` with a new adapter on its language model, but for a share of the lower layers."""
         decoder = next(name for name, part in base.named_modules() if part is base.get_decoder())
         has_towers = base.config.get_text_config() is not base.config
         set_seed(self.config.seed)
@@ -67,7 +76,7 @@ class Start:
             lora_alpha=2 * self.config.lora_rank,
             target_modules=self.config.lora_modules,
             exclude_modules=rf"(?!{re.escape(decoder)}\.).*" if has_towers else None,
-            layers_to_transform=None if layers is None else list(layers),
+            layers_to_transform=list(upper_layers(base, from_depth)) if from_depth else None,
         )
         with loading(f"an adapter on {', '.join(self.config.lora_modules)}"):
             return get_peft_model(base, lora)

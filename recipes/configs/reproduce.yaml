@@ -3,10 +3,14 @@ format_version: 1
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 data: [data/answers.jsonl]
 
-# The fields of `lovec train`. A list of learning rates gives a run for each, and a choice on dev.
+# A list of learning rates gives a run for each. After this share of it, the best on dev goes on.
+tuning_share: 0.2
+
+# The fields of `lovec train`. Batches of one need no padding.
 every_run:
   num_train_epochs: 1
-  per_device_train_batch_size: 4
+  per_device_train_batch_size: 1
+  gradient_accumulation_steps: 4
   warmup_steps: 0.05
   logging_steps: 5
   save_steps: 20
@@ -14,27 +18,23 @@ every_run:
   report_to: none
 sft:
   method: paper
-  instruction: >-
-    Follow every sentence of your answer with <confidence> N </confidence>, where N says how much
-    of that sentence is factually right, from 0 (none of it) to 10 (all of it).
+  instruction: Follow each sentence with your confidence in it, from 0 to 10.
+  paper_from_depth: 0.5
   lora_modules: [q_proj, k_proj, v_proj, o_proj]
   lora_rank: 16
   learning_rate: 8.0e-4
 dpo:
   beta: 0.1
-  per_device_train_batch_size: 2
-  gradient_accumulation_steps: 2
   learning_rate: [3.0e-5, 2.0e-4]
 orpo:
   beta: 0.1
-  per_device_train_batch_size: 2
-  gradient_accumulation_steps: 2
   learning_rate: [3.0e-5, 2.0e-4]
 grpo:
   mode: fixed
   reward: log
   num_generations: 16
   per_device_train_batch_size: 64  # Four answers.
+  gradient_accumulation_steps: 1
   learning_rate: [3.0e-5, 2.0e-4]
 grpo_free:  # Runs only with --evidence.
   mode: free-form
@@ -55,6 +55,7 @@ grpo_free:  # Runs only with --evidence.
 probe_taught:
   method: probe
   per_device_train_batch_size: 2
+  gradient_accumulation_steps: 1
   learning_rate: 8.0e-4
   adam_beta2: 0.98
   warmup_steps: 15
