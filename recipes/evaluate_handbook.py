@@ -15,7 +15,6 @@ from lovec.cache import Cache
 from lovec.errors import exit_on_error, printable
 from lovec.evaluation import handbook
 from lovec.evaluation.tables import Table
-from lovec.retrieval.grounded import INSTRUCTION
 from lovec.types.records import read_lines
 
 
@@ -35,15 +34,14 @@ def main(arguments: list[str]) -> None:
     lm = ConfidenceLM.from_pretrained(args.model)
     policies = handbook.policies(lm, retriever, args.max_new_tokens)
     cache = Cache(args.output)
-    setup = [lm.fingerprint, str(lm.settings.calibrator), args.max_new_tokens, INSTRUCTION]
+    setup = [lm.fingerprint, str(lm.settings.calibrator), args.max_new_tokens]
+    setup.append(handbook.code_digest())
     results: dict[str, list[handbook.Result]] = {name: [] for name in args.policies}
     for question in questions:  # The policies take turns, so that they meet the same load.
         asked = question.messages[-1]["content"]
         found = [passage.text for passage in retriever(asked)]
         for name in args.policies:
-            # Starts the engine, and drops the passages that it read for the policy before.
-            lm.generate("Hello.", max_new_tokens=2)
-            result = handbook.run(policies[name], question, cache, [name, setup, found])
+            result = handbook.run(lm, policies[name], question, cache, [name, setup, found])
             results[name].append(result)
             outcome = question.outcome(result.answer)
             print(printable(f"{name}, {outcome}: {asked}\n  {result.answer.text!r}"), flush=True)

@@ -1,44 +1,42 @@
-"""Grounded answers of a small model, from the words of a passage that it copied."""
+"""Grounded answers of a small model, from the facts that its finder picks."""
 
 import pytest
 
 from lovec import AdaptiveRAG, ConfidenceLM, Passage, Settings
-from lovec.retrieval.excerpts import FROM_EXCERPT
 from lovec.retrieval.grounded import INSTRUCTION
+from lovec.retrieval.quoting import FROM_EXCERPT
+from lovec.scorers.finder import Finder
+from lovec.text.facts import facts_in
 from lovec.text.kinds import asks_yes_or_no
 from lovec.text.prompts import Prompter
+from lovec.text.ranges import fits_range
 from tests.fakes import ScriptedBackend
 
-FACT, ROW = "Refunds take **14 days**.", "| Wire | No |"
+FACT, ROW = "Refunds take **14 days**.", "| Wire | No | £3 |"
 BILLING = Passage(
-    f"We accept cards. {FACT}\n\n| Way | Refunded |\n|---|---|\n{ROW}",
+    f"# Billing\nWe accept cards. {FACT} They go to your bank.\n\n"
+    f"| Way | Refunded | Fee |\n|---|---|---|\n{ROW}",
     metadata={"source": "billing.md"},
 )
 OTHER = Passage("The office is in Oslo.")
-SHORT, SAID = "Refunds take 14 days.", "Yes, within 14 days."
-
-
-class Copier(ScriptedBackend):
-    """Copies a fact, answers from an excerpt, and has another reply to whole passages."""
-
-    def __init__(self, tokenizer, copied, yes, whole):
-        super().__init__(self.write, tokenizer)
-        self.copied, self.yes, self.whole = copied, yes, whole
-
-    def write(self, prompt):
-        if "Which fact" in prompt:
-            return [f'The relevant fact from the context is: "{self.copied}" So it is.']
-        if "a full question" in prompt:
-            return ['The last message as one question: "Are refunds by wire quick?"']
-        return [SAID if FROM_EXCERPT in prompt else self.whole]
-
-    async def probabilities(self, transcript, candidates):
-        return [{"Yes": self.yes, "No": 1 - self.yes}[candidate] for candidate in candidates]
+STEPS = Passage("To cancel:\n1. Open Settings.\n2. Press Cancel.\n\nWe are sorry.")
+SHORT, SAID = "Refunds take 14 days.", "A wire costs £3."
 
 
 class Steady:
-    def __init__(self, confidence):
-        self.confidence = confidence
+    """Scores the written sentence as told, and has a finder that goes by the ends of facts."""
+
+    def __init__(self, confidence, ends):
+        self.confidence, self.asked = confidence, []
+        asked = self.asked
+
+        class Scripted(Finder):
+            async def weigh(self, question, facts):
+                asked.append((question, facts))
+                hits = ([p for end, p in ends.items() if fact.endswith(end)] for fact in facts)
+                return [hit[0] if hit else (0.01, 0.5) for hit in hits]
+
+        self.kind = Scripted
 
     def score(self, claim):
         return self.confidence if claim.text == SAID else 0.9
@@ -46,88 +44,146 @@ class Steady:
 
 @pytest.fixture
 def ask(tokenizer):
-    def answer(question, copied=SHORT, yes=0.9, confidence=0.9, whole=""):
-        backend = Copier(tokenizer, copied, yes, whole)
+    def answer(question, ends, confidence=0.9, written=SAID, later=(), rag=None, **options):
+        def write(prompt):
+            if "a full question" in prompt:
+                return ['The last message as one question: "Are refunds by wire quick?"']
+            return ["Keywords: 1. **Premises**" if "five keywords" in prompt else written]
+
+        backend, scorer = ScriptedBackend(write, tokenizer), Steady(confidence, ends)
         prompter = Prompter(Settings(trained=False, scorer="probe"), tokenizer)
-        lm = ConfidenceLM(backend, prompter, "plain", scorer=Steady(confidence))
-        rag = AdaptiveRAG(lm, lambda _: [OTHER, BILLING], grounded=True)
-        return rag.generate(question), backend.seen
+        lm = ConfidenceLM(backend, prompter, "plain", scorer=scorer)
+        scorer.finder = scorer.kind(lm.model, None)
+        answer.seen, answer.asked = backend.seen, scorer.asked
+
+        def search(query):
+            return [BILLING, STEPS, *(later if "Premises" in query else ())]
+
+        return AdaptiveRAG(lm, search, grounded=True, **rag or {}).generate(question, **options)
 
     return answer
 
 
-@pytest.mark.parametrize(("copied", "quote"), [(SHORT, FACT), ("Way: Wire; Refunded: No", ROW)])
-def test_yes_or_no_is_answered_from_the_excerpt_alone_and_names_the_file(ask, copied, quote):
-    answer, seen = ask("Are refunds quick?", copied)
-    assert (answer.text, answer.declined, answer.searches) == (SAID, False, 1)
-    assert (answer[0].evidence.quote, answer[0].evidence.passage) == (quote, BILLING)
-    assert answer.sources == [BILLING]
-    assert copied in seen[-1]
-    assert "We accept cards" not in seen[-1]
-    assert not any(INSTRUCTION in prompt for prompt in seen)
+def test_a_sentence_is_quoted_with_its_file_and_nothing_is_written(ask):
+    answer = ask("How long do refunds take?", {SHORT: (0.3, 0.5)})
+    assert (answer.text, answer.declined, answer.searches, ask.seen) == (SHORT, False, 1, [])
+    assert (answer[0].evidence.quote, answer[0].evidence.passage) == (FACT, BILLING)
+    assert (answer.sources, answer.trace[-1].kept) == ([BILLING], True)
+
+
+@pytest.mark.parametrize(("yes", "verdict"), [(0.9, "Yes. "), (0.1, "No. "), (0.7, "")])
+def test_yes_or_no_comes_first_if_the_finder_is_sure(ask, yes, verdict):
+    answer = ask("Are refunds quick?", {SHORT: (0.9, yes)})
+    assert answer.text == verdict + SHORT
+    assert [(s.confidence, s.evidence.quote) for s in answer] == [(0.9, FACT)] * len(answer)
+
+
+def test_more_facts_follow_if_they_clearly_answer_and_none_comes_twice(ask):
+    ends = {SHORT: (0.95, 0.5), "bank.": (0.8, 0.5), "cards.": (0.6, 0.5)}
+    assert ask("How do refunds work?", ends).text == f"{SHORT} They go to your bank."
+
+
+def test_steps_keep_their_layout_and_each_has_its_own_quote(ask):
+    answer = ask("How do I cancel?", {"\n2. Press Cancel.": (0.9, 0.5)})
+    assert answer.text == "To cancel:\n1. Open Settings.\n2. Press Cancel."
+    assert "Press Cancel." in answer[-1].evidence.quote
 
 
 @pytest.mark.parametrize(
-    ("copied", "kept"),
+    ("options", "truncated"), [({"max_new_tokens": 2}, True), ({"stop": ["\n"]}, False)]
+)
+def test_a_quote_heeds_the_token_limit_and_stop_strings(ask, options, truncated):
+    answer = ask("How do I cancel?", {"\n2. Press Cancel.": (0.9, 0.5)}, **options)
+    assert (answer.text, answer.truncated) == ("To cancel:", truncated)
+
+
+def test_a_row_is_put_into_words_from_it_alone_and_an_echo_is_left_out(ask):
+    answer = ask(
+        "I pay by wire. What is the fee?", {"£3.": (0.9, 0.5)}, written=f"I pay by wire. {SAID}"
+    )
+    assert (answer.text, answer[0].evidence.quote, answer.sources) == (SAID, ROW, [BILLING])
+    assert FROM_EXCERPT in ask.seen[-1]
+    assert "We accept cards" not in ask.seen[-1]
+
+
+@pytest.mark.parametrize("fault", [{"confidence": 0.3}, {"written": "I don't know."}])
+def test_unsupported_words_give_way_to_the_rows_answering_cell(ask, fault):
+    answer = ask("What is a wire's fee?", {"£3.": (0.9, 0.5)}, **fault)
+    assert answer.text == "Way: Wire, Fee: £3."
+    assert [step.kept for step in answer.trace[1:]] == [False, True]
+
+
+def test_the_answering_cell_decides_between_yes_and_no(ask):
+    answer = ask("Are wires refunded?", {"No, Fee: £3.": (0.9, 0.9), "No.": (0.9, 0.1)})
+    assert answer.text == "No. Way: Wire, Refunded: No."
+
+
+def test_without_a_fact_it_searches_in_other_words_and_reads_only_what_is_new(ask):
+    answer = ask("Where are you?", {"Oslo.": (0.9, 0.5)}, later=[OTHER])
+    assert (answer.text, answer.searches, ask.asked[-1][1]) == (OTHER.text, 2, [OTHER.text])
+
+
+@pytest.mark.parametrize(
+    ("chance", "rag", "searches"),
+    [(0.2, {}, 2), (0.2, {"max_searches": 1}, 1), (0.9, {"threshold": 0.95}, 1)],
+)
+def test_a_fact_that_is_beside_the_point_or_scores_low_is_declined(ask, chance, rag, searches):
+    answer = ask("Are refunds quick?", {SHORT: (chance, 0.99)}, rag=rag)
+    assert (answer.declined, answer.searches, len(answer)) == (True, searches, 1)
+    assert not any(INSTRUCTION in prompt for prompt in ask.seen)
+
+
+def test_a_follow_up_is_asked_in_full(ask):
+    turns = [("user", "Are refunds quick?"), ("assistant", "They are."), ("user", "And by wire?")]
+    ask([{"role": role, "content": text} for role, text in turns], {SHORT: (0.9, 0.5)})
+    assert ask.asked[0][0] == "Are refunds by wire quick?"
+
+
+def test_with_a_system_message_the_model_writes(ask):
+    chat = [{"role": "system", "content": "Be polite."}, {"role": "user", "content": "How long?"}]
+    assert ask(chat, {SHORT: (0.9, 0.5)}).text == SAID
+    assert "Be polite." in ask.seen[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "facts"),
     [
         (
-            'We accept cards. Refunds take 14 days."' + " So it is." * 30,
-            "We accept cards. " + SHORT,
+            "# A\nKeys expire. They last a year.",
+            ["A: Keys expire.", "A: Keys expire. They last a year."],
         ),
-        ("We accept cards. Refunds take" + " very" * 60, "We accept cards."),
-        ("Wire; No", "Way: Wire; Refunded: No"),
+        (
+            "Bring:\n- ID\n- cash\n\nBe early.",
+            ["Bring:\n- ID\n- cash", "Bring: ID", "Bring: cash", "Be early."],
+        ),
+        ("1. Open it.\n2. Shut it.", ["1. Open it.\n2. Shut it.", "Open it.", "Shut it."]),
+        ("| A | B |\n|---|---|\n| 1 | 2 |", ["A: 1, B: 2."]),
+        ("# Only a heading", []),
     ],
 )
-def test_the_excerpt_has_whole_sentences_and_rows(ask, copied, kept):
-    _, seen = ask("Are refunds quick?", copied)
-    assert f"{kept}\n\nQuestion:" in seen[-1]
-
-
-def test_an_unsure_answer_to_an_open_question_is_written_again_from_the_excerpt(ask):
-    answer, seen = ask("How long do refunds take?", confidence=0.3, whole=SHORT)
-    assert (answer.text, answer.sources) == (SHORT, [BILLING])
-    assert "We accept cards" not in seen[-1]
-
-
-def test_without_an_excerpt_an_open_question_is_answered_from_whole_passages(ask):
-    answer, seen = ask("How long do refunds take?", copied="", whole=SHORT)
-    assert INSTRUCTION in seen[-1]
-    assert (answer.text, answer.sources) == (SHORT, [OTHER, BILLING])
+def test_facts_stand_alone(text, facts):
+    assert [fact.text for fact in facts_in(text)] == facts
 
 
 @pytest.mark.parametrize(
-    ("question", "whole", "yes"),
+    ("figure", "cell", "fit"),
     [
-        ("How long do refunds take?", "That depends on the way you paid.", 0.9),
-        ("Who is your bank?", "We accept cards.", 0.1),
-        ("Are refunds quick?", "No, they take 14 days.", 0.9),
+        ("eight", "6 to 12 years", 1),
+        ("13", "6\u201312", -1),
+        ("£22,000", "£17,401 to £26,900", 1),
+        ("2", "Under 2 years", -1),
+        ("2", "Up to 2 kg", 1),
+        ("9.5", "Over 6 and up to 14 kg", 1),
+        ("20", "Over 6 and up to 14 kg", -1),
+        ("6", "Over 6", -1),
+        ("13", "13 years or more", 1),
+        ("12", "13+", -1),
+        ("many", "6 to 12", 0),
+        ("6", "6 rooms", 0),
     ],
 )
-def test_a_supported_sentence_that_is_no_answer_is_declined(ask, question, whole, yes):
-    assert ask(question, copied="", whole=whole, yes=yes)[0].declined
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [
-        {"copied": "Refunds take 4 days."},
-        {"copied": "Refunds take 1"},
-        {"copied": ""},
-        {"yes": 0.1},
-        {"confidence": 0.3},
-    ],
-)
-def test_an_invented_irrelevant_or_unsupported_one_is_declined(ask, fault):
-    answer, _ = ask("Are refunds quick?", **fault)
-    assert (answer.declined, answer.searches) == (True, 1)
-
-
-def test_a_follow_up_is_asked_in_full_and_the_system_message_stays(ask):
-    roles = ["system", "user", "assistant", "user"]
-    texts = ["Be polite.", "Are refunds quick?", "They are.", "And by wire?"]
-    _, seen = ask([{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)])
-    assert "Question: Are refunds by wire quick?\n" in seen[-1]
-    assert "Be polite." in seen[-1]
+def test_a_figure_picks_its_range(figure, cell, fit):
+    assert fits_range(f"I have {figure}. What now?", f"Size: {cell}, Fee: £5.") == fit
 
 
 @pytest.mark.parametrize(

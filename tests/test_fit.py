@@ -89,6 +89,22 @@ def test_a_fit_learns_the_users_ratings_and_marks_the_wrong_word(fitted, probed)
     assert "plastic" in false.text[false.spans[0].start : false.spans[0].end]
 
 
+def test_a_fit_has_a_finder_and_a_probe_of_version_1_opens_without_one(fitted, probed, tmp_path):
+    chances = runtime.run(probed.scorer.finder.weigh(QUESTION, ["Cows eat hay.", "It rains."]))
+    assert np.shape(chances) == (2, 2)
+    assert np.all((np.array(chances) > 0) & (np.array(chances) < 1))
+    assert f"{fitted[1].found:.0%} of questions" in str(fitted[1])
+
+    file = shutil.copytree(fitted[0], tmp_path / "old") / "probe.safetensors"
+    with safe_open(file, "numpy") as stored:
+        header = json.loads(stored.metadata()["lovec"]) | {"format_version": 1}
+    arrays = {name: array for name, array in load_file(file).items() if name != "finder"}
+    save_file(arrays, file, {"lovec": json.dumps(header)})
+    old = ConfidenceLM.from_pretrained(file.parent, device="cpu")
+    assert old.scorer.finder is None
+    assert old.tag(QUESTION, "Cows eat hay.") == probed.tag(QUESTION, "Cows eat hay.")
+
+
 def test_held_out_figures_are_at_chance_for_a_model_that_knows_nothing(fitted):
     _, report = fitted
     assert 0.3 < report.figures["twins"].auroc < 0.7
@@ -188,7 +204,7 @@ def test_a_bad_probe_file_is_named(fitted, tmp_path, damage, message):
     if damage == "cut":
         file.write_bytes(file.read_bytes()[:-100])
     elif damage == "newer":
-        save_file({}, file, {"lovec": '{"format_version": 2}'})
+        save_file({}, file, {"lovec": '{"format_version": 3}'})
     else:
         save_file(load_file(file) | {"refusal": np.zeros(3, np.float32)}, file, metadata)
     with pytest.raises(ModelLoadError, match=message):

@@ -16,7 +16,8 @@ from lovec.fitting.ragtruth import read_ragtruth
 from lovec.fitting.regression import logistic, tall_ridge, wide_ridge
 from lovec.fitting.report import Figures, Scored
 from lovec.scorers import Score
-from lovec.scorers.probe import Probe, doubtful_spans, linear
+from lovec.scorers.probe import Probe, doubtful_spans
+from lovec.scorers.signals import linear
 from lovec.types.records import read_lines
 from lovec.types.statement import Span
 

@@ -62,5 +62,16 @@ def test_it_answers_from_documents(rag):
     assert "plans.md" in [s.evidence.passage.name for s in answer if s.evidence]
 
 
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("What does an editor cost a month on Guild, billed yearly?", "$22"),
+        ("Can I get my two-factor codes by SMS?", "No. We do not send codes by text message."),
+    ],
+)
+def test_it_reads_a_table_and_says_no(rag, question, expected):
+    assert expected in rag.generate(question).text
+
+
 def test_it_declines_what_the_documents_lack(rag):
     assert rag.generate("In which year was the company founded?").declined

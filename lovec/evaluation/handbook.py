@@ -1,8 +1,11 @@
 """Questions about a folder of documents: answered rightly, declined, or answered wrongly."""
 
+import inspect
 import re
 import time
 from collections.abc import Callable, Sequence
+from hashlib import sha256
+from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -75,10 +78,19 @@ def policies(
     }
 
 
-def run(policy: Policy, question: HandbookQuestion, cache: Cache, scope: object) -> Result:
+def code_digest() -> str:
+    """A cache key that changes with the prompts and rules of retrieval."""
+    files = sorted(Path(inspect.getfile(AdaptiveRAG)).parent.glob("*.py"))
+    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def run(
+    lm: ConfidenceLM, policy: Policy, question: HandbookQuestion, cache: Cache, scope: object
+) -> Result:
     """Answer a question on its own and time that, unless the cache has it."""
 
     def timed(_: object) -> list[object]:
+        lm.generate("Hello.", max_new_tokens=2)  # Starts the engine, and drops what it has read.
         start, cpu_start = time.perf_counter(), time.process_time()
         answer = policy(question.messages).to_dict()
         return [[answer, time.perf_counter() - start, time.process_time() - cpu_start]]

@@ -17,12 +17,12 @@ from lovec.scorers.probe import (
     Probe,
     blend,
     doubtful_spans,
-    linear,
 )
 from lovec.scorers.reading import Reading
 from lovec.scorers.signals import (
     Wording,
     focused,
+    linear,
     pooled,
     sentence_signals,
     token_states,

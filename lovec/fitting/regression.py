@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 from scipy.optimize import minimize
 
-from lovec.scorers.probe import linear, sigmoid
+from lovec.scorers.signals import linear, sigmoid
 
 _FOLDS = 5
 _TINY = 1e-6

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
@@ -17,6 +18,7 @@ from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, PROBE_FILE, Checkpoint,
 from lovec.checkpoints.settings import PROBE, Settings
 from lovec.errors import ContextWindowError, InputError
 from lovec.fitting.corpus import Source, packaged, users, within
+from lovec.fitting.finding import fit_finder, questions_within, read_questions
 from lovec.fitting.heads import Sample, fit_probe
 from lovec.fitting.report import Report, Scored
 from lovec.fitting.stored import StoredStates
@@ -29,6 +31,9 @@ DEFAULT_TOKENS = 100_000
 """What two cores with AVX2 read, with a 2B model, in well under an hour."""
 
 _DEPTHS = (17 / 36, 19 / 36, 21 / 36)
+_FOR_THE_FINDER = 0.2
+"""The tokens that it reads besides, as a share of the rest."""
+
 _ANSWERS_AT_ONCE = 12
 _STATES = "unfinished-fit"
 
@@ -86,12 +91,14 @@ def fit(
         layers = _layers(checkpoint.weights)
         reader = _load(checkpoint, backend, layers, folder / _STATES)
         try:
-            count = reader.prompter.count_tokens
-            sources = within(packaged(), tokens or DEFAULT_TOKENS, count, CUE)
+            budget, count = tokens or DEFAULT_TOKENS, reader.prompter.count_tokens
+            sources = within(packaged(), budget, count, CUE)
             samples = read_samples(reader, [*own, *sources, *more], progress=progress)
+            questions = questions_within(_FOR_THE_FINDER * budget, count)
+            finder = fit_finder(questions, read_questions(reader, questions, progress=progress))
         finally:
             runtime.run(reader.backend.close())
-        return save_fit(samples, layers, reader.prompter.settings, folder)
+        return save_fit(samples, finder, layers, reader.prompter.settings, folder)
 
 
 def read_samples(model: Model, sources: Sequence[Source], *, progress: bool) -> list[Sample]:
@@ -121,10 +128,14 @@ def read_samples(model: Model, sources: Sequence[Source], *, progress: bool) -> 
 
 
 def save_fit(
-    samples: Sequence[Sample], layers: Sequence[int], settings: Settings, folder: Path
+    samples: Sequence[Sample],
+    finder: tuple[np.ndarray, float],
+    layers: Sequence[int],
+    settings: Settings,
+    folder: Path,
 ) -> Report:
     """Fit the probe and its calibrator. The probe is written last: it marks a finished folder."""
-    probe, held_out = fit_probe(samples, layers, CUE)
+    (probe, held_out), (weights, found) = fit_probe(samples, layers, CUE), finder
     pairs = [(score.confidence, s.truth or 0.0) for s, score in held_out if s.calibrates]
     calibrator = Calibrator.fit(pairs)
     scored: dict[str, list[Scored]] = {}
@@ -133,11 +144,11 @@ def save_fit(
         scored.setdefault(sample.source.name, []).append(
             Scored(sample.example, sample.sentence, score)
         )
-    report = Report(scored)
+    report = Report(scored, found)
     card = _CARD.format(base=settings.base_model, report=report, warning=report.warning or "")
     (folder / "README.md").write_text(card.rstrip() + "\n", encoding="utf-8")
     settings.model_copy(update={"calibrator": calibrator}).save(folder)
-    probe.save(folder)
+    replace(probe, finder=weights).save(folder)
     return report
 
 

@@ -23,6 +23,7 @@ class Draft:
             other model, and to the scorer, the results are passages.
         writes: False if the text is given, so that only the scorer reads it.
         instruction: For the models to see after the question. It is no part of `messages`.
+        answer: Another draft's, to go on with.
 
     Attributes:
         answer: What the caller gets. An accepted sentence is not added to it by that alone.
@@ -38,9 +39,10 @@ class Draft:
         *,
         writes: bool = True,
         instruction: str = "",
+        answer: Answer | None = None,
     ) -> None:
         self.model, self.scorer = model, scorer
-        self.answer = Answer()
+        self.answer = Answer() if answer is None else answer
         self.prose = ""
         self.is_live = True
         self._results = tool_results(messages)

@@ -1,102 +1,78 @@
-"""The few words of the passages that answer a question, as a small model picks them.
+"""The few facts of the passages that answer a question, as a probe's finder picks them."""
 
-With whole passages before it, such a model says no to most yes-or-no questions, or that the
-documents don't say. It does copy the right sentence, and reasons well from that alone.
-"""
-
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
-from lovec.backends.base import Session, Transcript
-from lovec.backends.plain import plain_transcript
-from lovec.backends.view import Model
-from lovec.errors import ContextWindowError
 from lovec.generation.draft import Draft
-from lovec.text.prompts import Prompter, with_instruction
-from lovec.text.quotes import find_evidence, plain, terms
-from lovec.text.sentences import split_sentences
-from lovec.types.decoding import Decoding
-from lovec.types.statement import Passage, Statement
+from lovec.scorers.finder import Finder
+from lovec.text.facts import Fact, facts_in
+from lovec.text.quotes import find_evidence, quotes_in
+from lovec.types.statement import Evidence, Passage, Statement
 
-FROM_EXCERPT = "Answer in one sentence, in the words of the context."
+_LEAST_CHANCE = 0.3
+"""Under a half: of some twenty facts, the best is usually right from here on."""
 
-_WHICH_FACT = "Which fact in the context answers this?"
-_OPENING = 'The relevant fact from the context is: "'
-_END = re.compile('["\n]')
-_COPYING = Decoding(max_new_tokens=50)
-_MENTIONS = (
-    "Fact: {fact}\n\nQuestion: {question}\n\nDoes the fact mention what the question asks about, "
-    "in these or other words? Reply Yes or No."
-)
-_HOW_MUCH = re.compile(r"\bhow (?:much|many|long)\b", re.IGNORECASE)
-_LEAST_YES = 0.25
-"""Under a half, since the model leans to no where the fact's answer is no."""
+_WORTH_ITS_CELLS = 0.1
+"""Any row of yeses and noes looks half like an answer. Its single cells tell more."""
+
+_CLEAR = 0.7
+_MOST_FACTS = 3
+_NEAR_THE_BEST = 0.85
 
 
 class Excerpt(NamedTuple):
-    """Words of a passage, as the model sees it."""
+    """A fact, its passage, and the chances that it answers and that its answer is yes."""
 
-    text: str
+    fact: Fact
     source: Passage
+    answers: float
+    yes: float
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether there is little doubt that it answers."""
+        return self.answers >= _CLEAR
+
+    @property
+    def passage(self) -> Passage:
+        """The fact alone, under its heading."""
+        return Passage(f"# {self.fact.heading}\n{self.fact.body}".removeprefix("# \n"))
 
     def credit(self, statement: Statement) -> Statement:
-        """A statement that was written from these words, with their passage as its source."""
-        said = statement.evidence
-        evidence = said and find_evidence(said.quote, "", [self.source])
+        """A statement that was made from this fact, with the fact's passage as its source."""
+        evidence = Evidence(quote=self.fact.quote, passage=self.source)
+        if len(quotes_in(self.fact.body)) > 1 and statement.text in self.fact.body:
+            evidence = find_evidence(statement.text, "", [self.source])
         return statement.model_copy(update={"sources": (self.source,), "evidence": evidence})
 
 
-async def find_excerpt(draft: Draft) -> Excerpt | None:
-    """None if the model's quote is in no passage, or if it finds it beside the point."""
-    model, texts = draft.model, [passage.text for passage in draft.passages]
-    asked = with_instruction(draft.messages, _WHICH_FACT)
-    try:
-        transcript = plain_transcript(model, asked, texts, _OPENING)
-    except ContextWindowError:
-        return None
-    copied = await _copy(draft.views[0].session, transcript)  # The passages stay in its cache.
-    found = next(_places(copied, draft.passages, model.prompter), None)
-    if found and await _bears_on(model, draft.messages[-1]["content"], found.text):
-        return found
-    return None
+async def find_excerpts(finder: Finder, draft: Draft, passages: Sequence[Passage]) -> list[Excerpt]:
+    """The best fact, if any answers, and then other sentences that clearly do."""
+    found = [(fact, passage) for passage in passages for fact in facts_in(passage.text)]
+    texts = [fact.text for fact, _ in found]
+    draft.count(read=" ".join(texts))
+    chances = await finder.weigh(question := draft.messages[-1]["content"], texts)
+    excerpts = [Excerpt(*place, *pair) for place, pair in zip(found, chances, strict=True)]
+    for index, excerpt in enumerate(excerpts):
+        if excerpt.fact.has_ticks and excerpt.answers >= _WORTH_ITS_CELLS:
+            excerpts[index] = await narrow(finder, question, excerpt)
+    excerpts.sort(key=lambda excerpt: -excerpt.answers)
+    if not excerpts or excerpts[0].answers < _LEAST_CHANCE:
+        return []
+    best, *others = excerpts
+    more = [e for e in others if e.is_clear and not e.fact.cells]
+    return [best] if best.fact.cells else [best, *more][:_MOST_FACTS]
 
 
-async def answers(model: Model, question: str, sentence: str) -> bool:
-    """Whether a sentence is an answer. A true one may be about something else, or lack a figure."""
-    if _HOW_MUCH.search(question) and not any(term[0].isdigit() for term in terms(sentence)):
-        return False
-    return await _bears_on(model, question, sentence)
-
-
-async def _bears_on(model: Model, question: str, fact: str) -> bool:
-    asked = plain_transcript(model, _MENTIONS.format(fact=fact, question=question))
-    yes, no = await model.backend.session().probabilities(asked, ["Yes", "No"])
-    return yes > _LEAST_YES * (yes + no)
-
-
-async def _copy(session: Session, transcript: Transcript) -> str:
-    """What the model writes up to its closing quotation mark, without a sentence that is cut."""
-    text, cut_off = "", False
-    async with aclosing(session.continue_text(transcript, _COPYING)) as chunks:
-        async for chunk in chunks:
-            text, cut_off = text + chunk.text, chunk.cut_off
-            if end := _END.search(text):
-                return text[: end.start()].strip()
-    sentences = split_sentences(text)
-    return text[: sentences[-2][1]] if cut_off and len(sentences) > 1 else text
-
-
-def _places(copied: str, passages: Sequence[Passage], prompter: Prompter) -> Iterator[Excerpt]:
-    """Where the words stand as copied; then whole sentences and rows that have them all."""
-    if not (wanted := terms(copied)):
-        return
-    shown = [(prompter.passage(passage.text), passage) for passage in passages]
-    for text, passage in shown:
-        if f" {' '.join(wanted)} " in f" {' '.join(terms(text))} ":
-            yield Excerpt(copied, passage)
-    for text, passage in shown:
-        for start, end in split_sentences(text):
-            if set(wanted) <= set(terms(text[start:end])):
-                yield Excerpt(plain(text[start:end]), passage)
+async def narrow(finder: Finder, question: str, excerpt: Excerpt) -> Excerpt:
+    """A row with just its first cell and those that answer. Any other fact stays as it is."""
+    fact, cells = excerpt.fact, excerpt.fact.cells[1:]
+    if len(cells) < 2:
+        return excerpt
+    chances = await finder.weigh(question, [fact.with_cells(cell).text for cell in cells])
+    best = max(answers for answers, _ in chances)
+    kept = {
+        cell: yes for cell, (answers, yes) in zip(cells, chances, strict=True) if answers >= _NEAR_THE_BEST * best
+    }
+    return excerpt._replace(fact=fact.with_cells(*kept), answers=best, yes=fmean(kept.values()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,10 +10,11 @@ from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, HandOver
-from lovec.retrieval.excerpts import FROM_EXCERPT, Excerpt, answers, find_excerpt
-from lovec.retrieval.lookup import Lookup
+from lovec.retrieval.lookup import PASSAGES_OF_A_LATER_SEARCH, Lookup
+from lovec.retrieval.quoting import answer_from_facts
 from lovec.scorers.base import needs_passages
-from lovec.text.kinds import asks_yes_or_no, ends_in_small_talk
+from lovec.scorers.finder import Finder
+from lovec.text.kinds import asks_broadly, ends_in_small_talk
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
@@ -30,9 +30,12 @@ INSTRUCTION = (
     'reply "The documents don\'t say."'
 )
 
+_BROAD_INSTRUCTION = (
+    "Answer with the facts, figures and steps in the context. If the context does not mention it, "
+    'reply "The documents don\'t say."'
+)
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
 _PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
-_PASSAGES_OF_A_LATER_SEARCH = 2
 
 
 def answer_or_decline(
@@ -42,7 +45,8 @@ def answer_or_decline(
     if ends_in_small_talk(messages):
         draft = Draft(rag.lm.model, rag.lm.scorer, _with_system(messages, _CHAT_INSTRUCTION))
         return _chat(rag, draft, decoding), draft.answer
-    draft = Draft(rag.lm.model, rag.lm.scorer, messages, instruction=INSTRUCTION)
+    instruction = _BROAD_INSTRUCTION if asks_broadly(messages[-1]["content"]) else INSTRUCTION
+    draft = Draft(rag.lm.model, rag.lm.scorer, messages, instruction=instruction)
     return _answer(rag, draft, messages, given, decoding), draft.answer
 
 
@@ -62,15 +66,17 @@ async def _answer(
     decoding: Decoding,
 ) -> Events:
     """Search, and show what the passages support; else decline or hand over."""
-    answer, model = draft.answer, draft.model
-    is_small = model.prompter.settings.has_probe and model.continues_answers
+    answer, finder = draft.answer, getattr(draft.scorer, "finder", None)
+    if not (isinstance(finder, Finder) and finder.model.backend is draft.model.backend):
+        finder = None
     draft.set_passages(given)
     async with aclosing(Writer(draft, decoding)) as writer:
         lookup = Lookup(rag, draft, writer)
         async for search in lookup.search_first():
             yield search
         if draft.passages:
-            events = _with_help(lookup, decoding) if is_small else _supported(lookup)
+            written = partial(_supported, lookup)
+            events = answer_from_facts(lookup, finder, decoding, written) if finder else written()
             async with aclosing(events):
                 async for event in events:
                     yield event
@@ -90,24 +96,18 @@ async def _answer(
         yield HandOver(fallback, messages, {"context": draft.passages, **dict(decoding)}, answer)
 
 
-async def _supported(
-    lookup: Lookup,
-    excerpt: Excerpt | None = None,
-    check: Callable[[str], Awaitable[bool]] | None = None,
-) -> Events:
+async def _supported(lookup: Lookup) -> Events:
     """The first claim decides, since it is the answer: what follows a wrong one can't mend it."""
     draft, answer = lookup.draft, lookup.draft.answer
     lead_in: list[Statement] = []
     skipped: list[Statement] = []
     while True:
-        async for search in lookup.next_sentence(_PASSAGES_OF_A_LATER_SEARCH):
+        async for search in lookup.next_sentence(PASSAGES_OF_A_LATER_SEARCH):
             yield search
         if (statement := lookup.result) is None:
             return
         draft.accept(statement)
         passes = statement.confidence >= lookup.rag.threshold
-        if passes and check and not answer and statement.kind == "claim":
-            passes = await check(statement.text)
         if not answer and statement.kind == "no_claim":
             lead_in.append(statement)
         elif not answer and not (passes and statement.kind == "claim"):
@@ -115,34 +115,10 @@ async def _supported(
         elif passes or statement.kind == "no_claim":  # A refusal may go on to guess.
             for back, shown in enumerate([*lead_in, statement], start=-len(lead_in) - 1):
                 lookup.mark_kept(-back)
-                yield answer.add(excerpt.credit(shown) if excerpt else shown, skipped)
+                yield answer.add(shown, skipped)
             lead_in, skipped = [], []
         else:
             skipped.append(statement)
-
-
-async def _with_help(lookup: Lookup, decoding: Decoding) -> Events:
-    """A small model's answer. The writer and the scorer see only an excerpt, if there is one."""
-    whole, question = lookup.draft, await lookup.question()
-    whole.reword(question)
-    is_open = not asks_yes_or_no(question)  # Told to state the context, it botches the others.
-    excerpt = await find_excerpt(whole)
-    if excerpt is None:
-        if is_open:
-            async for event in _supported(lookup, check=partial(answers, whole.model, question)):
-                yield event
-        return
-    chat = [*(m for m in whole.messages if m["role"] == "system"), whole.messages[-1]]
-    for instruction in (FROM_EXCERPT, INSTRUCTION)[: 1 + is_open]:
-        draft = Draft(whole.model, whole.scorer, chat, instruction=instruction)
-        draft.answer = whole.answer
-        draft.set_passages([Passage(excerpt.text)])
-        async with aclosing(Writer(draft, decoding)) as writer:
-            unaided = Lookup(lookup.rag, draft, writer, searches=False)
-            async for event in _supported(unaided, excerpt):
-                yield event
-        if draft.answer:
-            return
 
 
 async def _chat(rag: AdaptiveRAG, draft: Draft, decoding: Decoding) -> Events:

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
 from lovec.retrieval.events import Search
-from lovec.retrieval.passages import add_passages
+from lovec.retrieval.passages import add_passages, is_among
 from lovec.retrieval.queries import standalone_question, trusted_words
 from lovec.types.answer import Step
 from lovec.types.statement import Passage, Statement
 
 if TYPE_CHECKING:
     from lovec.retrieval.adaptive import AdaptiveRAG
+
+PASSAGES_OF_A_LATER_SEARCH = 2
 
 
 class Lookup:
@@ -25,13 +27,10 @@ class Lookup:
         result: What `next_sentence` came to. None at the end of the answer.
     """
 
-    def __init__(
-        self, rag: AdaptiveRAG, draft: Draft, writer: Writer, *, searches: bool = True
-    ) -> None:
+    def __init__(self, rag: AdaptiveRAG, draft: Draft, writer: Writer) -> None:
         self.rag, self.draft, self.writer = rag, draft, writer
         self.result: Statement | None = None
         self._given = draft.passages
-        self._most_searches = rag.max_searches if searches and rag.retriever is not None else 0
         self._question: str | None = None
 
     async def question(self) -> str:
@@ -42,10 +41,19 @@ class Lookup:
 
     async def search_first(self) -> AsyncGenerator[Search]:
         """Search for the question, before anything is written."""
-        if self._may_search():
+        if self.may_search():
             yield (search := await self._search(""))
-            step = Step(draft=None, query=search.query, passages=self._add(search), result=None)
-            self.draft.answer.trace.append(step)
+            self._record(search)
+
+    async def search_again(self, words: str) -> AsyncGenerator[Search]:
+        """Search for the question and some more words, and take the best that is new."""
+        if words and self.may_search():
+            yield (search := await self._search(words))
+            new = [
+                passage for passage in search.found if not is_among(passage, self.draft.passages)
+            ]
+            search.found = new[:PASSAGES_OF_A_LATER_SEARCH]
+            self._record(search)
 
     async def next_sentence(self, most_passages: int | None = None) -> AsyncGenerator[Search]:
         """Write a sentence into `result`; again, if it is unsure and a search finds anything."""
@@ -55,7 +63,7 @@ class Lookup:
         query: str | None = None
         added: tuple[Passage, ...] = ()
         is_last_fragment = first.truncated and bool(self.draft.prose)  # It would be cut again.
-        may_search = self._may_search() and not is_last_fragment
+        may_search = self.may_search() and not is_last_fragment
         if may_search and self.rag.is_unsure(first, self.writer.least_logprob):
             search = await self._search(trusted_words(first))
             trace = self.draft.answer.trace
@@ -66,7 +74,7 @@ class Lookup:
         if added:
             await self.writer.rewind()
             self.result = await self.writer.write()
-        step = Step(draft=_bare(first), query=query, passages=added, result=_bare(self.result))
+        step = Step(draft=bare(first), query=query, passages=added, result=bare(self.result))
         self.draft.answer.trace.append(step)
 
     def mark_kept(self, back: int = 1) -> None:
@@ -74,19 +82,24 @@ class Lookup:
         trace = self.draft.answer.trace
         trace[-back] = trace[-back].model_copy(update={"kept": True})
 
-    def _may_search(self) -> bool:
-        return self.draft.answer.searches < self._most_searches
+    def may_search(self) -> bool:
+        """Whether there is a retriever, and a search is left."""
+        return self.rag.retriever is not None and self.draft.answer.searches < self.rag.max_searches
 
     async def _search(self, words: str) -> Search:
         assert self.rag.retriever is not None
         question = await self.question()
         return Search(self.rag.retriever, partial(self.rag.make_query, question, words))
 
+    def _record(self, search: Search) -> None:
+        step = Step(draft=None, query=search.query, passages=self._add(search), result=None)
+        self.draft.answer.trace.append(step)
+
     def _add(self, search: Search) -> tuple[Passage, ...]:
         budget, reserve = self.rag.max_context_tokens, self.writer.tokens_left
         return add_passages(self.draft, self._given, search.found, budget, reserve)
 
 
-def _bare(statement: Statement | None) -> Statement | None:
+def bare(statement: Statement | None) -> Statement | None:
     """A statement for the trace, which has each passage once, in the step that found it."""
     return statement and statement.model_copy(update={"sources": (), "evidence": None})

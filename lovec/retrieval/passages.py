@@ -36,7 +36,7 @@ def add_passages(
     chosen: list[Passage] = []
     for passage in [*found, *reversed(earlier)]:
         passage = next((old for old in earlier if _repeats(passage, old)), passage)
-        if any(_repeats(passage, other) for other in (*given, *chosen)):
+        if is_among(passage, [*given, *chosen]):
             continue
         text = _start_of(prompter, passage.text, left)
         if text != passage.text:
@@ -51,6 +51,11 @@ def add_passages(
     if added:
         draft.set_passages([*given, *(old for old in earlier if old in chosen), *added])
     return added
+
+
+def is_among(passage: Passage, others: Sequence[Passage]) -> bool:
+    """Whether one of the others is this passage, whole or cut to fit."""
+    return any(_repeats(passage, other) for other in others)
 
 
 def _repeats(passage: Passage, other: Passage) -> bool:

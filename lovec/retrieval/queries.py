@@ -6,7 +6,7 @@ from lovec.backends.plain import plain_transcript, reply
 from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
 from lovec.text.prompts import Messages
-from lovec.text.quotes import stems
+from lovec.text.quotes import stems, words
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
@@ -20,6 +20,7 @@ _LEANS_ON_THE_CHAT = re.compile(
     re.IGNORECASE,
 )
 _PREAMBLE = re.compile(r"^[^\n?:]*\b(?:question|message)\b[^\n?:]*:[\s*]*", re.IGNORECASE)
+_KEYWORDS = "{}\n\nWhich formal terms would a handbook use for this subject? List five keywords."
 _TURNS = 4
 _CHARACTERS_OF_A_TURN = 300
 _FEWEST_WORDS = 3
@@ -56,6 +57,13 @@ async def _reword(model: Model, turns: list[tuple[str, str]], question: str) -> 
         return ""
     written = await reply(model, transcript, Decoding(max_new_tokens=48))
     return _PREAMBLE.sub("", written.text.strip()).partition("\n")[0].strip(' "*')
+
+
+async def keywords_for(model: Model, question: str) -> str:
+    """Other words for a question's subject, for a search that missed."""
+    transcript = plain_transcript(model, _KEYWORDS.format(question), answer="Keywords:")
+    written = await reply(model, transcript, Decoding(max_new_tokens=16))
+    return " ".join(word for word in words(written.text) if word.isalpha())
 
 
 def trusted_words(draft: Statement) -> str:

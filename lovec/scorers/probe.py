@@ -15,6 +15,7 @@ from lovec.backends.view import Model
 from lovec.checkpoints.checkpoint import PROBE_FILE
 from lovec.errors import ModelLoadError
 from lovec.scorers.base import Claim, Score
+from lovec.scorers.finder import FACT_POOLS, Finder
 from lovec.scorers.reading import Reading, read
 from lovec.scorers.signals import (
     POOLS,
@@ -22,15 +23,18 @@ from lovec.scorers.signals import (
     WORD_SIGNALS,
     Wording,
     focused,
+    linear,
     pooled,
     sentence_signals,
+    sigmoid,
     token_states,
     word_signals,
 )
 from lovec.text.kinds import kind_of
 from lovec.types.statement import Kind, Span
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has no finder."""
 
 CASES = ("closed_book", "passages")
 NOT_CLAIMS: tuple[Kind, ...] = ("refusal", "no_claim")
@@ -43,18 +47,6 @@ _DOUBTFUL_SENTENCE = 0.8
 
 _DOUBTFUL_WORD = 0.7
 _GATE_SLOPE = 10
-
-
-def linear(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Apply weights whose last is the bias."""
-    values: np.ndarray = rows @ weights[:-1] + weights[-1]
-    return values
-
-
-def sigmoid(log_odds: np.ndarray) -> np.ndarray:
-    """The probabilities that log-odds stand for."""
-    chances: np.ndarray = (1 + np.tanh(log_odds / 2)) / 2
-    return chances
 
 
 class Heads(NamedTuple):
@@ -106,6 +98,7 @@ class Probe:
         cue: The words that are read after each sentence.
         heads: For each of `CASES`.
         kinds: For each of `NOT_CLAIMS`, weights of the pooled states. Above 0 means that kind.
+        finder: The weights of a `Finder`.
     """
 
     layers: tuple[int, ...]
@@ -113,6 +106,7 @@ class Probe:
     cue: str
     heads: Mapping[str, Heads]
     kinds: Mapping[Kind, np.ndarray]
+    finder: np.ndarray | None = None
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -151,12 +145,14 @@ class Probe:
             for case in CASES
         }
         kinds = {kind: weights(kind, POOLS * pool + 1) for kind in NOT_CLAIMS}
-        return cls(header.layers, header.width, header.cue, heads, kinds)
+        finder = weights("finder", 2, FACT_POOLS * pool + 2) if "finder" in arrays else None
+        return cls(header.layers, header.width, header.cue, heads, kinds, finder)
 
     def save(self, folder: Path) -> None:
         """Write the probe into a model's folder, whole or not at all."""
         named = {f"{c}.{n}": w for c in CASES for n, w in self.heads[c]._asdict().items()}
         named |= {str(kind): weights for kind, weights in self.kinds.items()}
+        named |= {} if self.finder is None else {"finder": self.finder}
         header = _Header(
             format_version=FORMAT_VERSION, layers=self.layers, width=self.width, cue=self.cue
         )
@@ -210,6 +206,7 @@ class ProbeScorer:
 
     def __init__(self, model: Model, probe: Probe) -> None:
         self.model, self.probe = model, probe
+        self.finder = None if probe.finder is None else Finder(model, probe.finder)
 
     async def score(self, claim: Claim) -> Score:
         return self.probe.judge(claim, await read(claim, self.model, self.probe.cue))

@@ -24,6 +24,18 @@ _LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
 _WORD = re.compile(rf"{_LETTER}+(?:(?:['’-]|[.,:](?=\d)){_LETTER}+)*|[{_UNSPACED}]")
 
 
+def linear(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Apply weights whose last is the bias."""
+    values: np.ndarray = rows @ weights[:-1] + weights[-1]
+    return values
+
+
+def sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    """The probabilities that log-odds stand for."""
+    chances: np.ndarray = (1 + np.tanh(log_odds / 2)) / 2
+    return chances
+
+
 def pooled(reading: Reading) -> np.ndarray:
     """The states of the last two tokens, and the means over the sentence and the cue, in a row."""
     ends = reading.sentence[[-1, -min(2, len(reading.sentence))]]

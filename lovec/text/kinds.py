@@ -54,6 +54,14 @@ _YES_OR_NO = re.compile(
     r"(?:n't)? (?:[^.!?]|\.(?=\S))*\?\s*$",
     re.IGNORECASE,
 )
+_BROAD = re.compile(
+    r"(?:^|[.!?,;:] |you )(?:please )?(?:tell (?:me|us) (?:\w+ )?about|explain|describe|summari[sz]e"
+    r"|list|compare|walk (?:me|us) through|how to)\b|\bhow (?:do|can|should|would) (?:I|we|you)\b"
+    r"|\bhow do(?:es)? [^.?]{1,60} work|\b(?:what|which) [^.?]{1,40} are there|\boverview\b"
+    r"|\bwhat are (?:the|my|our|your) (?:\w+ )?(?:steps|options|rules)|\bdifferences? between"
+    r"|[,?] and (?:how|what|when|where|who|which|why)\b",
+    re.IGNORECASE,
+)
 _LONGEST = 160
 
 
@@ -73,6 +81,11 @@ def is_small_talk(message: str) -> bool:
 def asks_yes_or_no(message: str) -> bool:
     """Whether a user's message ends in a question that yes or no would answer."""
     return bool(_YES_OR_NO.search(message[-2 * _LONGEST :].replace("’", "'")))
+
+
+def asks_broadly(message: str) -> bool:
+    """Whether a user's message asks for more than one fact: an account, steps, or two things."""
+    return bool(_BROAD.search(message[-2 * _LONGEST :]))
 
 
 def ends_in_small_talk(chat: Messages) -> bool:

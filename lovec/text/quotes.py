@@ -110,11 +110,13 @@ class Quote:
         text: To the letter.
         prose: The same without layout. A row's cells have the names of their columns.
         heading: The one that it stands under. A heading stands under itself.
+        cells: A row's, each after the name of its column.
     """
 
     text: str
     prose: str
     heading: str
+    cells: tuple[str, ...] = ()
 
     @cached_property
     def terms(self) -> dict[str, float]:
@@ -138,8 +140,8 @@ def quotes_in(text: str) -> list[Quote]:
     heading = ""
     for index, part in enumerate(TABLE.split(text)):
         if index % 2:
-            rows = named_rows(part)
-            quotes += (Quote(row, f"{plain(', '.join(cells))}.", heading) for row, cells in rows)
+            for row, cells in named_rows(part):
+                quotes.append(Quote(row, f"{plain(', '.join(cells))}.", heading, tuple(cells)))
             continue
         for start, end in split_sentences(part):
             for piece in _PIECE.findall(part, start, end):
