@@ -100,6 +100,34 @@ def test_training_moves_scores_toward_the_ratings(sft, options, tmp_path, method
     assert Settings.load(folder / "checkpoint-10").trained
 
 
+@pytest.mark.parametrize("method", ["dpo", "orpo"])
+def test_frozen_states_change_no_result_and_serve_the_next_run(base, tmp_path, method):
+    rows = [row((TRUE, 9), (FALSE, 2)), row((FALSE, 2)), row((TRUE, 10)), row((FALSE, 1), (TRUE, 8))]
+    flags = ["--data", write(tmp_path / "rated.jsonl", rows), *STEADY, "--warmup_steps", 0]
+    flags += ["--max_steps", 4, "--per_device_train_batch_size", 2, "--optim", "sgd"]
+    start, states = tmp_path / "sft", tmp_path / "states"
+    upper = ["--model", base, "--method", "paper", "--paper_from_depth", 0.5]
+    recipe("train_sft", *flags, *upper, "--learning_rate", 0.1, "--output_dir", start)
+
+    def change(name, *more):
+        output = ["--output_dir", tmp_path / name, "--learning_rate", 0.1]
+        recipe(f"train_{method}", *flags, "--model", start, *output, *more)
+        return weights(tmp_path / name) - weights(start)
+
+    plain = change("plain")
+    assert plain.abs().max() > 1e-3
+    assert torch.allclose(change("first", "--frozen_states", states), plain, atol=1e-5)
+    stored = {file: file.stat().st_mtime_ns for file in states.iterdir()}
+    assert len(stored) == len(rows)
+    assert torch.allclose(change("second", "--frozen_states", states), plain, atol=1e-5)
+    assert stored == {file: file.stat().st_mtime_ns for file in states.iterdir()}
+
+
+def test_frozen_states_refuse_another_dpo_loss(options, tmp_path):
+    with pytest.raises(SystemExit, match="leave out loss_type"):
+        recipe("train_dpo", *options, "--frozen_states", tmp_path / "states", "--loss_type", "ipo")
+
+
 def free_form(options, judge, tmp_path):
     data = write(tmp_path / "q.jsonl", [{"question": CATS, "evidence": "E.", "split": "train"}] * 4)
     judging = ["--judge", "j", "--judge_url", judge.url, "--max_completion_length", 14]

@@ -81,7 +81,7 @@ def _reproduce(plan: Plan, evidence: str | None) -> None:
     chosen, lines = [], ["| Run | Brier score on dev | Chosen |", "|---|---|---|"]
     for stage in filter(stages.get, stages):
         best, errors = steps.finish_best(
-            stage, stages[stage], plan.tuning_share, dev, Cache("cache")
+            stage, stages[stage], plan.tuning_share, dev[: plan.tuning_answers], Cache("cache")
         )
         chosen.append(best)
         lines += [f"| {n} | {e:.4f} | {'yes' if n == best else 'no'} |" for n, e in errors.items()]

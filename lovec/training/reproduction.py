@@ -36,6 +36,7 @@ class Plan(BaseModel):
     model: str
     data: list[str]
     tuning_share: float = Field(default=0.2, gt=0, lt=1)
+    tuning_answers: int | None = Field(default=None, gt=0)
     every_run: Fields = {}
     sft: Fields
     dpo: Fields | None = None

@@ -4,7 +4,8 @@ model: HuggingFaceTB/SmolLM2-360M-Instruct
 data: [data/answers.jsonl]
 
 # A list of learning rates gives a run for each. After this share of it, the best on dev goes on.
-tuning_share: 0.2
+tuning_share: 0.1
+tuning_answers: 64
 
 # The fields of `lovec train`. Batches of one need no padding.
 every_run:
@@ -19,14 +20,16 @@ every_run:
 sft:
   method: paper
   instruction: Follow each sentence with your confidence in it, from 0 to 10.
-  paper_from_depth: 0.5
+  paper_from_depth: 0.75
   lora_modules: [q_proj, k_proj, v_proj, o_proj]
   lora_rank: 16
   learning_rate: 8.0e-4
 dpo:
+  frozen_states: frozen_states
   beta: 0.1
   learning_rate: [3.0e-5, 2.0e-4]
 orpo:
+  frozen_states: frozen_states
   beta: 0.1
   learning_rate: [3.0e-5, 2.0e-4]
 grpo:
