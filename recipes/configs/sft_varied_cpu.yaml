@@ -2,7 +2,7 @@
 # model on code, lists, tables, chat and other languages. The first pass is sft_cpu.yaml.
 model: runs/sft
 data: [data/answers.jsonl, data/twins.jsonl, data/twins_with_context.jsonl]
-rated_share: 0.5
+rated_share: 0.4
 varied_prompts: data/varied_prompts.jsonl
 output_dir: runs/sft_varied
 use_cpu: true
