@@ -7,7 +7,7 @@ from lovec.retrieval.grounded import INSTRUCTION
 from lovec.retrieval.quoting import FROM_EXCERPT
 from lovec.scorers.finder import Finder
 from lovec.text.facts import facts_in
-from lovec.text.kinds import asks_yes_or_no
+from lovec.text.kinds import asks_broadly, asks_yes_or_no
 from lovec.text.prompts import Prompter
 from lovec.text.ranges import fits_range
 from tests.fakes import ScriptedBackend
@@ -116,6 +116,32 @@ def test_unsupported_words_give_way_to_the_rows_answering_cell(ask, fault):
 def test_the_answering_cell_decides_between_yes_and_no(ask):
     answer = ask("Are wires refunded?", {"No, Fee: £3.": (0.9, 0.9), "No.": (0.9, 0.1)})
     assert answer.text == "No. Way: Wire, Refunded: No."
+
+
+def test_a_row_of_ticks_is_judged_by_its_cells(ask):
+    plans = Passage("| Feature | Solo | Team |\n|---|---|---|\n| Export | No | Yes |")
+    ends = {"No, Team: Yes.": (0.2, 0.5), "Solo: No.": (0.9, 0.1)}
+    answer = ask("Can I export on Solo?", ends, later=[plans])
+    assert answer.text == "No. Feature: Export, Solo: No."
+
+
+@pytest.mark.parametrize(("chance", "text"), [(0.5, SAID), (0.9, SHORT)])
+def test_a_broad_request_reads_whole_passages_unless_one_fact_clearly_answers(ask, chance, text):
+    assert ask("Explain refunds.", {SHORT: (chance, 0.5)}).text == text
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Could you summarise the leave rules?", True),
+        ("How does billing work?", True),
+        ("What does it cost, and when do I pay?", True),
+        ("What is on the price list?", False),
+        ("How long do refunds take?", False),
+    ],
+)
+def test_broad_requests(message, expected):
+    assert asks_broadly(message) is expected
 
 
 def test_without_a_fact_it_searches_in_other_words_and_reads_only_what_is_new(ask):

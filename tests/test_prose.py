@@ -48,6 +48,11 @@ def test_an_unrated_answer_is_held_everywhere_and_has_no_tag_inside_code(collate
     assert collate(UnratedAnswer.of(CHAT, "```sh\nls", cut_off=True)) == ("```sh\nls", "")
 
 
+def test_a_character_of_several_tokens_is_held_at_each_of_them(collate, tokenizer):
+    assert len(tokenizer.encode("鬱", add_special_tokens=False)) > 1
+    assert collate(UnratedAnswer.of(CHAT, "Say 鬱 twice.", cut_off=False))[1] == " "
+
+
 def test_list_numbers_always_have_a_loss(collate):
     items = [("1. Cats purr.", 1), ("2. Pigs fly.", 1), ("3. Owls hunt.", 1)]
     sentences = [{"text": text, "factuality": rating} for text, rating in items]
@@ -103,18 +108,8 @@ def test_varied_prompts_keep_the_adapter_nearer_its_base(make_tiny, few_tokens, 
     data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 3)
     prompts = write(tmp_path / "prompts.jsonl", [{"prompt": "Write code."}, {"prompt": CHAT}])
     flags = ["--config", ROOT / "recipes/configs/sft_varied_cpu.yaml", "--model", base]
-    flags += [
-        "--data",
-        data,
-        "--rated_share",
-        1,
-        "--varied_tokens",
-        8,
-        "--max_steps",
-        20,
-        "--learning_rate",
-        0.005,
-    ]
+    flags += ["--data", data, "--rated_share", 1, "--varied_tokens", 8]
+    flags += ["--max_steps", 20, "--learning_rate", 0.005]
     flags += ["--lr_scheduler_type", "linear", "--lr_scheduler_kwargs", "{}", "--warmup_steps", 0]
     ids = torch.tensor([few_tokens.encode(Prompter(Settings(), few_tokens).render("Write code."))])
     drift = {}

@@ -102,7 +102,12 @@ def test_training_moves_scores_toward_the_ratings(sft, options, tmp_path, method
 
 @pytest.mark.parametrize("method", ["dpo", "orpo"])
 def test_frozen_states_change_no_result_and_serve_the_next_run(base, tmp_path, method):
-    rows = [row((TRUE, 9), (FALSE, 2)), row((FALSE, 2)), row((TRUE, 10)), row((FALSE, 1), (TRUE, 8))]
+    rows = [
+        row((TRUE, 9), (FALSE, 2)),
+        row((FALSE, 2)),
+        row((TRUE, 10)),
+        row((FALSE, 1), (TRUE, 8)),
+    ]
     flags = ["--data", write(tmp_path / "rated.jsonl", rows), *STEADY, "--warmup_steps", 0]
     flags += ["--max_steps", 4, "--per_device_train_batch_size", 2, "--optim", "sgd"]
     start, states = tmp_path / "sft", tmp_path / "states"

@@ -72,7 +72,6 @@ async def narrow(finder: Finder, question: str, excerpt: Excerpt) -> Excerpt:
         return excerpt
     chances = await finder.weigh(question, [fact.with_cells(cell).text for cell in cells])
     best = max(answers for answers, _ in chances)
-    kept = {
-        cell: yes for cell, (answers, yes) in zip(cells, chances, strict=True) if answers >= _NEAR_THE_BEST * best
-    }
+    weighed = zip(cells, chances, strict=True)
+    kept = {cell: yes for cell, (answers, yes) in weighed if answers >= _NEAR_THE_BEST * best}
     return excerpt._replace(fact=fact.with_cells(*kept), answers=best, yes=fmean(kept.values()))

@@ -49,10 +49,8 @@ class Lookup:
         """Search for the question and some more words, and take the best that is new."""
         if words and self.may_search():
             yield (search := await self._search(words))
-            new = [
-                passage for passage in search.found if not is_among(passage, self.draft.passages)
-            ]
-            search.found = new[:PASSAGES_OF_A_LATER_SEARCH]
+            new = [found for found in search.found if not is_among(found, self.draft.passages)]
+            search.found = tuple(new[:PASSAGES_OF_A_LATER_SEARCH])
             self._record(search)
 
     async def next_sentence(self, most_passages: int | None = None) -> AsyncGenerator[Search]:

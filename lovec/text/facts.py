@@ -13,7 +13,9 @@ _LEANS_BACK = re.compile(
     r"(?:its?|they|their|this|that|these|those|s?he|his|her|both|otherwise|however|then|instead)\b",
     re.IGNORECASE,
 )
-_TICK = re.compile(r": \**(?:yes|no|(?:not )?included|[\u2713-\u2718\u2705\u274c])\W*$", re.IGNORECASE)
+_TICK = re.compile(
+    r": \**(?:yes|no|(?:not )?included|[\u2713-\u2718\u2705\u274c])\W*$", re.IGNORECASE
+)
 _LONGEST_LIST = 700
 
 

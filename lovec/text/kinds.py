@@ -55,8 +55,9 @@ _YES_OR_NO = re.compile(
     re.IGNORECASE,
 )
 _BROAD = re.compile(
-    r"(?:^|[.!?,;:] |you )(?:please )?(?:tell (?:me|us) (?:\w+ )?about|explain|describe|summari[sz]e"
-    r"|list|compare|walk (?:me|us) through|how to)\b|\bhow (?:do|can|should|would) (?:I|we|you)\b"
+    r"(?:^|[.!?,;:] |you )(?:please )?(?:tell (?:me|us) (?:\w+ )?about|explain|describe|list"
+    r"|summari[sz]e|compare|walk (?:me|us) through|how to)\b"
+    r"|\bhow (?:do|can|should|would) (?:I|we|you)\b"
     r"|\bhow do(?:es)? [^.?]{1,60} work|\b(?:what|which) [^.?]{1,40} are there|\boverview\b"
     r"|\bwhat are (?:the|my|our|your) (?:\w+ )?(?:steps|options|rules)|\bdifferences? between"
     r"|[,?] and (?:how|what|when|where|who|which|why)\b",

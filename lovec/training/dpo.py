@@ -46,7 +46,7 @@ class ScoreDPOTrainer(DPOTrainer):
 
     def _compute_loss(self, model: Any, inputs: Any, return_outputs: bool) -> Any:
         if self.reader is None:
-            return super()._compute_loss(model, inputs, return_outputs)
+            return super()._compute_loss(model, inputs, return_outputs)  # type: ignore[no-untyped-call]
         pairs = inputs["input_ids"], inputs["completion_mask"].bool()
         policy = self.accelerator.unwrap_model(model)
         with torch.no_grad(), use_adapter(policy, "ref" if "ref" in policy.peft_config else None):

@@ -53,7 +53,7 @@ class PairReader:
         kept, row = torch.tensor(wanted, device=ids.device).unique(return_inverse=True)
         inputs = tree.inputs(self._dtype, self._windows, ids.device)
         with self._remembering(rows, ids.device):
-            logits = model(**inputs, logits_to_keep=kept, use_cache=False).logits[0]
+            logits: torch.Tensor = model(**inputs, logits_to_keep=kept, use_cache=False).logits[0]
         each = logits.log_softmax(dim=-1, dtype=torch.float32)[row, ids[sides, at + 1]]
         return each.new_zeros(2).index_add(0, sides, each)
 
