@@ -15,20 +15,28 @@ from lovec import FolderRetriever
 from lovec.retrieval.folder import EMBEDDING_MODEL
 
 HANDBOOK = Path(__file__).parent.parent / "examples" / "handbook"
-SEARCHES = [json.loads(line) for line in (HANDBOOK / "searches.jsonl").read_text().splitlines()]
+BOOKS = (HANDBOOK, HANDBOOK.with_name("tenants"))
+
+
+def searches_of(book: Path) -> list[dict[str, str]]:
+    return [json.loads(line) for line in (book / "searches.jsonl").read_bytes().splitlines()]
 
 
 def recall() -> None:
     """A search succeeds at k if one of its first k passages has the words of the answer."""
     for embeddings in (None, EMBEDDING_MODEL):
-        retriever = FolderRetriever(HANDBOOK / "docs", k=5, embeddings=embeddings)
-        for name in ("handbook", "paraphrased"):
-            rows = [row for row in SEARCHES if row["set"] == name]
-            hits = [[row["words"] in p.text for p in retriever(row["query"])] for row in rows]
-            found = {k: sum(any(hit[:k]) for hit in hits) for k in range(1, 6)}
+        hits: dict[str, list[list[bool]]] = {}
+        times = []
+        for book in BOOKS:
+            retriever = FolderRetriever(book / "docs", embeddings=embeddings)
+            for row in searches_of(book):
+                passages = retriever(row["query"])
+                hits.setdefault(row["set"], []).append([row["words"] in p.text for p in passages])
+                times.append(timed(partial(retriever, row["query"])))
+        for name, rows in hits.items():
+            found = {k: sum(any(hit[:k]) for hit in rows) for k in (1, 3, retriever.k)}
             print(f"{embeddings or 'keywords'}, {len(rows)} {name} questions, found at k: {found}")
-        times = [timed(partial(retriever, row["query"])) for row in SEARCHES]
-        report("A search of the handbook", times)
+        report("A search of a handbook", times)
 
 
 def speed(pages: int) -> None:
@@ -46,7 +54,7 @@ def speed(pages: int) -> None:
             file.write_text(re.sub("[a-z]{4,}", vary, "\n".join(chance.sample(texts, 2))))
         built: list[FolderRetriever] = []
         report(f"Indexing {pages} pages", [timed(lambda: built.append(FolderRetriever(folder)))])
-        searches = [partial(built[0], row["query"]) for row in SEARCHES]
+        searches = [partial(built[0], row["query"]) for row in searches_of(HANDBOOK)]
         report("A search straight after another", [timed(search) for search in searches])
         report("A search that checks every file", [timed(s, pause=1.1) for s in searches[:10]])
         file.write_text("Wombats are welcome.")

@@ -1,8 +1,9 @@
 """Grounded answers of a small model, from the facts that its finder picks."""
 
+import numpy as np
 import pytest
 
-from lovec import AdaptiveRAG, ConfidenceLM, Passage, Settings
+from lovec import AdaptiveRAG, ConfidenceLM, Passage, Settings, runtime
 from lovec.retrieval.grounded import INSTRUCTION
 from lovec.retrieval.quoting import FROM_EXCERPT
 from lovec.scorers.finder import Finder
@@ -44,7 +45,9 @@ class Steady:
 
 @pytest.fixture
 def ask(tokenizer):
-    def answer(question, ends, confidence=0.9, written=SAID, later=(), rag=None, **options):
+    def answer(
+        question, ends, confidence=0.9, written=SAID, first=(), later=(), rag=None, **options
+    ):
         def write(prompt):
             if "a full question" in prompt:
                 return ['The last message as one question: "Are refunds by wire quick?"']
@@ -57,7 +60,7 @@ def ask(tokenizer):
         answer.seen, answer.asked = backend.seen, scorer.asked
 
         def search(query):
-            return [BILLING, STEPS, *(later if "Premises" in query else ())]
+            return [*first, BILLING, STEPS, *(later if "Premises" in query else ())]
 
         return AdaptiveRAG(lm, search, grounded=True, **rag or {}).generate(question, **options)
 
@@ -81,6 +84,23 @@ def test_yes_or_no_comes_first_if_the_finder_is_sure(ask, yes, verdict):
 def test_more_facts_follow_if_they_clearly_answer_and_none_comes_twice(ask):
     ends = {SHORT: (0.95, 0.5), "bank.": (0.8, 0.5), "cards.": (0.6, 0.5)}
     assert ask("How do refunds work?", ends).text == f"{SHORT} They go to your bank."
+
+
+@pytest.mark.parametrize(("score", "text"), [(1.0, "It is in Oslo."), (None, "It is in Bergen.")])
+def test_the_searchs_order_settles_a_near_tie_if_it_has_scores(ask, score, text):
+    found = [Passage(f"It is in {city}.", score=score) for city in ("Oslo", "Bergen")]
+    answer = ask("Where is it?", {"Oslo.": (0.5, 0.5), "Bergen.": (0.55, 0.5)}, first=found)
+    assert answer.text == text
+
+
+def test_a_figure_in_range_picks_a_row_but_does_not_make_a_table_relevant(monkeypatch):
+    async def read(model, question, facts):
+        return [np.array([state, fit]) for state, fit in [(-4.0, 1), (0.0, 1), (0.0, -1)]]
+
+    monkeypatch.setattr("lovec.scorers.finder.read_facts", read)
+    finder = Finder(None, np.array([[1.0, 4.0, 0.0]]))
+    (unrelated,), (inside,), (outside,) = runtime.run(finder.weigh("Which?", []))
+    assert max(unrelated, outside) < 0.1 < 0.7 < inside
 
 
 def test_steps_keep_their_layout_and_each_has_its_own_quote(ask):
@@ -151,7 +171,7 @@ def test_without_a_fact_it_searches_in_other_words_and_reads_only_what_is_new(as
 
 @pytest.mark.parametrize(
     ("chance", "rag", "searches"),
-    [(0.2, {}, 2), (0.2, {"max_searches": 1}, 1), (0.9, {"threshold": 0.95}, 1)],
+    [(0.15, {}, 2), (0.15, {"max_searches": 1}, 1), (0.9, {"threshold": 0.95}, 1)],
 )
 def test_a_fact_that_is_beside_the_point_or_scores_low_is_declined(ask, chance, rag, searches):
     answer = ask("Are refunds quick?", {SHORT: (chance, 0.99)}, rag=rag)

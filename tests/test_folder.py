@@ -39,7 +39,7 @@ def test_paraphrases_find_their_section_and_embeddings_are_kept(tmp_path, monkey
         return embed(self, texts)
 
     retriever = FolderRetriever(HANDBOOK / "docs", cache=tmp_path)
-    rows = [json.loads(line) for line in (HANDBOOK / "searches.jsonl").read_text().splitlines()]
+    rows = [json.loads(line) for line in (HANDBOOK / "searches.jsonl").read_bytes().splitlines()]
     found = [retriever(row["query"]) for row in rows]
     hits = [any(r["words"] in p.text for p in ps) for r, ps in zip(rows, found, strict=True)]
     assert sum(hits) >= 0.9 * len(rows)
@@ -47,6 +47,13 @@ def test_paraphrases_find_their_section_and_embeddings_are_kept(tmp_path, monkey
     monkeypatch.setattr(Embedder, "_embed", only_queries)
     assert FolderRetriever(HANDBOOK / "docs", cache=tmp_path)(rows[0]["query"]) == found[0]
     assert retriever(" ") == []
+
+
+def test_one_sentence_of_a_section_on_other_things_is_found_by_meaning(tmp_path):
+    others = "Invoices are sent monthly. Parking costs £4. The lift is serviced in May. " * 3
+    (tmp_path / "rules.md").write_text(f"{others}Dogs are welcome.")
+    (tmp_path / "zoo.md").write_text("The zoo has many animals.")
+    assert FolderRetriever(tmp_path, cache=False)("May I bring my puppy?")[0].name == "rules.md"
 
 
 def test_meaning_follows_changes_up_to_the_size_limit(docs):

@@ -10,8 +10,8 @@ from lovec.cache import Cache, Place
 from lovec.checkpoints.checkpoint import load_tokenizer, loading
 
 _MOST_TOKENS = 256
-_TEXTS_PER_PASS = 8
-_TEXTS_WORTH_A_BAR = 200
+_TEXTS_PER_PASS = 32
+_TEXTS_WORTH_A_BAR = 1000
 
 
 class Embedder:
@@ -43,6 +43,11 @@ class Embedder:
         )
         vectors = dict(zip(by_length, map(base64.b64decode, stored), strict=True))
         return [np.frombuffer(vectors[text], "<f2").astype(np.float32) for text in texts]
+
+    def groups(self, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        """For each group of texts, their vectors as rows."""
+        vectors = iter(self.documents([text for group in groups for text in group]))
+        return [np.stack([next(vectors) for _ in group]) for group in groups]
 
     def _embed(self, texts: list[str]) -> np.ndarray:
         inputs = self._tokenizer(

@@ -10,8 +10,10 @@ from lovec.text.facts import Fact, facts_in
 from lovec.text.quotes import find_evidence, quotes_in
 from lovec.types.statement import Evidence, Passage, Statement
 
-_LEAST_CHANCE = 0.3
-"""Under a half: of some twenty facts, the best is usually right from here on."""
+_LEAST_CHANCE = 0.2
+"""Under a half: of some thirty facts, the best is usually right from here on."""
+
+_ODDS_OF_THE_FIRST_PASSAGE = 1.5
 
 _WORTH_ITS_CELLS = 0.1
 """Any row of yeses and noes looks half like an answer. Its single cells tell more."""
@@ -57,12 +59,22 @@ async def find_excerpts(finder: Finder, draft: Draft, passages: Sequence[Passage
     for index, excerpt in enumerate(excerpts):
         if excerpt.fact.has_ticks and excerpt.answers >= _WORTH_ITS_CELLS:
             excerpts[index] = await narrow(finder, question, excerpt)
+    excerpts = [_with_rank(excerpt, draft.passages) for excerpt in excerpts]
     excerpts.sort(key=lambda excerpt: -excerpt.answers)
     if not excerpts or excerpts[0].answers < _LEAST_CHANCE:
         return []
     best, *others = excerpts
     more = [e for e in others if e.is_clear and not e.fact.cells]
     return [best] if best.fact.cells else [best, *more][:_MOST_FACTS]
+
+
+def _with_rank(excerpt: Excerpt, passages: Sequence[Passage]) -> Excerpt:
+    """Its chance, given its passage's place in the search. One without a score may be unranked."""
+    if excerpt.source.score is None:
+        return excerpt
+    place = 1 + sum(p.score is not None for p in passages[: passages.index(excerpt.source)])
+    weighted = excerpt.answers * _ODDS_OF_THE_FIRST_PASSAGE / place**0.5
+    return excerpt._replace(answers=weighted / (weighted + 1 - excerpt.answers))
 
 
 async def narrow(finder: Finder, question: str, excerpt: Excerpt) -> Excerpt:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from lovec.cache import Place
 from lovec.errors import InputError, ModelLoadError, printable
 from lovec.retrieval.files import Listing, Stamp
+from lovec.text.facts import facts_in
 from lovec.types.statement import Passage, check_text
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class FolderRetriever:
     def __init__(
         self,
         path: str | Path,
-        k: int = 4,
+        k: int = 6,
         *,
         embeddings: str | Path | None = EMBEDDING_MODEL,
         max_embedded: int = 500_000,
@@ -96,7 +97,7 @@ class FolderRetriever:
             scores = self._keywords.search(query, max(self.k, _KEYWORD_HITS))
             if query and self._embedder and self._vectors:
                 meaning = self._embedder.query(query)
-                cosines = ((n, float(vector @ meaning)) for n, vector in self._vectors.items())
+                cosines = ((n, float((rows @ meaning).max())) for n, rows in self._vectors.items())
                 scores = {
                     n: cosine + _KEYWORD_WEIGHT * scores.get(n, 0)
                     for n, cosine in cosines
@@ -192,13 +193,18 @@ class FolderRetriever:
             self.embeddings = None
             return
         new = [number for number in self._entries if number not in self._vectors]
-        texts = [self._entries[number].chunk.text.removeprefix("# ") for number in new]
-        vectors = self._vectors | dict(zip(new, self._embedder.documents(texts), strict=True))
+        parts = [_parts(self._entries[number].chunk) for number in new]
+        vectors = self._vectors | dict(zip(new, self._embedder.groups(parts), strict=True))
         self._vectors = {number: vectors[number] for number in self._entries}
 
     def _source(self, path: str) -> str:
         name = Path(path).relative_to(self.path).as_posix()
         return name.encode(errors="replace").decode()
+
+
+def _parts(chunk: Chunk) -> list[str]:
+    """Its facts, to be embedded singly: one sentence's meaning is lost in a whole section's."""
+    return [fact.text for fact in facts_in(chunk.text)] or [chunk.text.removeprefix("# ")]
 
 
 def _passage(entry: _Entry, score: float) -> Passage:

@@ -18,6 +18,9 @@ from lovec.text.ranges import fits_range
 
 FACT_POOLS = 3
 
+_MOST_FOR_A_RANGE = 0.3
+"""Of its fitted weight. Among a whole search's facts, some range holds a figure just by chance."""
+
 _OPENING = 'The documents say: "'
 _CUE = '" So the answer is'
 
@@ -31,6 +34,8 @@ class Finder(NamedTuple):
     async def weigh(self, question: str, facts: Sequence[str]) -> list[list[float]]:
         """For each fact, the chances that it answers the question, and that it answers yes."""
         rows = await read_facts(self.model, question, facts)
+        for row in rows:
+            row[-1] = min(row[-1], _MOST_FOR_A_RANGE)
         return [[float(sigmoid(linear(head, row))) for head in self.weights] for row in rows]
 
 
