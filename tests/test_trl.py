@@ -18,6 +18,7 @@ from tests.helpers import ROOT
 
 OVERRIDDEN = {
     "_prepare_dataset": (DPOTrainer, "dataset"),
+    "_compute_loss": (DPOTrainer, "model inputs return_outputs"),
     "_generate_and_score_completions": (GRPOTrainer, "inputs"),
     "_tokenize_prompts": (GRPOTrainer, "prompts"),
     "_calculate_rewards": (GRPOTrainer, "inputs prompts completions completion_ids_list"),
