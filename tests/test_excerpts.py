@@ -150,6 +150,12 @@ def test_a_broad_request_reads_whole_passages_unless_one_fact_clearly_answers(as
     assert ask("Explain refunds.", {SHORT: (chance, 0.5)}).text == text
 
 
+@pytest.mark.parametrize("asked", ["What now?", "What happens next?", "What should we do?"])
+@pytest.mark.parametrize(("chance", "text"), [(0.05, SAID), (0.5, SHORT)])
+def test_what_next_reads_whole_passages_if_no_fact_answers(ask, asked, chance, text):
+    assert ask(f"Our card failed. {asked}", {SHORT: (chance, 0.5)}).text == text
+
+
 @pytest.mark.parametrize(
     ("message", "expected"),
     [

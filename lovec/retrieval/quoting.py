@@ -13,7 +13,7 @@ from lovec.retrieval.excerpts import Excerpt, find_excerpts, narrow
 from lovec.retrieval.lookup import Lookup, bare
 from lovec.retrieval.queries import keywords_for
 from lovec.scorers.finder import Finder
-from lovec.text.kinds import asks_broadly, asks_yes_or_no
+from lovec.text.kinds import asks_broadly, asks_what_next, asks_yes_or_no
 from lovec.text.quotes import plain
 from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Step
@@ -31,12 +31,13 @@ async def answer_from_facts(
     """Find the facts that answer, with one more search if need be, and show them.
 
     Args:
-        from_passages: The way for a broad question that no single fact clearly answers.
+        from_passages: The way for a broad or open question that no single fact answers.
     """
     whole, question = lookup.draft, await lookup.question()
     whole.reword(question)
     excerpts = await find_excerpts(finder, whole, whole.passages)
-    if asks_broadly(question) and not (excerpts and excerpts[0].is_clear):
+    is_too_broad = asks_broadly(question) and not (excerpts and excerpts[0].is_clear)
+    if is_too_broad or (asks_what_next(question) and not excerpts):
         async with aclosing(from_passages()) as events:
             async for event in events:
                 yield event

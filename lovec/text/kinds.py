@@ -64,6 +64,11 @@ _BROAD = re.compile(
     re.IGNORECASE,
 )
 _LONGEST = 160
+_WHAT_NEXT = re.compile(
+    r"\bwhat(?: now| next| happens| will happen|.s going to happen"
+    r"| (?:do|should|can) (?:i|we) do)\b|\bnow what\b",
+    re.IGNORECASE,
+)
 
 
 def kind_of(sentence: str) -> Kind:
@@ -82,6 +87,11 @@ def is_small_talk(message: str) -> bool:
 def asks_yes_or_no(message: str) -> bool:
     """Whether a user's message ends in a question that yes or no would answer."""
     return bool(_YES_OR_NO.search(message[-2 * _LONGEST :].replace("’", "'")))
+
+
+def asks_what_next(message: str) -> bool:
+    """Whether an English message asks what happens in some event, or what to do about it."""
+    return bool(_WHAT_NEXT.search(message))
 
 
 def asks_broadly(message: str) -> bool:
