@@ -25,10 +25,10 @@ def load_plain(
         return ConfidenceLM.from_server(url, str(model), api="chat", **options)
 
 
-def load_base(lm: ConfidenceLM, name: str | None = None) -> ConfidenceLM:
+def load_base(lm: ConfidenceLM, name: str | None = None, **options: Any) -> ConfidenceLM:
     """The model that `lm` was trained from, which is `lm` itself if it is untrained."""
     if name is None and not lm.settings.trained:
         return lm
     if (name := name or lm.settings.base_model) is None:
         raise InputError(f"The settings of {lm.name} don't name its base model: pass --base-model.")
-    return load_plain(name)
+    return load_plain(name, **options)

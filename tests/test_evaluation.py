@@ -4,14 +4,21 @@ import json
 from types import SimpleNamespace
 
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
-from lovec import ConfidenceLM, ScoreError, Settings
+from lovec import ConfidenceLM, InputError, ScoreError, Settings
+from lovec.cache import Cache
 from lovec.cli import evaluate as command
 from lovec.data.questions import Question
+from lovec.evaluation.analyses import Scored, likeliest_table, paired_table
 from lovec.evaluation.experiment import Plan
 from lovec.evaluation.luq import LUQ
-from lovec.evaluation.methods import METHODS, Methods, measure
+from lovec.evaluation.methods import METHODS, Methods, Predictions, measure
 from lovec.evaluation.metrics import score_metrics
+from lovec.evaluation.states import LinearProbe
+from lovec.probing.reading import read_answers, value_projections
+from lovec.text.prompts import Prompter
 from lovec.types.rated import RatedAnswer, read_rated
 from tests.fakes import tagged
 from tests.helpers import ROOT, read, recipe, row, write
@@ -203,3 +210,93 @@ def test_a_sentence_with_nothing_to_rate_has_no_confidence(models):
     base.backend.probabilities = probabilities
     methods = Methods(lm, list, base_model="base")
     assert methods.predict("verbalized", [RatedAnswer(**row(*RATED))])[0].confidences == [0.8, None]
+
+
+def rated_file(folder):
+    rows = [row(*RATED, question=f"{i}?", split="test" if i < 20 else "dev") for i in range(32)]
+    return write(folder / "d.jsonl", rows)
+
+
+def peer_row(i=0, **confidences):
+    return {"question": f"{i}?", "sentences": [t for t, _ in RATED], "confidences": confidences}
+
+
+def test_a_peer_is_calibrated_and_paired_on_the_answers_that_it_has(
+    models, evaluate, tmp_path, caplog
+):
+    peers = tmp_path / "peers.jsonl"
+    peers.write_text(
+        "".join(json.dumps(peer_row(i, rival=[0.6, 0.5])) + "\n" for i in range(5, 32))
+    )
+    results = evaluate("--data", rated_file(tmp_path), "--peers", peers)
+
+    assert results["Ranking"]["rival"]["Sentences"] == 30
+    assert "'rival' lacks 5 of 20 answers" in caplog.text
+    ours, rival = results["Calibration"].values()
+    assert rival["Brier"]["value"] == pytest.approx(0.205)
+    (paired,) = results["Calibration minus lovec's"].values()
+    assert paired["Brier"]["value"] == pytest.approx(0.105)
+    assert paired["ECE"]["value"] == pytest.approx(0.45 - 0.3)
+    after = rival["Brier, calibrated"]["value"] - ours["Brier, calibrated"]["value"]
+    assert paired["Brier, calibrated"]["value"] == pytest.approx(after)
+    assert list(results["By the likeliest score"]) == ["lovec"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (json.dumps(peer_row(rival=[0.5])), "line 1.*1 for 2 sentences"),
+        (json.dumps(peer_row(rival=[7, 3])), "line 1.*less than or equal to 1"),
+        (json.dumps(peer_row(lovec=[1, 0])), "named 'lovec'"),
+        (json.dumps(peer_row(rival=[1, 0]) | {"format_version": 2}), "format_version"),
+        ("\n", "has no confidences"),
+    ],
+)
+def test_a_bad_peers_file_is_refused(models, tmp_path, text, cause):
+    (tmp_path / "peers.jsonl").write_text(text)
+    flags = ["--data", rated_file(tmp_path), "--peers", tmp_path / "peers.jsonl"]
+    with pytest.raises(InputError, match=cause):
+        command.main([*map(str, flags), "--output", str(tmp_path / "out")])
+
+
+def test_the_likeliest_score_is_read_apart_from_the_mean():
+    rows = [RatedAnswer.model_validate(row(("Cats purr.", 5)))]
+    torn, sharp = [0.4, *[0] * 9, 0.6], [0] * 6 + [1] + [0] * 4
+    methods = {
+        name: Scored(rows, [Predictions([0.6], [chances])])
+        for name, chances in (("lovec", torn), ("rl", sharp))
+    }
+    assert paired_table(methods).rows["rl"]["Brier"].value == 0
+    table = likeliest_table(methods).rows
+    assert table["lovec"]["Brier"].value == pytest.approx(0.25)
+    assert table["rl"]["Brier minus lovec's"].value == pytest.approx(0.01 - 0.25)
+
+
+def test_dtype_reaches_every_model_that_is_loaded(
+    make_tiny, few_tokens, evaluate, tmp_path, monkeypatch
+):
+    tiny = make_tiny(tokenizer=few_tokens)
+    loaded, load = [], AutoModelForCausalLM.from_pretrained
+
+    def watch(*args, **options):
+        loaded.append((model := load(*args, **options)).dtype)
+        return model
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", watch)
+    rows = [row(*RATED, question=f"{i}?", split="test" if i < 2 else "train") for i in range(8)]
+    flags = ["--model", tiny, "--base-model", tiny, "--compare", tiny]
+    flags += ["--data", write(tmp_path / "d.jsonl", rows), "--methods", "lovec", "vanilla", "probe"]
+    evaluate(*flags, "--dtype", "bfloat16")
+    assert loaded == [torch.bfloat16] * 4
+
+
+def test_the_probe_s_features_are_those_of_the_whole_model(make_tiny, few_tokens):
+    folder = make_tiny(tokenizer=few_tokens, num_hidden_layers=6)
+    rows = [RatedAnswer.model_validate(row(*rated)) for rated in (RATED, RATED[::-1])]
+    probe = LinearProbe(str(folder), rows, Cache(False))
+    whole = AutoModelForCausalLM.from_pretrained(folder)
+    watched = dict(list(value_projections(whole).items())[2:4])
+    expected = read_answers(whole, Prompter(Settings(), few_tokens), rows, watched)
+    assert len(probe._model.model.layers) == 4
+    for features, reading in zip(probe._features(rows), expected, strict=True):
+        assert features == pytest.approx(reading["states"].flatten(1).float().numpy())

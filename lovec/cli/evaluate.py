@@ -9,7 +9,7 @@ from lovec.data.bundled import own_or_bundled
 from lovec.data.catalog import READERS, load_questions
 from lovec.evaluation.answers import MODES
 from lovec.evaluation.experiment import Experiment, Plan
-from lovec.evaluation.methods import METHODS, OURS
+from lovec.evaluation.methods import METHODS, OURS, dtype_option
 from lovec.evaluation.report import Report
 from lovec.evaluation.selection import GROUPS
 from lovec.judges.options import JudgeOptions
@@ -26,6 +26,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--model", help="default: the bundled adapter")
     parser.add_argument("--scorer", help="a name or a folder; default: the model's own")
     parser.add_argument("--backend", choices=["transformers", "4bit", "vllm"])
+    parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"])
     parser.add_argument("--url", help="an OpenAI-compatible server that has --model")
     parser.add_argument("--settings", help="the served model's settings file or folder")
     parser.add_argument("--base-model", help="for the baselines, if the settings name none")
@@ -37,6 +38,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--groups", nargs="+", default=list(GROUPS), choices=GROUPS)
     parser.add_argument("--methods", nargs="+", default=[OURS], choices=METHODS)
     parser.add_argument("--compare", nargs="+", default=[], help="other models to show beside it")
+    parser.add_argument("--peers", nargs="+", help="files of other tools' confidences, likewise")
     parser.add_argument("--limit", type=int, help="so many random entities of each group")
     parser.add_argument("--dev-limit", type=int, help="so many to calibrate on; 0 for none")
     parser.add_argument("--luq-samples", type=int, default=5)
@@ -70,7 +72,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             args.url, args.model, scorer=args.scorer, settings=args.settings
         )
     else:
-        lm = ConfidenceLM.from_pretrained(args.model, scorer=args.scorer, backend=args.backend)
+        lm = ConfidenceLM.from_pretrained(
+            args.model, scorer=args.scorer, backend=args.backend, **dtype_option(args.dtype)
+        )
     cache = args.cache or (report.own_cache if args.url else True)
     judge = partial(judging.load_judge, sheets=args.output)
     sections = Experiment(lm, questions, plan, judge, cache).run()

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -38,10 +38,26 @@ class Scored:
         return [row.pair(p.confidences) for row, p in zip(self.rows, self.predictions, strict=True)]
 
     @cached_property
+    def after_calibration(self) -> "Scored":
+        """With the calibrator applied, if there is one."""
+        weighed = [[(c, None) for c in p.confidences] for p in self.predictions]
+        return Scored(self.rows, [Predictions.of(answer, self.calibrator) for answer in weighed])
+
+    @property
     def calibrated(self) -> list[Pairs]:
-        """The same after calibration, or none without a calibrator."""
-        to = self.calibrator
-        return [[(to(c), rating) for c, rating in pairs] for pairs in self.pairs] if to else []
+        """The pairs after calibration, or none without a calibrator."""
+        return self.after_calibration.pairs if self.calibrator else []
+
+    @cached_property
+    def likeliest(self) -> "Scored | None":
+        """With the likeliest score as the confidence, if the method has the scores' chances."""
+        if not any(p.distributions for p in self.predictions):
+            return None
+        modes = [
+            Predictions([int(np.argmax(d)) / 10 for d in p.distributions]) if p.distributions else p
+            for p in self.predictions
+        ]
+        return Scored(self.rows, modes)
 
     @property
     def levels(self) -> list[list[list[float]]]:
@@ -69,7 +85,7 @@ def ranking_table(methods: Mapping[str, Scored]) -> Table:
             "Surest 50%": pooled(pairs, partial(metrics.kept_factuality, share=0.5)),
         }
         if name != OURS and OURS in methods:
-            rows[name][f"Spearman minus {OURS}'s"] = _spearman_gain(scored, methods[OURS])
+            rows[name][f"Spearman minus {OURS}'s"] = _gain(scored, methods[OURS], metrics.spearman)
     note = "AUROC takes ratings from 7 as true. Surest 25% is the factuality of that quarter."
     return Table("Method", rows, note)
 
@@ -91,6 +107,36 @@ def calibration_table(methods: Mapping[str, Scored]) -> Table:
         "none, the confidence is split between the two nearest scores."
     )
     return Table("Method", rows, note)
+
+
+def paired_table(methods: Mapping[str, Scored]) -> Table:
+    """Each method's errors minus ours, on the sentences that both score."""
+    rows: dict[str, dict[str, Cell]] = {}
+    for name, scored in methods.items():
+        if name == OURS or (ours := methods.get(OURS)) is None:
+            continue
+        sides = {"": (scored, ours)}
+        if scored.calibrator and ours.calibrator:
+            sides[", calibrated"] = scored.after_calibration, ours.after_calibration
+        rows[name] = {
+            title + state: _gain(*both, metric)
+            for title, metric in (("Brier", metrics.brier), ("ECE", metrics.ece))
+            for state, both in sides.items()
+        }
+    return Table("Method", rows, f"Paired. Under 0, the method is better than {OURS}.")
+
+
+def likeliest_table(methods: Mapping[str, Scored]) -> Table:
+    """The tags as the paper reads them: the likeliest score, where we take the scores' mean."""
+    modes = {name: scored.likeliest for name, scored in methods.items() if scored.likeliest}
+    titles = {"Spearman": metrics.spearman, "Brier": metrics.brier, "ECE": metrics.ece}
+    rows: dict[str, dict[str, Cell]] = {}
+    for name, scored in modes.items():
+        rows[name] = {title: pooled(scored.pairs, metric) for title, metric in titles.items()}
+        if name != OURS and OURS in modes:
+            for title, metric in titles.items():
+                rows[name][f"{title} minus {OURS}'s"] = _gain(scored, modes[OURS], metric)
+    return Table("Method", rows, "The confidence is the score that greedy decoding would write.")
 
 
 def order_table(methods: Mapping[str, Scored]) -> Table:
@@ -175,14 +221,14 @@ def _factuality(rows: Sequence[RatedAnswer]) -> float:
     return fmean(ratings) if ratings else math.nan
 
 
-def _spearman_gain(scored: Scored, over: Scored) -> Estimate:
+def _gain(scored: Scored, over: Scored, metric: Callable[..., float]) -> Estimate:
     """Paired: on the sentences that both methods score."""
     answers = [
         [
-            (first, second, rating)
+            (first, second, rating / 10)
             for first, second, rating in zip(a.confidences, b.confidences, row.ratings, strict=True)
             if first is not None and second is not None and rating is not None
         ]
         for row, a, b in zip(scored.rows, scored.predictions, over.predictions, strict=True)
     ]
-    return pooled(answers, lambda a, b, r: metrics.spearman(a, r) - metrics.spearman(b, r))
+    return pooled(answers, lambda a, b, r: metric(a, r) - metric(b, r))

@@ -12,7 +12,8 @@ from lovec.data.questions import Question
 from lovec.errors import InputError
 from lovec.evaluation.analyses import Scored
 from lovec.evaluation.answers import MODES, Answers, AnswerSource
-from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions
+from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions, dtype_option
+from lovec.evaluation.peers import Peers
 from lovec.evaluation.selection import GROUPS, group_of, pick
 from lovec.judges.base import Judge
 from lovec.model import ConfidenceLM
@@ -37,6 +38,8 @@ class Plan:
     luq_samples: int = 5
     base_model: str | None = None
     decoding: Decoding = field(default_factory=lambda: Decoding(max_new_tokens=120))
+    dtype: str | None = None
+    peers: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for given, known in (([self.mode], MODES), (self.methods, METHODS), (self.groups, GROUPS)):
@@ -91,12 +94,16 @@ class Experiment:
         place: Place = True,
     ) -> None:
         self.questions, self.plan = questions, plan
+        self._peers = Peers(plan.peers or ())
+        if taken := [name for name in self._peers.names if name in (*METHODS, *plan.compare)]:
+            raise InputError(f"A peer is named {taken[0]!r}, as a method or model is. Rename it.")
         self._methods = Methods(
             lm,
             cache(self._train),
             base_model=plan.base_model,
             luq_samples=plan.luq_samples,
             cache=place,
+            dtype=plan.dtype,
         )
 
         def base() -> ConfidenceLM:
@@ -114,8 +121,10 @@ class Experiment:
         held_out = plan.take(self.questions, "dev", dev_limit) if plan.split == "test" else []
         dev = self._get(held_out) if held_out else None
         scored: dict[str, dict[str, Scored]] = {group: {} for group in groups}
-        for name in dict.fromkeys([*plan.methods, *plan.compare]):
-            other = None if name in plan.methods else load_plain(name, backend=None)
+        for name in dict.fromkeys([*plan.methods, *plan.compare, *self._peers.names]):
+            other = None
+            if name in plan.compare and name not in plan.methods:
+                other = load_plain(name, backend=None, **dtype_option(plan.dtype))
             calibrator = (
                 _fit(name, Scored(dev.rows, self._predict(name, other, dev))) if dev else None
             )
@@ -141,6 +150,8 @@ class Experiment:
         if name == OURS and answers.own is not None:
             return answers.own
         rows = answers.rows
+        if name in self._peers.names:
+            return self._peers.predict(name, rows)
         return self._methods.tag(other, rows) if other else self._methods.predict(name, rows)
 
 

@@ -64,6 +64,7 @@ class Methods:
     Args:
         train: Gives the rated answers that the constant and the probe are fitted on.
         base_model: The model that `lm` was trained from, if its settings don't name it.
+        dtype: That of the models that the baselines load, if not the default.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Methods:
         base_model: str | None = None,
         luq_samples: int = 5,
         cache: Place = True,
+        dtype: str | None = None,
     ) -> None:
         self.lm = lm
         self._train = train
@@ -81,11 +83,12 @@ class Methods:
         self._base_name = base_model or lm.settings.base_model or lm.name
         self._luq_samples = luq_samples
         self._cache = Cache(cache)
+        self._options = dtype_option(dtype)
 
     @cached_property
     def base(self) -> ConfidenceLM:
         """The untrained model, which the baselines use."""
-        return load_base(self.lm, self._base_model)
+        return load_base(self.lm, self._base_model, **self._options)
 
     def predict(self, method: str, rows: Rows) -> list[Predictions]:
         """Run one of `METHODS`."""
@@ -155,11 +158,16 @@ class Methods:
     @cached_property
     def _open_base(self) -> ConfidenceLM:
         is_open = isinstance(self.base.backend.session(), OpenSession)
-        return self.base if is_open else load_plain(self._base_name)
+        return self.base if is_open else load_plain(self._base_name, **self._options)
 
     @cached_property
     def _probe(self) -> LinearProbe:
-        return LinearProbe(self._base_name, self._train(), self._cache)
+        return LinearProbe(self._base_name, self._train(), self._cache, **self._options)
+
+
+def dtype_option(dtype: str | None) -> dict[str, Any]:
+    """The option for loading a model, if one is chosen: the 4-bit engine takes none."""
+    return {"dtype": dtype} if dtype else {}
 
 
 def _average(ours: Predictions, luq: Predictions) -> Predictions:

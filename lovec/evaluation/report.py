@@ -116,6 +116,8 @@ def _tables(section: Section) -> dict[str, Table]:
     tables = {
         "Ranking": analyses.ranking_table(methods),
         "Calibration": analyses.calibration_table(methods),
+        f"Calibration minus {OURS}'s": analyses.paired_table(methods),
+        "By the likeliest score": analyses.likeliest_table(methods),
         "Order of the scores": analyses.order_table(methods),
     }
     if OURS in methods:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
+import torch
 from transformers import AutoModelForCausalLM
 
+from lovec.backends.watching import stack_of
 from lovec.backends.weights import best_device, default_dtype
 from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
@@ -33,13 +35,19 @@ class Constant:
 class LinearProbe:
     """A ridge regression on three middle layers. It scores the answers that it has `read`."""
 
-    def __init__(self, model: str, train: Sequence[RatedAnswer], cache: Cache) -> None:
-        self._checkpoint, self._cache = Checkpoint.find(model), cache
-        weights, device = self._checkpoint.weights, best_device()
+    def __init__(
+        self, model: str, train: Sequence[RatedAnswer], cache: Cache, dtype: str | None = None
+    ) -> None:
+        checkpoint, device = Checkpoint.find(model), best_device()
+        weights, self._cache = checkpoint.weights, cache
+        self._scope = [checkpoint.fingerprint(), dtype]
         with loading(f"the model {weights}"):
             self._model = AutoModelForCausalLM.from_pretrained(
-                weights, dtype=default_dtype(device), device_map=device
+                weights, dtype=dtype or default_dtype(device), device_map=device
             )
+        values = list(value_projections(self._model).items())
+        self._watched = dict(values[int(depth * len(values))] for depth in _DEPTHS)
+        _drop_layers_above(self._model, list(self._watched.values())[-1])
         self._prompter = Prompter(Settings(), load_tokenizer(weights))
         ratings = np.array([rating for row in train for rating in row.ratings], dtype=float) / 10
         self._probe = fit_probe(np.concatenate(self._features(train)), ratings)
@@ -58,8 +66,14 @@ class LinearProbe:
         return self._guesses[claim.question, *before, claim.text]
 
     def _features(self, rows: Sequence[RatedAnswer]) -> list[np.ndarray]:
-        values = list(value_projections(self._model).items())
-        watched = dict(values[int(depth * len(values))] for depth in _DEPTHS)
-        scope = self._checkpoint.fingerprint()
-        readings = read_cached(self._model, self._prompter, rows, watched, self._cache, scope)
+        readings = read_cached(
+            self._model, self._prompter, rows, self._watched, self._cache, self._scope
+        )
         return [reading["states"].flatten(1).float().numpy() for reading in readings]
+
+
+def _drop_layers_above(model: torch.nn.Module, deepest: torch.nn.Module) -> None:
+    """They would take a third of the time, and only the states below them are used."""
+    _, layers = stack_of(model)
+    kept = next(i for i, layer in enumerate(layers, start=1) if deepest in layer.modules())
+    del layers[kept:]

@@ -1,14 +1,18 @@
 """The few facts of the passages that answer a question, as a probe's finder picks them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lovec.generation.draft import Draft
-from lovec.scorers.finder import Finder
 from lovec.text.facts import Fact, facts_in
 from lovec.text.quotes import find_evidence, quotes_in
 from lovec.types.statement import Evidence, Passage, Statement
+
+if TYPE_CHECKING:
+    from lovec.scorers.finder import Finder
 
 _LEAST_CHANCE = 0.2
 """Under a half: of some thirty facts, the best is usually right from here on."""

@@ -13,7 +13,6 @@ from lovec.retrieval.events import Events, HandOver
 from lovec.retrieval.lookup import PASSAGES_OF_A_LATER_SEARCH, Lookup
 from lovec.retrieval.quoting import answer_from_facts
 from lovec.scorers.base import needs_passages
-from lovec.scorers.finder import Finder
 from lovec.text.kinds import asks_broadly, ends_in_small_talk
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
@@ -66,6 +65,8 @@ async def _answer(
     decoding: Decoding,
 ) -> Events:
     """Search, and show what the passages support; else decline or hand over."""
+    from lovec.scorers.finder import Finder  # It needs numpy, which `import lovec` must not load.
+
     answer, finder = draft.answer, getattr(draft.scorer, "finder", None)
     if not (isinstance(finder, Finder) and finder.model.backend is draft.model.backend):
         finder = None

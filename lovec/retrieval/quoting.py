@@ -3,8 +3,11 @@
 In its own words, such a model turns a yes into a no, or speaks as the asker.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
@@ -12,13 +15,15 @@ from lovec.retrieval.events import Events
 from lovec.retrieval.excerpts import Excerpt, find_excerpts, narrow
 from lovec.retrieval.lookup import Lookup, bare
 from lovec.retrieval.queries import keywords_for
-from lovec.scorers.finder import Finder
 from lovec.text.kinds import asks_broadly, asks_what_next, asks_yes_or_no
 from lovec.text.quotes import plain
 from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Step
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
+
+if TYPE_CHECKING:
+    from lovec.scorers.finder import Finder
 
 FROM_EXCERPT = "Reply to the customer in one short sentence, in the words of the context."
 

@@ -3,19 +3,18 @@
 A small model that is asked this often picks a neighbouring rule, or says that nothing answers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from lovec.backends.base import OpenSession
 from lovec.backends.plain import plain_transcript
 from lovec.backends.view import Model
+from lovec.scorers.reading import normalised
+from lovec.scorers.signals import linear, sigmoid
 from lovec.text.candidates import encode
 from lovec.text.ranges import fits_range
-
-if TYPE_CHECKING:  # `import lovec` comes through here, and must not load numpy.
-    import numpy as np
 
 FACT_POOLS = 3
 
@@ -34,8 +33,6 @@ class Finder(NamedTuple):
 
     async def weigh(self, question: str, facts: Sequence[str]) -> list[list[float]]:
         """For each fact, the chances that it answers the question, and that it answers yes."""
-        from lovec.scorers.signals import linear, sigmoid
-
         rows = await read_facts(self.model, question, facts)
         for row in rows:
             row[-1] = min(row[-1], _MOST_FOR_A_RANGE)
@@ -48,10 +45,6 @@ async def read_facts(model: Model, question: str, facts: Sequence[str]) -> list[
     Each fact is read alone, as a reply to the question. What it shares with the one before, such
     as the question and a heading, is not read again.
     """
-    import numpy as np
-
-    from lovec.scorers.reading import normalised
-
     tokenizer, session = model.prompter.tokenizer, cast(OpenSession, model.backend.session())
     assert tokenizer is not None
     cue, rows = encode(tokenizer, _CUE), []
