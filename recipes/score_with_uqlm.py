@@ -88,7 +88,11 @@ def main() -> None:
     scorer = load_scorer(args.nli_model, dtype)
     tokenizer: Any = AutoTokenizer.from_pretrained(args.model, padding_side="left")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=dtype).to(scorer.nli.device)
+    model: Any = AutoModelForCausalLM.from_pretrained(
+        args.model,
+        dtype=dtype,
+        attn_implementation="eager",  # On a CPU, the default decodes bfloat16 at half the speed.
+    ).to(scorer.nli.device)
     for start in tqdm(range(0, len(answers), ANSWERS_AT_ONCE)):
         questions, sentences = map(
             list, zip(*answers[start : start + ANSWERS_AT_ONCE], strict=True)

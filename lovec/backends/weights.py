@@ -19,6 +19,12 @@ def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor has instructions for it, without which it is slower than float32."""
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
 def default_dtype(device: torch.device) -> str | torch.dtype:
     """The checkpoint's own type on CUDA, and float32 elsewhere."""
     return "auto" if device.type == "cuda" else torch.float32
@@ -37,15 +43,16 @@ def load_model(
         )
         if exact := is_exact(model):
             model.set_attn_implementation(ATTENTION)
-    plain = _is_plain_float32(model)
+    plain = _is_plain(model, torch.float32)
+    can_pack = plain or (_is_plain(model, torch.bfloat16) and cpu_has_bfloat16())
     if checkpoint.adapter is not None:
         adapted = _with_adapter(model, checkpoint.adapter, checkpoint.weights)
         # Merging into weights of 16 bits or fewer would round much of the adapter away.
         model = adapted.merge_and_unload() if plain else adapted.get_base_model()
     model.eval().requires_grad_(False)
-    if exact and plain and _can_pack(model):
+    if exact and can_pack and _has_kernels(model):
         for name, module in list(model.named_modules()):
-            if type(module) is torch.nn.Linear:
+            if type(module) is torch.nn.Linear and ".lora_" not in name:  # peft reads those.
                 model.set_submodule(name, _PackedLinear(module))
                 module.weight = None  # type: ignore[assignment]  # Free it now, not at the end.
     return model
@@ -95,15 +102,15 @@ def _with_adapter(base: Any, adapter: Path, base_name: str) -> Any:
         return model
 
 
-def _is_plain_float32(model: Any) -> bool:
-    """Whether every weight is in memory as it is: not rounded, quantised or offloaded."""
+def _is_plain(model: Any, dtype: torch.dtype) -> bool:
+    """Whether every weight is in memory in that type: not quantised or offloaded."""
     return all(
-        type(weight.data) is torch.Tensor and weight.dtype == torch.float32 and not weight.is_meta
+        type(weight.data) is torch.Tensor and weight.dtype == dtype and not weight.is_meta
         for weight in model.parameters()
     )
 
 
-def _can_pack(model: Any) -> bool:
+def _has_kernels(model: Any) -> bool:
     return (
         all(weight.is_cpu for weight in model.parameters())
         and torch.backends.mkldnn.is_available()

@@ -11,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field
 from scipy.stats import linregress
 
+from lovec.backends.weights import cpu_has_bfloat16
 from lovec.cache import Cache
 from lovec.checkpoints.settings import SETTINGS_FILE
 from lovec.data.bundled import own_or_bundled
@@ -147,5 +148,4 @@ def _hardware() -> Fields:
     """A GPU if there is one, and bfloat16 where the processor has instructions for it."""
     if torch.cuda.is_available():
         return {"bf16": torch.cuda.is_bf16_supported(including_emulation=False)}
-    features = torch.cpu.get_capabilities()
-    return {"use_cpu": True, "bf16": any(features.get(f) for f in ("avx512_bf16", "amx_bf16"))}
+    return {"use_cpu": True, "bf16": cpu_has_bfloat16()}
