@@ -46,15 +46,17 @@ grpo_free:  # Runs only with --evidence.
   scale_rewards: group
   judge: local
   beta: 0.02
-  max_steps: 100
+  max_steps: 40
   num_generations: 4
   per_device_train_batch_size: 2
-  gradient_accumulation_steps: 4
+  gradient_accumulation_steps: 8  # Four questions.
   max_completion_length: 448
   temperature: 0.7
-  learning_rate: 1.0e-4
+  learning_rate: 2.0e-4
+  lr_scheduler_type: constant_with_warmup
+  warmup_steps: 2
   logging_steps: 1
-  save_steps: 2
+  save_steps: 1
 probe_taught:
   method: probe
   per_device_train_batch_size: 2
