@@ -1,5 +1,7 @@
 """Holding an adapter to its base model on varied answers, and counting what it spoils."""
 
+import json
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -21,17 +23,27 @@ CODE = "```python\nx = 1.\nprint(x)\n```"
 
 
 @pytest.fixture(scope="module")
-def collate(tiny, tokenizer):
-    """Gives the text that the model reads, and its tokens that have no loss for what follows."""
+def make_batch(tiny, tokenizer):
     prompter, model = Prompter(Settings(), tokenizer), AutoModelForCausalLM.from_pretrained(tiny)
 
     def run(answer, **options):
         watched = value_projections(model)
         (reading,) = read_cached(model, prompter, [answer], watched, Cache(False), None)
         example = Example(answer, reading, [0.0] * len(answer.sentences), answer.ratings)
-        batch = ExampleCollator(
+        return ExampleCollator(
             [example], prompter, score_tree(tokenizer), 0.0, torch.float32, **options
         )([{"example": 0}])
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def collate(make_batch, tokenizer):
+    """Gives the text that the model reads, and its tokens that have no loss for what follows."""
+    prompter = Prompter(Settings(), tokenizer)
+
+    def run(answer, **options):
+        batch = make_batch(answer, **options)
         ids, taught = batch["input_ids"][0].tolist(), batch["logits_to_keep"][batch["text_at"]]
         first = prompter.count_tokens(prompter.render(answer.question))
         free = [ids[i] for i in range(first, len(ids)) if i not in taught]
@@ -63,6 +75,28 @@ def test_list_numbers_always_have_a_loss(collate):
     assert "Owls hunt" in free
 
 
+def test_layout_is_what_leads_up_to_an_items_first_word(make_batch, tokenizer):
+    batch = make_batch(UnratedAnswer.of(CHAT, "1. Cats purr.\n2. Pigs fly", cut_off=True))
+    places = batch["logits_to_keep"][batch["text_at"][batch["is_layout"]]]
+    assert tokenizer.decode(batch["input_ids"][0, places + 1]) == "1. Cats\n2. P"
+
+
+def test_layout_weight_scales_the_loss_of_layout_alone(make_tiny, tmp_path):
+    data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 3)
+    flags = ["--config", ROOT / "recipes/configs/sft_lists_cpu.yaml", "--model", make_tiny()]
+    flags += ["--data", data, "--varied_prompts", "", "--max_steps", 1, "--logging_steps", 1]
+    logs = []
+    for weight in (1, 2, 3):
+        folder = tmp_path / str(weight)
+        recipe("train_sft", *flags, "--layout_weight", weight, "--output_dir", folder)
+        state = json.loads((folder / "checkpoint-1/trainer_state.json").read_bytes())
+        logs.append(state["log_history"][0])
+    one, two, three = (log["text_kl"] for log in logs)
+    assert 0 < two - one < one
+    assert three - two == pytest.approx(two - one, rel=0.01)
+    assert len({log["score_kl"] for log in logs}) == 1
+
+
 def test_twins_are_held_out_together():
     rows = [RatedAnswer(**row((TRUE, r), question=f"Q{i}?")) for i in range(5) for r in (0, 10)]
     assert _families(rows) == [0, 0, 2, 2, 4, 4, 6, 6, 8, 8]
@@ -72,6 +106,8 @@ def test_the_prompts_to_check_on_are_not_trained_on():
     train, test = (read_prompts(VARIED_PROMPTS, split) for split in ("train", "test"))
     assert len({str(row.prompt) for row in train + test}) == len(train) + 100
     assert {row.kind for row in train} == {row.kind for row in test}
+    lists, dev = (read_prompts("data/list_prompts.jsonl", split) for split in ("train", "dev"))
+    assert len({str(row.prompt) for row in lists + dev + test}) == len(lists + dev + test)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -37,6 +37,15 @@ class Example:
     targets: list[float | None]
 
 
+class _Target(NamedTuple):
+    """The next-token distribution that a position should have."""
+
+    at: int
+    ids: torch.Tensor
+    logprobs: torch.Tensor
+    is_layout: bool
+
+
 class ExampleCollator:
     """Packs examples into one row of model inputs and says what each position should predict.
 
@@ -46,6 +55,7 @@ class ExampleCollator:
     Besides the model's inputs, a batch holds:
         text_at, text_ids, text_logprobs: Rows of the logits that predict text, and the next-token
             distribution for each: the base model's in prose, the fixed token in a tag.
+        is_layout: Which of those choose a list number, other layout, or the first word after it.
         score_at: (rated sentence, fork) rows of the logits at which a score is chosen.
         score_targets: The confidence to learn for each rated sentence.
     """
@@ -75,7 +85,7 @@ class ExampleCollator:
 
     def __call__(self, items: Sequence[dict[str, int]]) -> dict[str, Any]:
         tree = PrefixTree()
-        text: list[tuple[int, torch.Tensor, torch.Tensor]] = []
+        text: list[_Target] = []
         score_at, score_targets = [], []
         for example in (self.examples[item["example"]] for item in items):
             tagged, tags = write_tags(example.row, list(map(_draw_score, example.guesses)))
@@ -85,19 +95,19 @@ class ExampleCollator:
                 ]
             ids, ends = tokenize_answer(self.prompter, example.row, tagged)
             places = tree.add(ids)
-            text += [(places[i], *target) for i, target in self._prose(example, tagged, tags, ends)]
+            text += [t._replace(at=places[t.at]) for t in self._prose(example, tagged, tags, ends)]
             for (start, end), target in zip(tags, example.targets, strict=True):
                 first, fork, last = (
                     bisect_right(ends, at) - 1 for at in (start, start + self.to_fork, end)
                 )
                 for i in range(first, last):
                     if i < fork or tuple(ids[fork + 1 : i + 1]) not in self.forks:
-                        text.append((places[i], *_certain(ids[i + 1])))
+                        text.append(_certain(places[i], ids[i + 1]))
                 if target is not None:
                     score_at.append(tree.add_forks(self.forks, after=places[fork]))
                     score_targets.append(target)
 
-        text_at, text_ids, text_logprobs = zip(*text, strict=True)
+        text_at, text_ids, text_logprobs, is_layout = zip(*text, strict=True)
         wanted = torch.tensor([*text_at, *(place for forks in score_at for place in forks)])
         kept, rows = wanted.unique(return_inverse=True)
         return {
@@ -106,13 +116,14 @@ class ExampleCollator:
             "text_at": rows[: len(text_at)],
             "text_ids": torch.stack(text_ids),
             "text_logprobs": torch.stack(text_logprobs),
+            "is_layout": torch.tensor(is_layout),
             "score_at": rows[len(text_at) :].view(-1, len(self.forks)),
             "score_targets": torch.tensor(score_targets),
         }
 
     def _prose(
         self, example: Example, tagged: str, tags: list[tuple[int, int]], ends: list[int]
-    ) -> list[tuple[int, tuple[torch.Tensor, torch.Tensor]]]:
+    ) -> list[_Target]:
         """Tokens that should predict what the base model does at the same point without tags.
 
         Those that end a tag are always taken: they decide whether the answer goes on. So are all
@@ -121,12 +132,12 @@ class ExampleCollator:
         """
         reading = example.reading
         untagged = {place: i for i, place in enumerate(_places(reading["ends"]))}
+        layout = {at for m in _LAYOUT.finditer(tagged) for at in range(m.start(), m.end() + 1)}
         always = {end for _, end in tags}
         if not example.row.is_rated:
             always.update(ends)
         elif self.hold_layout:
-            for layout in _LAYOUT.finditer(tagged):
-                always.update(range(layout.start(), layout.end() + 1))
+            always.update(layout)
         chosen = []
         for i, (end, rest) in enumerate(_places(ends)):
             if any(start <= end < stop for start, stop in tags):
@@ -134,7 +145,8 @@ class ExampleCollator:
             in_tags = sum(stop - start for start, stop in tags if stop <= end)
             j = untagged.get((end - in_tags, rest))
             if j is not None and (end in always or random.random() < self.prose_share):
-                chosen.append((i, (reading["top_ids"][j], reading["top_logprobs"][j])))
+                top = reading["top_ids"][j], reading["top_logprobs"][j]
+                chosen.append(_Target(i, *top, is_layout=end in layout))
         return chosen
 
 
@@ -147,5 +159,6 @@ def _draw_score(guess: float) -> int:
     return sum(random.random() < guess for _ in range(10))
 
 
-def _certain(token: int) -> tuple[torch.Tensor, torch.Tensor]:
-    return torch.full((TOP_TOKENS,), token), torch.tensor([0.0] + [-math.inf] * (TOP_TOKENS - 1))
+def _certain(at: int, token: int) -> _Target:
+    logprobs = torch.tensor([0.0] + [-math.inf] * (TOP_TOKENS - 1))
+    return _Target(at, torch.full((TOP_TOKENS,), token), logprobs, is_layout=False)

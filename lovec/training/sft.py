@@ -33,6 +33,7 @@ class ScoreSFTConfig(RunConfig, SFTConfig):
     probe_share: float = 0.5
     squared_error_weight: float = 10.0
     text_weight: float = 3.0
+    layout_weight: float = 1.0
     prose_share: float = 0.33
     rated_share: float = 1.0
     varied_prompts: str | None = None
@@ -47,6 +48,8 @@ class ScoreSFTConfig(RunConfig, SFTConfig):
                 raise InputError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
         if self.method == "probe" and (self.lora_rank < 2 or "v_proj" not in self.lora_modules):
             raise InputError("Two ranks of v_proj start as probes: see lora_rank and lora_modules.")
+        if not self.layout_weight > 0:
+            raise InputError(f"layout_weight must be above 0, not {self.layout_weight}.")
         if self.varied_prompts and (self.method != "probe" or self.varied_tokens < 1):
             raise InputError("varied_prompts needs method: probe, and varied_tokens of 1 or more.")
         self.dataset_kwargs = {"skip_prepare_dataset": True}

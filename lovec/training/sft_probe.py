@@ -48,9 +48,10 @@ class ScoreSFTTrainer(SFTTrainer):
     ) -> Any:
         outputs = model(**{name: inputs[name] for name in _MODEL_INPUTS}, use_cache=False)
         logprobs = outputs.logits[0].float().log_softmax(dim=-1)
-        text = text_divergence(
+        by_token = text_divergence(
             logprobs[inputs["text_at"]], inputs["text_ids"], inputs["text_logprobs"]
-        ).mean()
+        )
+        text = (by_token * torch.where(inputs["is_layout"], self.args.layout_weight, 1.0)).mean()
         divergence, squared_error = (
             losses.sum() / max(len(losses), 1)
             for losses in score_losses(
