@@ -1,4 +1,4 @@
-# The plan of `lovec reproduce`. Its full-size results are not yet measured.
+# The plan of `lovec reproduce`. recipes/reproduced has its adapters.
 format_version: 1
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 data: [data/answers.jsonl]
