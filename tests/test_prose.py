@@ -83,7 +83,7 @@ def test_layout_is_what_leads_up_to_an_items_first_word(make_batch, tokenizer):
 
 def test_layout_weight_scales_the_loss_of_layout_alone(make_tiny, tmp_path):
     data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 3)
-    flags = ["--config", ROOT / "recipes/configs/sft_lists_cpu.yaml", "--model", make_tiny()]
+    flags = ["--config", ROOT / "recipes/configs/sft_layout_cpu.yaml", "--model", make_tiny()]
     flags += ["--data", data, "--varied_prompts", "", "--max_steps", 1, "--logging_steps", 1]
     logs = []
     for weight in (1, 2, 3):
@@ -106,7 +106,7 @@ def test_the_prompts_to_check_on_are_not_trained_on():
     train, test = (read_prompts(VARIED_PROMPTS, split) for split in ("train", "test"))
     assert len({str(row.prompt) for row in train + test}) == len(train) + 100
     assert {row.kind for row in train} == {row.kind for row in test}
-    lists, dev = (read_prompts("data/list_prompts.jsonl", split) for split in ("train", "dev"))
+    lists, dev = (read_prompts("data/layout_prompts.jsonl", split) for split in ("train", "dev"))
     assert len({str(row.prompt) for row in lists + dev + test}) == len(lists + dev + test)
 
 

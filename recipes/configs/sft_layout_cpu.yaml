@@ -1,10 +1,10 @@
-# The bundled adapter's third pass, after sft_varied_cpu.yaml: it is held to the base model's list numbers.
-# Some rated answers keep its scores in place.
+# The bundled adapter's third pass, after sft_varied_cpu.yaml: it is held to the base model's layout,
+# on lists and code. Some rated answers keep its scores in place.
 model: runs/sft_varied
 rated_share: 0.4
-varied_prompts: data/list_prompts.jsonl
+varied_prompts: data/layout_prompts.jsonl
 layout_weight: 8
-output_dir: runs/sft_lists
+output_dir: runs/sft_layout
 use_cpu: true
 
 num_train_epochs: 1
