@@ -95,7 +95,7 @@ class ExampleCollator:
                 ]
             ids, ends = tokenize_answer(self.prompter, example.row, tagged)
             places = tree.add(ids)
-            text += [t._replace(at=places[t.at]) for t in self._prose(example, tagged, tags, ends)]
+            text += self._prose(example, tagged, tags, ends, places)
             for (start, end), target in zip(tags, example.targets, strict=True):
                 first, fork, last = (
                     bisect_right(ends, at) - 1 for at in (start, start + self.to_fork, end)
@@ -122,7 +122,12 @@ class ExampleCollator:
         }
 
     def _prose(
-        self, example: Example, tagged: str, tags: list[tuple[int, int]], ends: list[int]
+        self,
+        example: Example,
+        tagged: str,
+        tags: list[tuple[int, int]],
+        ends: list[int],
+        places: list[int],
     ) -> list[_Target]:
         """Tokens that should predict what the base model does at the same point without tags.
 
@@ -146,7 +151,7 @@ class ExampleCollator:
             j = untagged.get((end - in_tags, rest))
             if j is not None and (end in always or random.random() < self.prose_share):
                 top = reading["top_ids"][j], reading["top_logprobs"][j]
-                chosen.append(_Target(i, *top, is_layout=end in layout))
+                chosen.append(_Target(places[i], *top, is_layout=end in layout))
         return chosen
 
 
