@@ -17,7 +17,7 @@ demo: $(VENV)/.base
 
 # Two processes of one thread each are faster than one of two.
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations 10
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'not lovec_3b' --numprocesses 2 --dist loadfile --durations 10
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

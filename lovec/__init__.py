@@ -1,12 +1,10 @@
 """Know which sentences of an LLM's answer to trust."""
 
-from typing import TYPE_CHECKING
-
-from lovec import _moved
 from lovec.calibration.calibrator import Calibrator
 from lovec.calibration.guarantee import Guarantee
 from lovec.checkpoints.checkpoint import BUNDLED_ADAPTER
 from lovec.checkpoints.settings import Settings
+from lovec.documents.folder import FolderRetriever
 from lovec.errors import (
     BackendError,
     BatchError,
@@ -21,16 +19,13 @@ from lovec.errors import (
 )
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
-from lovec.retrieval.folder import FolderRetriever
 from lovec.scorers import Claim, Score, Scorer
 from lovec.types.answer import Answer, Step, Usage
+from lovec.types.passage import Passage
 from lovec.types.rated import RatedAnswer
-from lovec.types.statement import Evidence, Passage, Span, Statement
+from lovec.types.statement import Evidence, Span, Statement
 
-__version__ = "0.1.0"
-
-if not TYPE_CHECKING:  # A checker would then accept any name.
-    __getattr__ = _moved.earlier_module
+__version__ = "0.2.0"
 
 __all__ = [
     "BUNDLED_ADAPTER",

@@ -17,21 +17,25 @@ from lovec.calibration.calibrator import DEFAULT_PULL, Calibrator, check_fit
 from lovec.calibration.guarantee import Guarantee, Pairs, check_request
 from lovec.checkpoints.checkpoint import Checkpoint, claim_folder, save_settings
 from lovec.checkpoints.settings import Settings
-from lovec.choice import Choice
 from lovec.errors import InputError
 from lovec.generation.batch import as_list, run_batch
 from lovec.generation.draft import Draft
 from lovec.generation.loop import check_taggable, score_text, write_answer
 from lovec.generation.streams import AsyncStatementStream, StatementStream
-from lovec.loading import Api, Engine, connect, load, read_settings
+from lovec.loading.engines import Engine, load
+from lovec.loading.scorers import Choice
+from lovec.loading.servers import Api, connect, read_settings
 from lovec.scorers.base import Scorer, model_of, needs_passages
 from lovec.scorers.running import Borrowed
 from lovec.scorers.tags import TagScorer
 from lovec.text.prompts import Prompt, Prompter, to_messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
+from lovec.types.passage import Passage, to_passages
 from lovec.types.rated import Rated, RatedAnswer, to_rated
-from lovec.types.statement import Passage, Statement, to_passages
+from lovec.types.statement import Statement
+
+DEFAULT_MODEL = "lovec-3b"
 
 Context: TypeAlias = Iterable[str | Passage] | None
 """Passages to put in the prompt."""
@@ -102,7 +106,7 @@ class ConfidenceLM:
                 f"{', '.join(hub_options)} can't be passed here. Set HF_TOKEN or HF_HOME, or pass "
                 "the folder that huggingface_hub.snapshot_download returns."
             )
-        checkpoint = Checkpoint.find(model, base_model)
+        checkpoint = Checkpoint.find(DEFAULT_MODEL if model is None else model, base_model)
         choice = _choose(scorer, checkpoint.settings, checkpoint)
         checkpoint = replace(checkpoint, settings=choice.apply(checkpoint.settings))
         origin = [*checkpoint.fingerprint(), backend, repr(sorted(options.items()))]

@@ -6,7 +6,7 @@ from typing import Any
 
 from lovec.backends.plain import Written, plain_transcript, reply, write_plain
 from lovec.errors import InputError, UncalibratedWarning
-from lovec.loading import Engine
+from lovec.loading.engines import Engine
 from lovec.model import ConfidenceLM
 
 __all__ = ["Written", "load_base", "load_plain", "plain_transcript", "reply", "write_plain"]

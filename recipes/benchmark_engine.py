@@ -15,7 +15,7 @@ import time
 from statistics import median
 
 from lovec import ConfidenceLM
-from lovec.backends.four_bit import default_threads
+from lovec.backends.local.four_bit import default_threads
 from lovec.data.bundled import bundled_path
 from lovec.errors import exit_on_error
 from lovec.evaluation.tables import Cell, Table

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from lovec import FolderRetriever
-from lovec.retrieval.folder import EMBEDDING_MODEL
+from lovec.documents.folder import EMBEDDING_MODEL
 
 HANDBOOK = Path(__file__).parent.parent / "examples" / "handbook"
 BOOKS = (HANDBOOK, HANDBOOK.with_name("tenants"))

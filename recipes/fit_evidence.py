@@ -21,9 +21,10 @@ from lovec.scorers.support import Support
 from lovec.text.kinds import kind_of
 from lovec.text.prompts import to_messages
 from lovec.text.sentences import split_sentences
+from lovec.types.passage import to_passages
 from lovec.types.rated import RatedAnswer, read_ratings
 from lovec.types.records import read_lines
-from lovec.types.statement import Statement, to_passages
+from lovec.types.statement import Statement
 
 DATA = ["data/twins_with_context.jsonl", "data/twins_support.jsonl"]
 PENALTY = 3

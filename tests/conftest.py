@@ -30,6 +30,19 @@ def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setattr("huggingface_hub.cached_assets_path", folder)
 
 
+@pytest.fixture(autouse=True)
+def _small_default(request, monkeypatch):
+    """Only tests marked `lovec_3b` get the large model when they name none."""
+    if not request.node.get_closest_marker("lovec_3b"):
+        monkeypatch.setattr("lovec.model.DEFAULT_MODEL", "lovec-360m")
+
+
+@pytest.fixture(scope="session")
+def lm_3b():
+    """The real default model."""
+    return ConfidenceLM.from_pretrained("lovec-3b")
+
+
 @pytest.fixture
 def serve(tokenizer):
     """Starts mock servers, and stops them after the test."""
@@ -55,8 +68,8 @@ def scripted(tokenizer):
 
 @pytest.fixture(scope="session")
 def lm():
-    """The real default model."""
-    return ConfidenceLM.from_pretrained()
+    """The real small model, which writes its own tags."""
+    return ConfidenceLM.from_pretrained("lovec-360m")
 
 
 @pytest.fixture(scope="session")

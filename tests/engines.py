@@ -55,7 +55,7 @@ def start(engine, folder):
     """Give (the model, its server's URL or None)."""
     if engine == "vllm":
         options = {"dtype": DTYPE, "max_model_len": WINDOW, "enforce_eager": True}
-        with closing(ConfidenceLM.from_pretrained(backend="vllm", **options)) as lm:
+        with closing(ConfidenceLM.from_pretrained("lovec-360m", backend="vllm", **options)) as lm:
             yield lm, None
         return
     if engine == "vllm-server":

@@ -21,7 +21,7 @@ from lovec import (
     ScoreError,
     Settings,
 )
-from lovec.backends.replies import read_choice
+from lovec.backends.server.replies import read_choice
 from lovec.judges import LLMJudge
 from lovec.types.case import Case
 from tests.mock_server import MockServer, encoded, events_of

@@ -99,7 +99,9 @@ def test_the_built_wheel_answers_outside_the_checkout(tmp_path):
         archive.extractall(tmp_path / "site")
     assert len(list(tmp_path.glob("site/*/py.typed"))) == 3
 
-    code = "import lovec.cli as c; print(c.__file__); c.main(['ask', 'Capital of France?'])"
+    code = (
+        "import lovec.cli as c; print(c.__file__); c.main(['ask', 'France?', '--model=lovec-360m'])"
+    )
     result = subprocess.run(
         [sys.executable, "-c", code],
         cwd=tmp_path,

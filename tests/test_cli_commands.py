@@ -89,7 +89,7 @@ def test_url_and_scorer_reach_the_server(serve, capsys, monkeypatch):
     server.fault = lambda handler, _: keys.append(handler.headers["Authorization"])
     monkeypatch.setenv("OPENAI_API_KEY", "sesame")
     scorer = SimpleNamespace(score=lambda claim: 0.8, fingerprint="fixed")
-    monkeypatch.setattr("lovec.choice.EvidenceScorer", lambda: scorer)
+    monkeypatch.setattr("lovec.loading.scorers.EvidenceScorer", lambda: scorer)
     flags = ["--url", server.url, "--scorer", "evidence", *DOCS, "--model", "base"]
     assert main(["ask", QUESTION, *flags]) == 0
     assert capsys.readouterr().out == CITED

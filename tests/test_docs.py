@@ -15,7 +15,7 @@ from lovec.text.prompts import Prompter
 from lovec.types.decoding import Decoding
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(<!-- needs a (?:server|GPU) -->\s*)?```python\n(.*?)```", re.DOTALL)
 SCORED_LINE = r"[01]\.\d\d\]? +\w"
 EXAMPLES = {
@@ -53,7 +53,7 @@ def _one_small_model(lm, monkeypatch):
 
     monkeypatch.setitem(BUNDLED, "lovec-3b", BUNDLED_ADAPTER)
     monkeypatch.setattr("lovec.model.load", load)
-    monkeypatch.setattr("lovec.choice.load", load)
+    monkeypatch.setattr("lovec.loading.scorers.load", load)
     monkeypatch.setattr("lovec.model._shared", {})
     monkeypatch.setattr(lm.backend, "close", stay_open)
 

@@ -13,11 +13,11 @@ from lovec.cli import evaluate as command
 from lovec.data.questions import Question
 from lovec.evaluation.analyses import Scored, likeliest_table, paired_table
 from lovec.evaluation.experiment import Plan
-from lovec.evaluation.luq import LUQ
 from lovec.evaluation.methods import METHODS, Methods, Predictions, measure
 from lovec.evaluation.metrics import score_metrics
 from lovec.evaluation.states import LinearProbe
 from lovec.probing.reading import read_answers, value_projections
+from lovec.scorers.luq import LUQ
 from lovec.text.prompts import Prompter
 from lovec.types.rated import RatedAnswer, read_rated
 from tests.fakes import tagged

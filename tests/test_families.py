@@ -9,10 +9,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from lovec import runtime
-from lovec.backends.packed import EXACT_FAMILIES, PackedEngine
-from lovec.backends.stock import StockEngine
-from lovec.backends.transformers import TransformersBackend
-from lovec.backends.weights import PRIVATE_OPERATORS
+from lovec.backends.local.packed import EXACT_FAMILIES, PackedEngine
+from lovec.backends.local.stock import StockEngine
+from lovec.backends.local.transformers import TransformersBackend
+from lovec.backends.local.weights import PRIVATE_OPERATORS
 from tests.families import SIZES, script, session_logprobs, stock_logprobs, tiny_model
 
 TOKENIZER = SimpleNamespace(eos_token_id=1)

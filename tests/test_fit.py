@@ -14,8 +14,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from lovec import ConfidenceLM, InputError, ModelLoadError, runtime
-from lovec.backends.four_bit import FourBitBackend
-from lovec.backends.four_bit.engine import FourBitEngine
+from lovec.backends.local.four_bit import FourBitBackend
+from lovec.backends.local.four_bit.engine import FourBitEngine
 from lovec.cli import main
 from lovec.errors import BackendError, ContextWindowError
 from lovec.fitting import fit

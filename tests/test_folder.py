@@ -12,9 +12,9 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from lovec import FolderRetriever, InputError, ModelLoadError
-from lovec.retrieval import files
-from lovec.retrieval.chunks import CHUNK_CHARACTERS
-from lovec.retrieval.embeddings import Embedder
+from lovec.documents import files
+from lovec.documents.chunks import CHUNK_CHARACTERS
+from lovec.documents.embeddings import Embedder
 
 HANDBOOK = Path(__file__).parent.parent / "examples" / "handbook"
 PAGE = "# Billing\n\n## Refunds\n\nThe café refunds in 9 days.\n\n## Cards\n\nWe take Visa.\n"

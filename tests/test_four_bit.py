@@ -10,8 +10,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, ModelLoadError, runtime
-from lovec.backends.four_bit import FourBitBackend, conversion, engine, supports
-from lovec.backends.four_bit.rounding import from_eight_bits, to_eight_bits, to_four_bits
+from lovec.backends.local.four_bit import FourBitBackend, conversion, engine, supports
+from lovec.backends.local.four_bit.rounding import from_eight_bits, to_eight_bits, to_four_bits
 from lovec.checkpoints.checkpoint import Checkpoint
 
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 32, "num_hidden_layers": 4}
@@ -140,6 +140,6 @@ def test_what_it_cannot_run_is_refused_with_the_reason(make, folder, load):
         with pytest.raises(ModelLoadError, match=reason):
             load(saved)
     with pytest.raises(ModelLoadError, match="adapter"):
-        ConfidenceLM.from_pretrained(backend="4bit")
+        ConfidenceLM.from_pretrained("lovec-360m", backend="4bit")
     with pytest.raises(InputError, match="takes no dtype"):
         ConfidenceLM.from_pretrained(folder, backend="4bit", dtype="float16")

@@ -36,7 +36,7 @@ def edit(file, **changes):
 
 def test_in_bfloat16_an_adapter_stays_apart_and_the_scores_hold(lm):
     texts = ["Paris is the capital of France.", "It was founded in 1887 by Karl Jensen."]
-    halved = ConfidenceLM.from_pretrained(dtype="bfloat16")
+    halved = ConfidenceLM.from_pretrained("lovec-360m", dtype="bfloat16")
     assert any("lora_A" in name for name, _ in halved.backend.scheduler.model.model.named_modules())
     found, expected = ([s.confidence for s in m.tag("Paris?", texts)] for m in (halved, lm))
     assert found == pytest.approx(expected, abs=0.02)
@@ -155,7 +155,7 @@ def test_importing_lovec_loads_nothing_heavy():
         ("numpy", "import lovec.training.sft", "train"),
         ("datasets", "import lovec.training.grpo", "train"),
         ("numpy", "import lovec.evaluation.metrics", "eval"),
-        ("vllm", "lovec.ConfidenceLM.from_pretrained(backend='vllm')", "vllm"),
+        ("vllm", "lovec.ConfidenceLM.from_pretrained('lovec-360m', backend='vllm')", "vllm"),
         ("openai", "lovec.ConfidenceLM.from_server('http://127.0.0.1', 'm')", "server"),
     ],
 )

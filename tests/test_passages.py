@@ -9,7 +9,7 @@ from llama_index.core import Document as IndexDocument
 from llama_index.core.schema import NodeWithScore, TextNode
 
 from lovec import AdaptiveRAG, InputError, Passage
-from lovec.types.statement import to_passages
+from lovec.types.passage import to_passages
 from tests.fakes import PASSAGE, QUESTION, RIGHT, learns_from_passage
 
 FIELDS = {"metadata": {"source": "ada.md"}}

@@ -35,7 +35,7 @@ def script(prompt):
 
 @pytest.fixture
 def server(request, serve, tokenizer, monkeypatch):
-    monkeypatch.setattr("lovec.loading.load_tokenizer", lambda name: tokenizer)
+    monkeypatch.setattr("lovec.loading.servers.load_tokenizer", lambda name: tokenizer)
     return serve(script, getattr(request, "param", "vllm"))
 
 

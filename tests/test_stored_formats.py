@@ -1,14 +1,10 @@
-"""Files that earlier releases wrote, and the import paths that they had."""
+"""Files that earlier releases wrote."""
 
-import importlib
 import json
 
 import pytest
 
-import lovec
 from lovec import Answer, Calibrator, Evidence, InputError, Passage, Settings, Span, Statement
-from lovec._moved import _MODULES
-from lovec.backends.base import Backend
 from lovec.evaluation.report import Report
 from lovec.judges.local import Weights
 from lovec.types.display import to_terminal
@@ -69,11 +65,6 @@ def test_results_are_known_by_their_setup():
         Report(folder, setup | {"split": "dev"})
 
 
-@pytest.mark.parametrize(("earlier", "now"), _MODULES.items())
-def test_an_earlier_import_path_gives_the_same_module(earlier, now):
-    assert importlib.import_module(earlier) is importlib.import_module(now)
-
-
 def test_the_views_show_spans_and_evidence_as_text():
     passage = Passage("It is <b>14</b>\x1b[2J days.", metadata={"source": "<i>.md"})
     evidence = Evidence(quote=passage.text, passage=passage)
@@ -87,25 +78,6 @@ def test_the_views_show_spans_and_evidence_as_text():
     page = Answer([statement])._repr_html_()
     assert '">&lt;3</span>' in page
     assert "[1] &lt;i&gt;.md: &quot;It is &lt;b&gt;14" in page
-
-
-def test_earlier_names_are_still_there():
-    from lovec.calibration import FEWEST_SENTENCES, check_fit
-    from lovec.decoding import DecodingOptions
-
-    assert lovec.rated.read_rated is read_rated
-    assert DecodingOptions(seed=1) == {"seed": 1}
-    with pytest.raises(InputError, match=str(FEWEST_SENTENCES)):
-        check_fit([1], 1)
-    assert not hasattr(lovec, "no_such_name")
-
-
-def test_an_engine_may_set_the_earlier_name_of_continues_answers():
-    class Mine(Backend):
-        def __init__(self):
-            self.steerable = False
-
-    assert Mine().continues_answers is False
 
 
 def test_a_statement_that_was_pickled_with_fewer_fields_is_whole():

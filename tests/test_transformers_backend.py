@@ -8,9 +8,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec import BackendError, ConfidenceLM, runtime
-from lovec.backends import scheduler
 from lovec.backends.base import Transcript
-from lovec.backends.kv_cache import KVCache
+from lovec.backends.local import scheduler
+from lovec.backends.local.kv_cache import KVCache
 from lovec.text.tags import SCORE_PREFIX, format_tag
 from lovec.types.decoding import Decoding
 

@@ -18,7 +18,7 @@ from lovec import Answer, ConfidenceLM, InputError, Passage
 from lovec.model import ScorerLike
 from lovec.retrieval.models import find_reader
 from lovec.retrieval.options import ModelOptions
-from lovec.types.statement import to_passages
+from lovec.types.passage import to_passages
 
 _QUESTION = ("question", "input", "query")
 _ANSWER = ("answer", "output", "result")

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from lovec import Answer, InputError, Statement
 from lovec.errors import describe
 from lovec.text.prompts import Messages
-from lovec.types.statement import to_passages
+from lovec.types.passage import to_passages
 
 __all__ = ["message_fields", "to_answer", "to_message", "to_passages", "to_prompt"]
 

@@ -12,7 +12,7 @@ from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.retrieval import Retriever
 from lovec.retrieval.options import FrameworkOptions
 from lovec.text.prompts import Prompt
-from lovec.types.statement import to_passages
+from lovec.types.passage import to_passages
 
 
 class Call:

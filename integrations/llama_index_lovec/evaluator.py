@@ -15,7 +15,8 @@ from lovec.retrieval import DEFAULT_THRESHOLD
 from lovec.retrieval.models import find_reader
 from lovec.retrieval.options import ModelOptions
 from lovec.scorers.base import needs_passages
-from lovec.types.statement import check_threshold, to_passages
+from lovec.types.passage import to_passages
+from lovec.types.statement import check_threshold
 
 _ANY_QUESTION = "What do the documents say?"
 

@@ -33,7 +33,7 @@ from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.retrieval.models import with_scorer
 from lovec.retrieval.options import FrameworkOptions
 from lovec.scorers.base import needs_passages
-from lovec.types.statement import check_text
+from lovec.types.checks import check_text
 
 Response = TypeVar("Response")
 

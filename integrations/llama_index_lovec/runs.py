@@ -30,7 +30,7 @@ from llama_index_instrumentation import get_dispatcher
 from llama_index_lovec.window import fit_chunks
 from lovec import Answer, InputError, Passage, Usage
 from lovec.retrieval.options import FrameworkOptions
-from lovec.types.statement import to_passage
+from lovec.types.passage import to_passage
 
 _RESPONSES = (
     Response,

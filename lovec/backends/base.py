@@ -35,11 +35,6 @@ class Transcript:
         return self.prompt + self.answer
 
 
-def Sampling(max_tokens: int, temperature: float = 0.0, seed: int | None = None) -> Decoding:
-    """The `Decoding` that this name stood for in version 0.1."""
-    return Decoding(max_new_tokens=max_tokens, temperature=temperature, seed=seed)
-
-
 @dataclass(frozen=True)
 class Chunk:
     """The next piece of a continuation.
@@ -105,15 +100,6 @@ class Backend(Protocol):
     continues_answers: bool
     calls_tools: bool = False
     unopened_closer: str | None = None
-
-    @property
-    def steerable(self) -> bool:
-        """The name of `continues_answers` in version 0.1. An engine may still define it instead."""
-        return self.continues_answers
-
-    @steerable.setter
-    def steerable(self, continues: bool) -> None:
-        self.continues_answers = continues
 
     def session(self) -> Session:
         """A session for a new answer. What it holds is freed with it."""

@@ -11,7 +11,8 @@ from lovec.text.prompts import Messages, Prompter
 from lovec.text.tags import format_tag
 from lovec.text.thoughts import close_thought
 from lovec.types.decoding import Decoding
-from lovec.types.statement import Passage, Statement
+from lovec.types.passage import Passage
+from lovec.types.statement import Statement
 
 MOST_CHARACTERS_PER_TOKEN = 32
 
@@ -25,9 +26,8 @@ class Model(NamedTuple):
 
     @property
     def continues_answers(self) -> bool:
-        """That of the backend, under either of its names."""
-        continues: bool | None = getattr(self.backend, "continues_answers", None)
-        return self.backend.steerable if continues is None else continues
+        """Whether the engine can go on from a half-written answer."""
+        return self.backend.continues_answers
 
     @property
     def calls_tools(self) -> bool:
@@ -66,7 +66,7 @@ class ModelView:
     ) -> None:
         """Catch up with an answer, whose statements are only ever added to."""
         if self._asked != (messages, passages):
-            context = [passage.text for passage in passages]
+            context = [passage.full_text for passage in passages]
             self.check_size([*(message["content"] for message in messages), *context])
             chat = self.prompter.messages(messages, context)
             self._prompt = Transcript(chat, self.prompter.render_messages(chat))

@@ -6,9 +6,9 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from lovec.checkpoints.settings import SETTINGS_FILE, Settings
 from lovec.errors import InputError, LovecError, ModelLoadError
@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 BUNDLED_ADAPTER = Path(__file__).parent.parent / "pretrained"
 """The folder of the adapter that ships with lovec."""
 
-BUNDLED = {"lovec": BUNDLED_ADAPTER, "lovec-3b": Path(__file__).parent / "lovec-3b"}
+BUNDLED = {
+    "lovec-3b": Path(__file__).parent / "lovec-3b",
+    "lovec-360m": BUNDLED_ADAPTER,
+    "lovec": BUNDLED_ADAPTER,  # Stored settings may have this name for it.
+}
 """The models that go by a name of their own."""
 
 PROBE_FILE = "probe.safetensors"
@@ -86,6 +90,7 @@ class Checkpoint:
         weights: The folder or Hub id of the full model.
         adapter: The folder of the LoRA adapter on top of it, if any.
         settings: How to prompt it.
+        hub: The arguments for each download of `weights`: `revision`, `token` and `cache_dir`.
     """
 
     name: str
@@ -93,6 +98,7 @@ class Checkpoint:
     weights: str
     adapter: Path | None
     settings: Settings
+    hub: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def probe(self) -> Path | None:
@@ -102,7 +108,7 @@ class Checkpoint:
     @classmethod
     def find(cls, source: str | Path | None, base_model: str | Path | None = None) -> Self:
         """Look up an adapter, a probe or a full model. None is the bundled adapter."""
-        name = "lovec" if source is None else str(source)
+        name = "lovec-360m" if source is None else str(source)
         folder = BUNDLED_ADAPTER if source is None else find_folder(source)
         has_settings = (folder / SETTINGS_FILE).exists()
         settings = Settings.load(folder) if has_settings else Settings.untrained()

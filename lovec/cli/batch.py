@@ -18,7 +18,7 @@ from lovec.cli.terminal import cause, confident, tell
 from lovec.errors import BatchError, LovecError
 from lovec.generation.batch import run_batch
 from lovec.types.answer import FORMAT_VERSION, Answer
-from lovec.types.statement import to_passages
+from lovec.types.passage import to_passages
 
 _SECONDS_BETWEEN_WRITES = 5
 

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from lovec.cli.terminal import read_input
+from lovec.documents.folder import EMBEDDING_MODEL, FolderRetriever
 from lovec.errors import InputError
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
 from lovec.retrieval.events import Search
-from lovec.retrieval.folder import EMBEDDING_MODEL, FolderRetriever
 from lovec.text.sentences import split_sentences
 from lovec.types.decoding import Decoding
+from lovec.types.passage import Passage, to_passages
 from lovec.types.records import read_text
-from lovec.types.statement import Passage, check_threshold, to_passages
+from lovec.types.statement import check_threshold
 
 _DOCUMENTS = (".md", ".txt", ".html", ".htm", ".pdf", ".docx", ".doc", ".rtf", ".csv", ".json")
 _SENTENCES_SEARCHED = 8
@@ -87,7 +88,7 @@ def _passage(text: str) -> str | Passage:
         if text.lower().endswith(_DOCUMENTS) and len(text.split()) <= 4:
             warnings.warn(f"There is no file {text}, so that name is the passage.", stacklevel=1)
         return text
-    from lovec.retrieval.documents import READERS, read_document
+    from lovec.documents.reading import READERS, read_document
 
     file = Path(text)
     is_document = file.suffix.lower() in READERS

@@ -6,7 +6,7 @@ from pathlib import Path
 from lovec.data.questions import read_evidence
 from lovec.errors import needs_extra
 from lovec.text.sentences import split_sentences
-from lovec.types.statement import Passage
+from lovec.types.passage import Passage
 
 with needs_extra("eval"):
     import bm25s

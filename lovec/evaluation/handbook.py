@@ -18,7 +18,7 @@ from lovec.retrieval.adaptive import AdaptiveRAG
 from lovec.retrieval.grounded import INSTRUCTION
 from lovec.text.prompts import Messages, with_instruction
 from lovec.types.answer import Answer, Step
-from lovec.types.statement import Passage
+from lovec.types.passage import Passage
 
 Outcome: TypeAlias = Literal["right", "declined", "wrong"]
 Policy: TypeAlias = Callable[[Messages], Answer]

@@ -14,9 +14,10 @@ from lovec.cache import Cache
 from lovec.errors import InputError
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import DEFAULT_THRESHOLD, AdaptiveRAG
+from lovec.types.passage import Passage
 from lovec.types.rated import RatedAnswer
 from lovec.types.records import read_lines
-from lovec.types.statement import Passage, Statement
+from lovec.types.statement import Statement
 
 NEVER, ALWAYS, RANDOM, TOKEN = "never", "always", "random", "token probability"
 POLICIES = (NEVER, ALWAYS, "default", RANDOM, TOKEN)

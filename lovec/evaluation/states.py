@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
-from lovec.backends.watching import stack_of
-from lovec.backends.weights import best_device, default_dtype
+from lovec.backends.local.watching import stack_of
+from lovec.backends.local.weights import best_device, default_dtype
 from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.checkpoints.settings import Settings
@@ -16,8 +16,8 @@ from lovec.probing.probe import fit_probe
 from lovec.probing.reading import read_cached, value_projections
 from lovec.scorers.base import Claim
 from lovec.text.prompts import Prompter
+from lovec.types.passage import to_passages
 from lovec.types.rated import RatedAnswer
-from lovec.types.statement import to_passages
 
 _DEPTHS = (0.38, 0.54, 0.66)
 

@@ -10,8 +10,9 @@ from pydantic import Field, model_validator
 from lovec.scorers.base import Claim
 from lovec.text.prompts import Messages, to_messages
 from lovec.text.sentences import split_sentences
+from lovec.types.passage import to_passages
 from lovec.types.rated import Factuality, RatedAnswer, RatedSentence
-from lovec.types.statement import Kind, Statement, to_passages
+from lovec.types.statement import Kind, Statement
 
 
 class Sentence(RatedSentence):

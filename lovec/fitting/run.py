@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from lovec import runtime
-from lovec.backends.four_bit import supports
+from lovec.backends.local.four_bit import supports
 from lovec.backends.view import Model
 from lovec.calibration.calibrator import Calibrator
 from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, PROBE_FILE, Checkpoint, loading
@@ -22,7 +22,7 @@ from lovec.fitting.finding import fit_finder, questions_within, read_questions
 from lovec.fitting.heads import Sample, fit_probe
 from lovec.fitting.report import Report, Scored
 from lovec.fitting.stored import StoredStates
-from lovec.loading import Engine, load
+from lovec.loading.engines import Engine, load
 from lovec.scorers.reading import read
 
 CUE = " Wait, that's"

@@ -10,7 +10,8 @@ from lovec.text.prompts import Messages
 from lovec.text.segments import Segment
 from lovec.text.tags import format_tag
 from lovec.types.answer import Answer, Usage
-from lovec.types.statement import Passage, Statement
+from lovec.types.passage import Passage
+from lovec.types.statement import Statement
 from lovec.types.tools import tool_results, without_tools
 
 

@@ -7,8 +7,10 @@ from lovec.errors import InputError
 from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
 from lovec.text.segments import Segment, cut_text
+from lovec.types.checks import check_text
 from lovec.types.decoding import Decoding
-from lovec.types.statement import Passage, Statement, check_text
+from lovec.types.passage import Passage
+from lovec.types.statement import Statement
 
 
 def check_taggable(text: str | Sequence[str]) -> str | list[str]:

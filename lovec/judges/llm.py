@@ -57,7 +57,7 @@ class LLMJudge(Judge):
 
         `options` are those of the class, and the server's of `ConfidenceLM.from_server`.
         """
-        from lovec.backends.connection import ServerOptions
+        from lovec.backends.server.connection import ServerOptions
 
         server = {name: options.pop(name) for name in ServerOptions.model_fields & options.keys()}
         return cls(load_plain(model, base_url, api_key=api_key, **server), **options)

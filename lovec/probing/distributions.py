@@ -15,8 +15,9 @@ from lovec.scorers.tags import TagScorer, to_score
 from lovec.text.prompts import Prompt, to_messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
+from lovec.types.passage import to_passages
 from lovec.types.rated import RatedAnswer
-from lovec.types.statement import Statement, to_passages
+from lovec.types.statement import Statement
 
 
 class Weighed(NamedTuple):

@@ -1,5 +1,6 @@
 """Answers that look things up."""
 
+from lovec.documents.folder import FolderRetriever
 from lovec.retrieval.adaptive import (
     DEFAULT_CONTEXT_TOKENS,
     DEFAULT_MAX_SEARCHES,
@@ -7,7 +8,6 @@ from lovec.retrieval.adaptive import (
     AdaptiveRAG,
 )
 from lovec.retrieval.events import Retriever
-from lovec.retrieval.folder import FolderRetriever
 
 __all__ = [
     "DEFAULT_CONTEXT_TOKENS",

@@ -15,8 +15,10 @@ from lovec.scorers.base import needs_passages
 from lovec.text.kinds import ends_in_small_talk
 from lovec.text.prompts import Prompt, to_messages
 from lovec.types.answer import Answer, Sieve
+from lovec.types.checks import check_text
 from lovec.types.decoding import Decoding
-from lovec.types.statement import Passage, Statement, check_text, check_threshold, to_passages
+from lovec.types.passage import Passage, to_passages
+from lovec.types.statement import Statement, check_threshold
 
 DEFAULT_THRESHOLD = 0.6
 DEFAULT_MAX_SEARCHES = 3

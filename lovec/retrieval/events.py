@@ -15,7 +15,8 @@ from lovec.errors import RetrievalError
 from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
-from lovec.types.statement import Passage, Statement, to_passages
+from lovec.types.passage import Passage, to_passages
+from lovec.types.statement import Statement
 
 _Found: TypeAlias = Iterable[str | Passage]
 Retriever: TypeAlias = Callable[[str], _Found | Awaitable[_Found]]

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from lovec.generation.draft import Draft
 from lovec.text.facts import Fact, facts_in
 from lovec.text.quotes import find_evidence, quotes_in
-from lovec.types.statement import Evidence, Passage, Statement
+from lovec.types.passage import Passage
+from lovec.types.statement import Evidence, Statement
 
 if TYPE_CHECKING:
     from lovec.scorers.finder import Finder

@@ -17,7 +17,8 @@ from lovec.text.kinds import asks_broadly, ends_in_small_talk
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
-from lovec.types.statement import Passage, Statement
+from lovec.types.passage import Passage
+from lovec.types.statement import Statement
 
 if TYPE_CHECKING:
     from lovec.retrieval.adaptive import AdaptiveRAG

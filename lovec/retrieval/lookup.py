@@ -12,7 +12,8 @@ from lovec.retrieval.events import Search
 from lovec.retrieval.passages import add_passages, is_among
 from lovec.retrieval.queries import standalone_question, trusted_words
 from lovec.types.answer import Step
-from lovec.types.statement import Passage, Statement
+from lovec.types.passage import Passage
+from lovec.types.statement import Statement
 
 if TYPE_CHECKING:
     from lovec.retrieval.adaptive import AdaptiveRAG

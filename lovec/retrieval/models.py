@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 from lovec.backends.base import Backend
 from lovec.backends.view import Model
 from lovec.checkpoints.settings import PROBE, Settings
-from lovec.choice import NAMES, Choice
 from lovec.errors import InputError
+from lovec.loading.scorers import NAMES, Choice
 from lovec.model import ConfidenceLM, ScorerLike, shared_model
 from lovec.scorers.running import Borrowed
 from lovec.text.prompts import Prompter

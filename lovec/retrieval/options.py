@@ -30,7 +30,8 @@ from lovec.retrieval.events import Retriever
 from lovec.retrieval.grounded import DECLINE_MESSAGE
 from lovec.retrieval.models import check_agreement, find_model
 from lovec.types.decoding import Decoding
-from lovec.types.statement import Passage, check_threshold, to_passages
+from lovec.types.passage import Passage, to_passages
+from lovec.types.statement import check_threshold
 
 _FOR_HOSTED_MODELS = {"api_key", "timeout", "max_retries", "streaming", "stream"}
 """Frameworks pass these to any model. They are ignored: a server's are set in `from_server`."""

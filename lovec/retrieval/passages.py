@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lovec.backends.view import MOST_CHARACTERS_PER_TOKEN
 from lovec.generation.draft import Draft
 from lovec.text.prompts import Prompter
-from lovec.types.statement import Passage
+from lovec.types.passage import Passage
 
 _SHORTEST_EXCERPT = 32
 """A passage is cut to fit only if so many tokens of it remain, or it is the best one."""

@@ -6,7 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from lovec.backends.view import Model, ModelView
 from lovec.text.prompts import Messages, with_instruction
-from lovec.types.statement import Evidence, Kind, Passage, Span, Statement
+from lovec.types.passage import Passage
+from lovec.types.statement import Evidence, Kind, Span, Statement
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class NLI:
         import torch
         from transformers import AutoModelForSequenceClassification
 
-        from lovec.backends.weights import best_device
+        from lovec.backends.local.weights import best_device
 
         with loading(f"the NLI model {self.name}"):
             model = AutoModelForSequenceClassification.from_pretrained(

@@ -12,7 +12,7 @@ from lovec.text.candidates import encode
 from lovec.text.tables import spell_tables
 from lovec.text.tags import escape_tags
 from lovec.text.thoughts import ANY_MARKER
-from lovec.types.statement import check_text
+from lovec.types.checks import check_text
 from lovec.types.tools import tool_fields
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import AutoModelForCausalLM
 
-from lovec.backends.weights import merge_adapter
+from lovec.backends.local.weights import merge_adapter
 from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import use_adapter
 
-from lovec.backends.transformers import TransformersBackend
+from lovec.backends.local.transformers import TransformersBackend
 from lovec.model import ConfidenceLM
 from lovec.probing.distributions import Weighed, weigh_given
 from lovec.probing.packing import PrefixTree

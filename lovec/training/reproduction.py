@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field
 from scipy.stats import linregress
 
-from lovec.backends.weights import cpu_has_bfloat16
+from lovec.backends.local.weights import cpu_has_bfloat16
 from lovec.cache import Cache
 from lovec.checkpoints.settings import SETTINGS_FILE
 from lovec.data.bundled import own_or_bundled

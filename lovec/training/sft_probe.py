@@ -10,7 +10,7 @@ import torch
 from datasets import Dataset
 from trl import SFTTrainer
 
-from lovec.backends.transformers import TransformersBackend
+from lovec.backends.local.transformers import TransformersBackend
 from lovec.backends.view import Model
 from lovec.cache import Cache
 from lovec.errors import InputError

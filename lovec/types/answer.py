@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from lovec.errors import InputError, describe
 from lovec.types.display import to_html
-from lovec.types.statement import Passage, Statement, check_threshold
+from lovec.types.passage import Passage
+from lovec.types.statement import Statement, check_threshold
 
 FORMAT_VERSION = 2
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lovec.errors import InputError
-from lovec.types.statement import check_text
+from lovec.types.checks import check_text
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import AfterValidator, JsonValue, TypeAdapter, ValidationError
 
 from lovec.errors import InputError, describe
-from lovec.types.statement import Passage, check_text, to_passages
+from lovec.types.checks import check_text
+from lovec.types.passage import Passage, to_passages
 
 
 def _require_name(item: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from lovec.cli.server.replies import Json, completion, events
 from lovec.cli.server.requests import ChatRequest, ScoreRequest
 from lovec.errors import LovecError
 from lovec.generation.loop import check_taggable
-from lovec.types.statement import to_passages
+from lovec.types.passage import to_passages
 
 
 async def _until_sent() -> AsyncIterator[AsyncExitStack]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.kv_cache import KVCache
-from lovec.backends.scheduler import Engine, Scheduler
+from lovec.backends.local.kv_cache import KVCache
+from lovec.backends.local.scheduler import Engine, Scheduler
 from lovec.errors import InputError, ModelLoadError
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding

@@ -9,9 +9,9 @@ from contextlib import aclosing
 from typing import Self
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.connection import Connection, Json, RequestRefused
-from lovec.backends.replies import choose, is_cut_off, least_tokens, within
-from lovec.backends.schema import CallPart
+from lovec.backends.server.connection import Connection, Json, RequestRefused
+from lovec.backends.server.replies import choose, is_cut_off, least_tokens, within
+from lovec.backends.server.schema import CallPart
 from lovec.errors import BackendError
 from lovec.text.prompts import Messages, fold_system_messages
 from lovec.types.answer import Usage

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import html_to_markdown
 
+from lovec.documents.pdf import read_pdf
 from lovec.errors import InputError
-from lovec.retrieval.pdf import read_pdf
 from lovec.types.records import read_text
 
 Pages: TypeAlias = dict[int | None, str]

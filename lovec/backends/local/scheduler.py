@@ -8,8 +8,8 @@ from weakref import WeakSet
 
 import numpy as np
 
-from lovec.backends.kv_cache import KVCache, Row
-from lovec.backends.worker import Worker
+from lovec.backends.local.kv_cache import KVCache, Row
+from lovec.backends.local.worker import Worker
 from lovec.errors import BackendError
 from lovec.text.candidates import Tokens, shared_length
 

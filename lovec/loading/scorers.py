@@ -11,7 +11,7 @@ from lovec.calibration.calibrator import Calibrator
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.checkpoints.settings import PROBE, SETTINGS_FILE, Settings
 from lovec.errors import InputError, ModelLoadError
-from lovec.loading import load
+from lovec.loading.engines import load
 from lovec.scorers.base import Scorer
 from lovec.scorers.baselines import BASELINES, make_baseline
 from lovec.scorers.evidence import EvidenceScorer

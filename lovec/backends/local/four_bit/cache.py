@@ -8,8 +8,8 @@ from pathlib import Path
 import huggingface_hub
 from filelock import FileLock
 
-from lovec.backends.four_bit.architecture import Architecture
-from lovec.backends.four_bit.store import VERSION, Converted
+from lovec.backends.local.four_bit.architecture import Architecture
+from lovec.backends.local.four_bit.store import VERSION, Converted
 
 
 def converted(weights: str, config_file: Path, model: Architecture, threads: int) -> Converted:
@@ -24,7 +24,7 @@ def converted(weights: str, config_file: Path, model: Architecture, threads: int
     cache = huggingface_hub.cached_assets_path("lovec")
     folder = cache / f"four-bit-{VERSION}" / name.replace("/", "--") / revision
     if not folder.exists():
-        from lovec.backends.four_bit.conversion import convert
+        from lovec.backends.local.four_bit.conversion import convert
 
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):

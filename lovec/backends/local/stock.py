@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from lovec.backends.kv_cache import KVCache, Row
-from lovec.backends.watching import store_states, watching
+from lovec.backends.local.kv_cache import KVCache, Row
+from lovec.backends.local.watching import store_states, watching
 from lovec.text.candidates import Tokens, shared_length
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")

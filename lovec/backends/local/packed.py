@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from transformers import AttentionInterface
 
-from lovec.backends.kv_cache import Row
-from lovec.backends.stock import input_device, rotary_limits
-from lovec.backends.watching import store_states, watching
+from lovec.backends.local.kv_cache import Row
+from lovec.backends.local.stock import input_device, rotary_limits
+from lovec.backends.local.watching import store_states, watching
 
 ATTENTION = "lovec_packed"
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Self
 
 import psutil
 
-from lovec.backends.four_bit.architecture import Architecture, model_file
-from lovec.backends.local import LocalBackend, checked_layers
+from lovec.backends.local.backend import LocalBackend, checked_layers
+from lovec.backends.local.four_bit.architecture import Architecture, model_file
 from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.errors import InputError, ModelLoadError
 
@@ -69,8 +69,8 @@ class FourBitBackend(LocalBackend):
                 "The 4-bit engine would round an adapter away. Use backend='transformers'."
             )
         with loading(f"the model {checkpoint.weights}"):
-            from lovec.backends.four_bit.cache import converted
-            from lovec.backends.four_bit.engine import FourBitEngine
+            from lovec.backends.local.four_bit.cache import converted
+            from lovec.backends.local.four_bit.engine import FourBitEngine
 
             config_file = model_file(checkpoint.weights, "config.json")
             shape = Architecture.read(config_file)

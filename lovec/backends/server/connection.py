@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, ValidationError
 
-from lovec.backends.schema import Card, Choice, Reply
+from lovec.backends.server.schema import Card, Choice, Reply
 from lovec.errors import BackendError, InputError, describe, needs_extra
 
 with needs_extra("server"):

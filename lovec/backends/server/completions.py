@@ -9,9 +9,9 @@ from typing import Literal, Self
 from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.connection import Connection, Json, RequestRefused
-from lovec.backends.replies import choose, is_cut_off, within
-from lovec.backends.schema import Logprobs, text_of
+from lovec.backends.server.connection import Connection, Json, RequestRefused
+from lovec.backends.server.replies import choose, is_cut_off, within
+from lovec.backends.server.schema import Logprobs, text_of
 from lovec.errors import UncalibratedWarning
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding

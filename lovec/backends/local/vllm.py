@@ -8,7 +8,7 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.replies import is_cut_off
+from lovec.backends.server.replies import is_cut_off
 from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, Checkpoint, loading
 from lovec.errors import BackendError, needs_extra
 from lovec.text.candidates import CandidateTree, Tokens, encode

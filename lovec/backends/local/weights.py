@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from lovec.backends.packed import ATTENTION, is_exact
+from lovec.backends.local.packed import ATTENTION, is_exact
 from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
 from lovec.errors import ModelLoadError
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from lovec.backends.local import LocalBackend, checked_layers
-from lovec.backends.packed import ATTENTION, PackedEngine, is_exact
-from lovec.backends.stock import StockEngine
-from lovec.backends.watching import stack_of
-from lovec.backends.weights import load_model
+from lovec.backends.local.backend import LocalBackend, checked_layers
+from lovec.backends.local.packed import ATTENTION, PackedEngine, is_exact
+from lovec.backends.local.stock import StockEngine
+from lovec.backends.local.watching import stack_of
+from lovec.backends.local.weights import load_model
 from lovec.checkpoints.checkpoint import Checkpoint
 
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lovec.backends.four_bit.architecture import Architecture
-from lovec.backends.four_bit.rounding import from_eight_bits
-from lovec.backends.four_bit.runtimes import (
+from lovec.backends.local.four_bit.architecture import Architecture
+from lovec.backends.local.four_bit.rounding import from_eight_bits
+from lovec.backends.local.four_bit.runtimes import (
     Attention,
     on_onnxruntime,
     on_openvino,
     openvino_is_faster,
 )
-from lovec.backends.four_bit.store import EMBEDDINGS, OUTPUT, Converted
-from lovec.backends.kv_cache import STATES, Row
+from lovec.backends.local.four_bit.store import EMBEDDINGS, OUTPUT, Converted
+from lovec.backends.local.kv_cache import STATES, Row
 
 _REFINED = 64
 """This many of the likeliest tokens get their logits again, from 8-bit weights."""

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from lovec.backends.four_bit.architecture import Architecture
-from lovec.backends.four_bit.store import ARRAYS, EMBEDDINGS, OUTPUT, Index
+from lovec.backends.local.four_bit.architecture import Architecture
+from lovec.backends.local.four_bit.store import ARRAYS, EMBEDDINGS, OUTPUT, Index
 
 _CONTRIB = "com.microsoft"
 

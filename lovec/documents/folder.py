@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from lovec.cache import Place
+from lovec.documents.files import Listing, Stamp
 from lovec.errors import InputError, ModelLoadError, printable
-from lovec.retrieval.files import Listing, Stamp
 from lovec.text.facts import facts_in
-from lovec.types.statement import Passage, check_text
+from lovec.types.checks import check_text
+from lovec.types.passage import Passage
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from lovec.retrieval.chunks import Chunk
-    from lovec.retrieval.embeddings import Embedder
+    from lovec.documents.chunks import Chunk
+    from lovec.documents.embeddings import Embedder
 
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -69,7 +70,7 @@ class FolderRetriever:
         max_embedded: int = 500_000,
         cache: Place = True,
     ) -> None:
-        from lovec.retrieval.keywords import Keywords
+        from lovec.documents.keywords import Keywords
 
         if not isinstance(path, str | os.PathLike) or path == "":
             raise InputError(f"The documents must be given as a folder's path, not {path!r}.")
@@ -131,7 +132,7 @@ class FolderRetriever:
         return make, (self.path, self.k)
 
     def _refresh(self) -> None:
-        from lovec.retrieval.documents import READERS
+        from lovec.documents.reading import READERS
 
         if self._listing and self._listing.is_current():
             return
@@ -154,8 +155,8 @@ class FolderRetriever:
         self._listing = listing
 
     def _read_changes(self, stamps: dict[str, Stamp]) -> None:
-        from lovec.retrieval.chunks import chunk
-        from lovec.retrieval.documents import read_document
+        from lovec.documents.chunks import chunk
+        from lovec.documents.reading import read_document
 
         files = {p: old for p, old in self._files.items() if p in stamps and stamps[p] == old[0]}
         removed = [n for path, old in self._files.items() if path not in files for n in old[1]]
@@ -178,7 +179,7 @@ class FolderRetriever:
         self._files = files
 
     def _embed(self) -> None:
-        from lovec.retrieval.embeddings import Embedder
+        from lovec.documents.embeddings import Embedder
 
         size = sum(len(entry.chunk.body) for entry in self._entries.values())
         if self.embeddings is None or size > self.max_embedded:

@@ -11,10 +11,10 @@ import numpy as np
 from safetensors import safe_open
 from tqdm.auto import tqdm
 
-from lovec.backends.four_bit.architecture import Architecture
-from lovec.backends.four_bit.graphs import write_graphs
-from lovec.backends.four_bit.rounding import to_eight_bits, to_four_bits
-from lovec.backends.four_bit.store import ARRAYS, EMBEDDINGS, INDEX, OUTPUT, Index
+from lovec.backends.local.four_bit.architecture import Architecture
+from lovec.backends.local.four_bit.graphs import write_graphs
+from lovec.backends.local.four_bit.rounding import to_eight_bits, to_four_bits
+from lovec.backends.local.four_bit.store import ARRAYS, EMBEDDINGS, INDEX, OUTPUT, Index
 
 _SENSITIVE = ("k_proj", "v_proj")
 """Small matrices whose errors reach every later token. They keep 8 bits."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from lovec.backends.kv_cache import STATES, Row
+from lovec.backends.local.kv_cache import STATES, Row
 from lovec.errors import ModelLoadError
 
 States = dict[int, list[torch.Tensor]]

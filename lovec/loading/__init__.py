@@ -1,0 +1,1 @@
+"""Starting an engine, connecting to a server, and choosing a scorer."""

@@ -1,0 +1,38 @@
+"""Checking that a model which should write confidence tags does so."""
+
+from __future__ import annotations
+
+import warnings
+
+from lovec import runtime
+from lovec.backends.base import Backend, Transcript
+from lovec.errors import ModelLoadError, UncalibratedWarning
+from lovec.text.prompts import Prompter
+from lovec.text.tags import OPEN
+from lovec.text.thoughts import close_thought
+from lovec.types.decoding import Decoding
+
+
+async def writes_tags(backend: Backend, prompter: Prompter) -> bool:
+    """Whether the model follows a finished sentence with a tag, as every trained one does."""
+    question = "What is the capital of France?"
+    prompt = close_thought(prompter.render(question))
+    transcript = Transcript(prompter.messages(question), prompt, "The capital of France is Paris.")
+    chunks = backend.session().continue_text(transcript, Decoding(max_new_tokens=6))
+    return OPEN in "".join([chunk.text async for chunk in chunks])
+
+
+def require_tags(backend: Backend, prompter: Prompter, name: str) -> None:
+    if not runtime.run(writes_tags(backend, prompter)):
+        raise ModelLoadError(
+            f"The adapter of '{name}' was not applied: its settings are those of a trained model, "
+            "but it writes no confidence tags. Check that the engine has LoRA enabled, and that "
+            "the name is the adapter's and not its base model's."
+        )
+
+
+def warn_if_uncalibrated(prompter: Prompter, reason: str) -> None:
+    """Warn of a model that is only asked for tags, unless it was calibrated as such."""
+    settings = prompter.settings
+    if settings.scorer is None and (settings.trained or settings.calibrator is None):
+        warnings.warn(f"Scores are uncalibrated: {reason}.", UncalibratedWarning, stacklevel=4)
