@@ -1,28 +1,32 @@
 """`AdaptiveRAG`: look things up when a sentence's confidence is low."""
 
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Self
 
-from lovec.errors import InputError
+from pydantic import ValidationError
+
+from lovec.errors import InputError, describe
 from lovec.generation.draft import Draft
 from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM, Context
 from lovec.retrieval.events import Events, Retriever, Streamer, aserve, serve
-from lovec.retrieval.grounded import DECLINE_MESSAGE, answer_or_decline
+from lovec.retrieval.grounded import answer_or_decline
 from lovec.retrieval.lookup import Lookup
+from lovec.retrieval.settings import (
+    DECLINE_MESSAGE,
+    DEFAULT_CONTEXT_TOKENS,
+    DEFAULT_MAX_SEARCHES,
+    DEFAULT_THRESHOLD,
+    RetrievalOptions,
+)
 from lovec.scorers.base import needs_passages
 from lovec.text.kinds import ends_in_small_talk
 from lovec.text.prompts import Prompt, to_messages
 from lovec.types.answer import Answer, Sieve
-from lovec.types.checks import check_text
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, to_passages
 from lovec.types.statement import Statement, check_threshold
-
-DEFAULT_THRESHOLD = 0.6
-DEFAULT_MAX_SEARCHES = 3
-DEFAULT_CONTEXT_TOKENS = 1024
 
 
 class AdaptiveRAG:
@@ -55,6 +59,7 @@ class AdaptiveRAG:
         drop_unsure: bool = False,
         grounded: bool = False,
         decline_message: str = DECLINE_MESSAGE,
+        search_first: bool | None = None,
         fallback: Streamer | None = None,
     ) -> None:
         if not isinstance(lm, ConfidenceLM):
@@ -63,12 +68,18 @@ class AdaptiveRAG:
             raise InputError(
                 f"The retriever must be a function of a query, not {type(retriever).__name__}."
             )
-        if not isinstance(max_searches, int) or max_searches < 0:
-            raise InputError(f"max_searches must be 0 or more, not {max_searches!r}.")
-        if not isinstance(max_context_tokens, int) or max_context_tokens < 1:
-            raise InputError(f"max_context_tokens must be 1 or more, not {max_context_tokens!r}.")
-        if not check_text(decline_message, "decline_message").strip():
-            raise InputError("decline_message is empty.")
+        try:
+            self.options = RetrievalOptions(
+                threshold=threshold,
+                max_searches=max_searches,
+                max_context_tokens=max_context_tokens,
+                drop_unsure=drop_unsure,
+                grounded=grounded,
+                decline_message=decline_message,
+                search_first=search_first,
+            )
+        except ValidationError as error:
+            raise InputError(f"Bad option. {describe(error)}") from error
         if fallback is not None and not isinstance(fallback, ConfidenceLM | AdaptiveRAG):
             raise InputError(
                 f"fallback must be a ConfidenceLM or an AdaptiveRAG, not {type(fallback).__name__}."
@@ -84,6 +95,18 @@ class AdaptiveRAG:
         self.grounded = grounded
         self.decline_message = decline_message
         self.fallback = fallback
+
+    @classmethod
+    def from_options(
+        cls,
+        lm: ConfidenceLM,
+        retriever: Retriever | None,
+        options: RetrievalOptions,
+        fallback: Streamer | None = None,
+    ) -> Self:
+        """Build one from a `RetrievalOptions`, or from a subclass with more fields."""
+        values = {name: getattr(options, name) for name in RetrievalOptions.model_fields}
+        return cls(lm, retriever, fallback=fallback, **values)
 
     def generate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
         """Answer with sources and a trace. The arguments are those of `ConfidenceLM.generate`.
@@ -145,7 +168,7 @@ class AdaptiveRAG:
         sieve = Sieve(self.threshold if self.drop_unsure else 0, into=draft.answer)
         async with aclosing(Writer(draft, decoding)) as writer:
             lookup = Lookup(self, draft, writer)
-            if (
+            if self.options.search_first or (
                 not given
                 and needs_passages(draft.scorer)
                 and not ends_in_small_talk(draft.messages)

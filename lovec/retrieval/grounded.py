@@ -23,7 +23,7 @@ from lovec.types.statement import Statement
 if TYPE_CHECKING:
     from lovec.retrieval.adaptive import AdaptiveRAG
 
-DECLINE_MESSAGE = "I couldn't find the answer to that in the documents."
+from lovec.retrieval.settings import DECLINE_MESSAGE as DECLINE_MESSAGE
 
 INSTRUCTION = (
     "State what the context says on this, in one sentence. If the context does not mention it, "
