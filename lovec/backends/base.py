@@ -46,6 +46,7 @@ class Chunk:
         usage: The request's tokens, from an engine whose tokenizer lovec does not have.
         thought: Whether the server has sent thoughts apart from the text.
         tool_calls: The reply's whole tool calls, in OpenAI's form.
+        finish_reason: The server's own word for why the reply ended.
     """
 
     text: str
@@ -54,6 +55,7 @@ class Chunk:
     usage: Usage | None = None
     thought: bool = False
     tool_calls: Sequence[dict[str, Any]] = ()
+    finish_reason: str | None = None
 
 
 class Session(Protocol):
@@ -92,6 +94,7 @@ class Backend(Protocol):
         continues_answers: Whether the model can go on from any text as if it had written it.
             A chat API can't, so it writes a whole answer, scores included, in one go.
         calls_tools: Whether it passes on a `Decoding`'s tools, and the model's calls of them.
+        is_server: Whether it sends a `Decoding`'s `extra_body` on.
         unopened_closer: The marker with which its last reply ended a thought that it had not
             opened, as happens when the server's template opens it. The writer keeps this.
     """
@@ -99,6 +102,7 @@ class Backend(Protocol):
     context_window: int | None
     continues_answers: bool
     calls_tools: bool = False
+    is_server: bool = False
     unopened_closer: str | None = None
 
     def session(self) -> Session:

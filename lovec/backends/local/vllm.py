@@ -8,7 +8,6 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.server.replies import is_cut_off
 from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, Checkpoint, loading
 from lovec.errors import BackendError, needs_extra
 from lovec.text.candidates import CandidateTree, Tokens, encode
@@ -66,7 +65,7 @@ class VLLMBackend(Backend):
         )
         async with aclosing(outputs):
             async for output in outputs:
-                yield Chunk(output.text, cut_off=is_cut_off(output.finish_reason))
+                yield Chunk(output.text, cut_off=output.finish_reason == "length")
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         tree = CandidateTree.build(self.tokenizer, transcript.text, candidates)
