@@ -1,24 +1,39 @@
 """A piece of text to answer from, and making one from what retrievers return."""
 
+import re
 from collections.abc import Iterable, Mapping
+from datetime import date
 from numbers import Real
+from pathlib import PurePath
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
 from pydantic_core import to_jsonable_python
 
 from lovec.types.checks import UNSET, check_text, given
+
+_LONGEST_SHOWN_VALUE = 200
+_BOOKKEEPING_KEY = re.compile(
+    r"(_|lovec_).*|(.*[_ -])?(ids?|uuid|pk|hash|index|score|distance|embedding|vector)|.*(?-i:Id)"
+    r"|producer|creator|creationdate|moddate|trapped|total_pages|file_?(type|size|directory)",
+    re.IGNORECASE,
+)
+"""Keys that vector stores and file loaders add for their own use."""
+
+_GENERATED_ID = re.compile(r"[\da-f]{16}|[\da-f]{8}-[\da-f]{4}-", re.IGNORECASE)
+_ABSOLUTE_FOLDER = re.compile(r"^(?:file:|~|[A-Za-z]:)?[/\\].*[/\\]")
 
 
 class Passage(BaseModel):
     """A piece of text to answer from.
 
     Attributes:
-        text: What the model reads.
+        text: Its own words. Quotes are taken from these.
         id: The retriever's name for it.
         score: The retriever's relevance score.
-        metadata: Anything else, such as a title or a URL. The model does not see it. Views name
-            a passage by its `source`, `file_name` or `title`, or else by `id`.
+        metadata: Anything else, such as a title or a year. Writers and scorers see it in
+            `full_text`. Views name a passage by its `source`, `file_name` or `title`, or by `id`.
+        hidden_keys: The keys of `metadata` that no model may see.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -27,6 +42,7 @@ class Passage(BaseModel):
     id: str | None = None
     score: float | None = None
     metadata: dict[str, Any] = {}
+    hidden_keys: tuple[str, ...] = Field(default=(), exclude_if=lambda keys: not keys)
 
     def __init__(self, text: str = UNSET, **fields: Any) -> None:
         super().__init__(**given(text=text), **fields)
@@ -39,8 +55,22 @@ class Passage(BaseModel):
 
     @property
     def full_text(self) -> str:
-        """What writers and scorers read of it."""
-        return self.text
+        """What writers and scorers read: a `key: value` line for each metadata item, then `text`.
+
+        It leaves out hidden keys, ids, a store's bookkeeping, long or nested values, the folders
+        of an absolute path, and what the text's opening heading already says.
+        """
+        heading = self.text.partition("\n")[0] if self.text.startswith("# ") else ""
+        seen, lines = {"", heading[2:], *heading[2:].split(" > ")}, []
+        for key, value in sorted(self.metadata.items(), key=lambda item: item[0] != "title"):
+            shown = (
+                "" if key in self.hidden_keys or _BOOKKEEPING_KEY.fullmatch(key) else _show(value)
+            )
+            if shown not in seen:
+                lines.append(f"{key}: {shown}")
+            if key in ("title", "source", "file_name", "file_path"):
+                seen.add(shown)
+        return "\n".join([*lines, self.text])
 
     def __hash__(self) -> int:
         return hash((self.text, self.id))
@@ -50,6 +80,16 @@ class Passage(BaseModel):
         return to_jsonable_python(
             metadata, fallback=_plain, bytes_mode="base64", inf_nan_mode="null"
         )
+
+
+def _show(value: Any) -> str:
+    """A metadata value on one line, or "" if it would tell a reader nothing."""
+    if isinstance(value, list | tuple):
+        value = ", ".join(filter(None, map(_show, value)))
+    if not isinstance(value, str | Real | date | PurePath):
+        return ""
+    text = _ABSOLUTE_FOLDER.sub("", " ".join(str(value).split()))
+    return "" if len(text) > _LONGEST_SHOWN_VALUE or _GENERATED_ID.search(text) else text
 
 
 def _plain(value: Any) -> Any:
@@ -66,8 +106,8 @@ def to_passages(items: object) -> tuple[Passage, ...]:
     is_one = isinstance(items, str | bytes | BaseModel | Mapping) or _is_scored(items)
     unique: dict[str, Passage] = {}
     for passage in map(to_passage, [items] if is_one or not isinstance(items, Iterable) else items):
-        if key := " ".join(passage.text.split()):
-            unique.setdefault(key, passage)
+        if passage.text.strip():
+            unique.setdefault(" ".join(passage.full_text.split()), passage)
     return tuple(unique.values())
 
 
@@ -92,6 +132,7 @@ def to_passage(item: Any) -> Passage:
         id=None if name is None else str(name),
         score=score,
         metadata={str(key): v for key, v in (getattr(item, "metadata", None) or {}).items()},
+        hidden_keys=getattr(getattr(item, "node", item), "excluded_llm_metadata_keys", ()),
     )
 
 
