@@ -30,7 +30,8 @@ def encoded(event):
 class MockServer(ThreadingHTTPServer):
     """Speaks like vLLM, or like a hosted chat API if `owner` is something else.
 
-    `fault(handler, body)` sees each request first, and returns True if it has dealt with it.
+    `fault(handler, body)` sees each POST first, and returns True if it has dealt with it.
+    `lists(handler)` does the same for a GET.
     """
 
     daemon_threads = True
@@ -42,7 +43,9 @@ class MockServer(ThreadingHTTPServer):
         self.owner = owner
         self.adapter_applied = True
         self.fault = lambda handler, body: False
+        self.lists = lambda handler: False
         self.bodies = []
+        self.requests = []  # The path and the headers of each.
         self.stopping = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -64,12 +67,13 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
 
-    def reply(self, body, status=200):
+    def reply(self, body, status=200, **headers):
         data = json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
-        self.send_header("retry-after-ms", "1")
+        for name, value in (headers or {"retry-after-ms": "1"}).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
         return True
@@ -94,17 +98,22 @@ class Handler(BaseHTTPRequestHandler):
         return True
 
     def do_GET(self):
-        if not self.server.fault(self, {}):
-            root, owner = self.server.model.tokenizer.name_or_path, self.server.owner
+        self.server.requests.append((self.path, self.headers))
+        if not self.server.lists(self):
+            root, owner = (
+                getattr(self.server.model.tokenizer, "name_or_path", ""),
+                self.server.owner,
+            )
             base = {"id": "base", "owned_by": owner, "root": root, "max_model_len": 1024}
             self.reply({"data": [base, {"id": "lovec", "owned_by": owner, "parent": "base"}]})
 
     def do_POST(self):
+        self.server.requests.append((self.path, self.headers))
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if "prompt" in body:
             body["text"] = self.server.model.tokenizer.decode(body["prompt"])
         else:
-            body["text"] = body["messages"][-1]["content"]
+            body["text"] = body["messages"][-1].get("content")
         self.server.bodies.append(body)
         if not self.server.fault(self, body):
             (self.complete if "prompt" in body else self.chat)(body)
@@ -114,7 +123,8 @@ class Handler(BaseHTTPRequestHandler):
         if "broke off" in body["text"]:
             self.stream([str(model.score_of(str(messages), messages[-2]["content"] + " "))])
         else:
-            texts, cut = model.continuation(str(messages), "", body["max_completion_tokens"])
+            limit = body.get("max_completion_tokens") or body.get("max_tokens") or 4096
+            texts, cut = model.continuation(str(messages), "", limit)
             self.stream(texts, "length" if cut else "stop")
 
     def complete(self, body):

@@ -4,7 +4,6 @@ import re
 import signal
 import threading
 import time
-import warnings
 
 import pytest
 from hypothesis import given, settings
@@ -16,6 +15,7 @@ from lovec import (
     BackendError,
     Calibrator,
     ConfidenceLM,
+    ContextWindowError,
     InputError,
     LovecError,
     ScoreError,
@@ -62,10 +62,12 @@ def connected(server):
 @pytest.fixture
 def connect(server, connected):
     def connect(**options):
-        lm = ConfidenceLM.from_server(server.url, "any", api="chat", **options)
-        if options.keys() <= {"scorer"}:
-            lm.backend.connection = connected.backend.connection
-        return lm
+        with pytest.MonkeyPatch.context() as patch:
+            if options.keys() <= {"scorer"}:
+                shared = connected.backend.connection
+                patch.setattr("lovec.backends.server.connection.Connection", lambda *_: shared)
+            options = {"scorer": "tags", **options}
+            return ConfidenceLM.from_server(server.url, "any", api="chat", **options)
 
     server.bodies.clear()
     return connect
@@ -201,6 +203,7 @@ def test_a_reply_that_the_model_did_not_end_is_marked(server, lm, finish):
     server.says(["It lies on"], finish=finish)
     answer = lm.generate("Q?")
     assert (answer.text, answer.truncated, answer[0].truncated) == ("It lies on", True, True)
+    assert answer.finish_reason == finish
 
 
 @pytest.mark.parametrize("finish", ["abort", "error", "insufficient_system_resource", None])
@@ -264,13 +267,39 @@ def test_a_limit_in_extra_body_is_the_limit(server, connect):
     assert server.bodies[0]["max_tokens"] == 500
 
 
-def test_a_prompt_that_the_server_cut_is_warned_of(server, lm):
+def test_a_prompt_that_the_server_cut_is_an_error(server, lm):
     events = [*events_of(THREE), {"usage": {"prompt_tokens": 512}}]
     server.fault = lambda handler, _: handler.send(events)
-    with pytest.warns(RuntimeWarning, match="read only 512 tokens"):
+    with pytest.raises(ContextWindowError, match="read only 512 tokens"):
         lm.generate("word " * 1000)
-    with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        lm.generate("word " * 500)
+    assert lm.generate("word " * 500).text == "".join(THREE)
+
+
+def test_a_reasoning_model_answers_with_default_arguments(server, lm):
+    def think_first(handler, body):
+        deltas = [{"reasoning": "Hm. "}] * 600 + THREE * 100
+        limit = body.get("max_tokens") or body.get("max_completion_tokens") or len(deltas)
+        return handler.stream(deltas[:limit], "length" if limit < len(deltas) else "stop")
+
+    server.fault = think_first
+    answer = lm.generate("Q?")
+    assert (answer.text, answer.truncated) == ("".join(THREE * 100), False)
+
+
+def test_extra_fields_reach_the_server_and_json_is_not_scored(server, lm):
+    extra = {"top_p": 0.5, "temperature": None, "response_format": {"type": "json_object"}}
+    text = '{"a": "Cats purr. Dogs bark.",\n "b": 2}\n'
+    server.says(words(text))
+    answer = lm.generate("Q?", extra_body=extra)
+    assert (answer, answer.text, answer.truncated, lm.scorer.claims) == ([], text, False, [])
+    assert {name: server.bodies[0].get(name) for name in extra} == extra
+
+
+def test_a_stop_string_keeps_the_servers_usage(server, lm):
+    server.says([*THREE, " Go", " on."], finish="length")
+    answer = lm.generate("Q?", stop="Cows")
+    assert (answer.text.strip(), answer.finish_reason) == ("Cats purr. Dogs bark.", "stop")
+    assert (answer.usage.output_tokens, server.bodies[0]["stop"]) == (5, ["Cows"])
 
 
 @pytest.mark.parametrize(
@@ -302,7 +331,7 @@ def refusing(server, fields, reply, status=400):
 @pytest.mark.parametrize(("limit", "status"), [("max_tokens", 400), ("max_completion_tokens", 422)])
 def test_refused_fields_are_left_out_from_then_on(server, lm, limit, status):
     refusing(server, {"temperature", "seed", "stream_options", limit}, SAID, status)
-    assert [lm.generate("Q?", seed=1).text for _ in range(2)] == [SAID, SAID]
+    assert [lm.generate("Q?", seed=1, max_new_tokens=256).text for _ in range(2)] == [SAID, SAID]
     assert len(server.bodies) == 4 + 2
     assert 256 in server.bodies[-1].values()
 
@@ -396,8 +425,8 @@ def test_a_judge_works_on_a_server_that_refuses_fields(server):
 
 
 @pytest.mark.parametrize("listing", [{"data": ["mock"]}, {"data": None}, [{"id": [], "meta": 1}]])
-def test_an_odd_list_of_models_means_a_chat_api(server, listing):
-    server.fault = lambda handler, _: handler.reply(listing)
+def test_an_odd_list_of_models_means_a_chat_api(server, listing, monkeypatch):
+    monkeypatch.setattr(server, "lists", lambda handler: handler.reply(listing))
     assert not ConfidenceLM.from_server(server.url, "mock").backend.continues_answers
 
 
@@ -483,6 +512,15 @@ def test_tool_calls_pass_through(server, lm, parts):
     assert (server.bodies[0]["tools"], server.bodies[0]["tool_choice"]) == ([TOOL], "required")
 
 
+def test_a_thought_signature_comes_with_its_call_and_goes_back(server, lm):
+    signed = {**CALLS[0], "extra_content": {"google": {"thought_signature": "abc"}}}
+    server.says([{"tool_calls": [signed]}, {"tool_calls": [{"extra_content": None}]}], [SAID])
+    chat = [{"role": "user", "content": "Q?"}]
+    chat += [{"role": "assistant", "tool_calls": lm.generate(chat, tools=[TOOL]).tool_calls}]
+    lm.generate([*chat, {"role": "tool", "content": "Rain.", "tool_call_id": "Oslo"}])
+    assert server.bodies[1]["messages"][1]["tool_calls"] == [signed]
+
+
 def test_a_tools_result_is_a_message_to_the_writer_and_a_passage_to_the_scorer(server, lm):
     lm.scorer.needs_passages = True
     chat = [
@@ -499,7 +537,7 @@ def test_a_tools_result_is_a_message_to_the_writer_and_a_passage_to_the_scorer(s
 
 
 def test_tools_are_refused_if_malformed_or_if_the_writer_writes_tags(connect, lm):
-    with pytest.raises(InputError, match=r"calls no tools.*scorer="):
+    with pytest.raises(InputError, match="calls no tools"):
         connect().stream("Q?", tools=[TOOL])
     with pytest.raises(InputError, match="must look like"):
         lm.generate("Q?", tools=[{"name": "weather"}])

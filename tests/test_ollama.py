@@ -90,12 +90,19 @@ def test_it_goes_on_after_a_search(served):
     assert all(statement.prefix for statement in answer[1:])
 
 
-def test_a_prompt_too_long_for_its_window_is_not_cut_in_silence(url):
-    long = [PASSAGE + " He liked tea." * engines.OLLAMA_WINDOW]
-    lm = ConfidenceLM.from_server(url, NAME, scorer=lambda claim: 1, timeout=120)
-    with closing(lm), pytest.warns(RuntimeWarning, match="has cut the prompt"):
-        lm.generate(QUESTION, context=long, max_new_tokens=2)
-    window = engines.OLLAMA_WINDOW
-    lm = ConfidenceLM.from_server(url, NAME, scorer=lambda claim: 1, context_window=window)
-    with closing(lm), pytest.raises(ContextWindowError):
-        lm.generate(QUESTION, context=long)
+@pytest.mark.parametrize(
+    "chat",
+    [
+        ["He liked tea. " * engines.OLLAMA_WINDOW],
+        ["1 2 3 " * 200],  # At four characters to a token, these two would seem to fit.
+        ["1 2 3 " * 60, "Noted.", "4 5 6 " * 60],
+    ],
+)
+def test_a_prompt_too_long_for_its_window_is_refused(url, chat):
+    roles = ["user", "assistant", "user"]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, chat, strict=False)]
+    with closing(ConfidenceLM.from_server(url, NAME, scorer=lambda claim: 1)) as lm:
+        assert lm.backend.context_window == engines.OLLAMA_WINDOW
+        with pytest.raises(ContextWindowError):
+            lm.generate(messages, max_new_tokens=2)
+        assert lm.generate("1 2 3 " * 70, max_new_tokens=2).usage.input_tokens > 420

@@ -5,6 +5,7 @@ import threading
 import traceback
 
 import pytest
+from pydantic import HttpUrl
 
 from lovec import (
     BackendError,
@@ -17,6 +18,8 @@ from lovec import (
     Settings,
     UncalibratedWarning,
 )
+from lovec.backends.server.connection import is_openais
+from lovec.backends.server.errors import ServerError
 from tests.fakes import tagged
 
 pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
@@ -40,7 +43,7 @@ def server(request, serve, tokenizer, monkeypatch):
 
 
 def connect(server, model="lovec", **options):
-    return ConfidenceLM.from_server(server.url, model, **options)
+    return ConfidenceLM.from_server(server.url, model, scorer="tags", **options)
 
 
 def confidences(answer):
@@ -191,7 +194,7 @@ def test_a_bad_url_is_named(url):
 def test_an_unknown_model_is_named(server):
     with pytest.raises(ModelLoadError, match=r"'nope'\. It has: base, lovec"):
         connect(server, "nope")
-    server.fault = lambda handler, _: handler.refuse(404)
+    server.fault = server.lists = lambda handler, *_: handler.refuse(404)
     with pytest.raises(BackendError, match="does not know the model 'nope'"):
         connect(server, "nope").generate("Q?")
 
@@ -209,6 +212,70 @@ def test_a_bad_key_is_named_and_never_shown(server, caplog, tmp_path):
         *(f.read_text() for f in tmp_path.iterdir()),
     ]
     assert KEY not in str(shown)
+
+
+@chat_api
+def test_openais_credentials_go_to_no_other_server(server, monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Key: {KEY}\nauthorization: Bearer {KEY}")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")  # Only compared, never asked.
+    connect(server).generate("Q?")
+    connect(server, api_key="its-own").generate("Q?")
+    assert KEY not in "".join(str(headers) for _, headers in server.requests)
+    keys = [headers["Authorization"] for _, headers in server.requests]
+    assert keys == [None, None, "Bearer its-own", "Bearer its-own"]
+    monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/")
+    connect(server).generate("Q?")
+    assert server.requests[-1][1]["Authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("https://api.openai.com/v1", True),
+        ("https://eu.api.openai.com/v1", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example.invalid/v1", False),
+        ("https://api.openai.com@example.invalid/v1", False),
+        ("https://example.invalid/api.openai.com", False),
+    ],
+)
+def test_only_openais_own_host_counts_as_openai(url, expected, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    assert is_openais(HttpUrl(url)) is expected
+
+
+@chat_api
+def test_azures_query_and_headers_reach_the_server(server):
+    url = server.url.replace("/v1", "/openai/deployments/d?api-version=2024-10-21")
+    options = {"headers": {"api-key": KEY}, "query": {"team": "a b"}}
+    lm = ConfidenceLM.from_server(url, "d", scorer="tags", **options)
+    assert lm.generate("Q?").text == TEXT
+    path, headers = server.requests[-1]
+    assert path == "/openai/deployments/d/chat/completions?api-version=2024-10-21&team=a+b"
+    assert (headers["api-key"], headers["Authorization"]) == (KEY, None)
+    server.fault = lambda handler, _: handler.refuse(403, f"{KEY} has expired")
+    with pytest.raises(ServerError, match=r"\*\*\* has expired") as caught:
+        lm.generate("Q?")
+    assert KEY not in str(vars(caught.value))
+
+
+@chat_api
+@pytest.mark.parametrize("key", ["x", "max_tokens"])
+def test_a_refused_field_is_recognised_whatever_the_key(server, key):
+    server.fault = lambda h, body: "max_tokens" in body and h.refuse(400, "No max_tokens here.")
+    assert connect(server, api_key=key).generate("Q?", max_new_tokens=99).text == TEXT
+
+
+@chat_api
+def test_a_prompt_that_the_server_finds_too_long_is_a_context_window_error(server):
+    error = {"message": "Reduce the messages or max_tokens.", "code": "context_length_exceeded"}
+    server.fault = lambda handler, _: handler.reply({"error": error}, 400)
+    with pytest.raises(ContextWindowError) as caught:
+        connect(server).generate("Q?", max_new_tokens=99)
+    assert (caught.value.status, len(server.bodies)) == (400, 1)
 
 
 def test_an_adapter_that_was_not_applied_is_noticed(server):

@@ -1,9 +1,10 @@
-"""From a model's raw output to statements, for continues_answers engines and for chat APIs."""
+"""From a model's raw output to statements, for engines that continue a text and for chat APIs."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lovec import InputError
 from lovec.text import segments
 from lovec.text.scanner import TagEnded, TagScanner
 from tests.fakes import tagged
@@ -137,3 +138,15 @@ def test_a_thought_without_a_start_is_taken_back_after_it_was_scored(scripted):
     lm.backend.continuation = lambda *_: (next(pieces), False)
     assert [statement.text for statement in lm.generate("Q?")] == [A]
     assert f"Hm. <confidence> 5 </confidence> Yes.</think>{A} <confidence>" in lm.backend.seen[-1]
+
+
+def test_thoughts_do_not_use_up_the_default_limit(scripted):
+    lm = scripted([f"<think>{'Hm, well. ' * 100}</think>{A}{T9}"])
+    assert lm.generate("Q?").text == "Cats purr."
+    with pytest.warns(RuntimeWarning, match="only thought"):
+        assert lm.generate("Q?", max_new_tokens=256).finish_reason == "length"
+
+
+def test_a_local_model_refuses_a_servers_fields(scripted):
+    with pytest.raises(InputError, match="extra_body is for servers"):
+        scripted(tagged(("Cats purr.", 9))).generate("Q?", extra_body={"top_p": 0.5})

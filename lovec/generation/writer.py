@@ -7,15 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lovec.backends.base import Chunk
-from lovec.errors import BackendError
+from lovec.errors import BackendError, InputError
 from lovec.generation.draft import Draft
 from lovec.text.scanner import Event, TagScanner, WasThought
 from lovec.text.segments import Segment, Segmenter
 from lovec.text.thoughts import ThoughtFilter, closer_for
+from lovec.types.answer import Usage
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
 _NOTHING_TO_ADD = {"nothing", "nothing to add", "nothing more to add", "the answer is complete"}
+_TOKENS_WITH_THOUGHTS = 8192
 
 
 class Writer:
@@ -30,29 +32,32 @@ class Writer:
 
     def __init__(self, draft: Draft, decoding: Decoding) -> None:
         draft.model.check(decoding)
-        self.draft = draft
-        self.decoding = decoding
+        if decoding.extra_body and not getattr(draft.model.backend, "is_server", False):
+            raise InputError("extra_body is for servers, and this model runs in this process.")
+        self.draft, self.decoding = draft, decoding
         self.least_logprob = 0.0
         self._model = draft.model
         self._view = draft.views[0]
         self._view.may_think = True
         self._requests = 0
-        self._earlier_thought = self._last_prefix = ""
+        self._earlier_thought = self._last_prefix = self._json = ""
         self._chunks: AsyncGenerator[Chunk] | None = None
         self._scanner = TagScanner()
         self._start()
 
     @property
     def tokens_left(self) -> int:
-        """What the accepted sentences have left of `max_new_tokens`."""
+        """How many of `max_new_tokens` are left after the thoughts and accepted sentences."""
         spent = self._model.prompter.count_tokens(self._view.thought + self.draft.prose)
-        return self.decoding.max_new_tokens - spent
+        return max(self.decoding.max_new_tokens - spent, 0)
 
     async def write(self) -> Statement | None:
-        """The next sentence with its score, or None at the end. It is not yet accepted."""
+        """Return the next sentence with its score, or None at the end. It is not yet accepted."""
         self.least_logprob = 0.0
-        while (segment := await self._next_segment()) and self._adds_nothing(segment):
-            pass
+        while (segment := await self._next_segment()) and (
+            self.decoding.wants_json or self._adds_nothing(segment)
+        ):
+            self._json += segment.prefix + segment.text if self.decoding.wants_json else ""
         if segment is None:
             self._finish_answer()
             return None
@@ -85,10 +90,10 @@ class Writer:
         self._said = set() if continues else {_gist(s.text) for s in draft.accepted}
         self._kept = 0 if continues else len(draft.accepted)  # Those of earlier replies.
         self._ended = self._has_thought = draft.answer.truncated = False
-        draft.answer.tool_calls = []
+        draft.answer.tool_calls, draft.answer.finish_reason = [], None
 
     def _adds_nothing(self, segment: Segment) -> bool:
-        """Asked to go on, a chat model often starts over, or says that it has finished."""
+        """Whether a chat model that was asked to go on repeats itself, or says that it is done."""
         if not self._said:
             return False
         gist = _gist(segment.text)
@@ -107,12 +112,16 @@ class Writer:
             return await self._end(cut_off=True)
         chunk = await anext(self._chunks, None)
         if chunk is not None:
-            self.least_logprob = min(self.least_logprob, chunk.logprob or 0.0)
-            self._has_thought |= chunk.thought
-            self.draft.answer.tool_calls += chunk.tool_calls
-            if chunk.usage:
-                self.draft.answer.usage += chunk.usage
+            self._record(chunk)
             self._feed(self._scanner.feed(chunk.text))
+        if self._scanner.thinking and self._has_default_limit() and not self.draft.accepted:
+            self.decoding = self.decoding.model_copy(
+                update={"max_new_tokens": _TOKENS_WITH_THOUGHTS}
+            )
+            return await self.rewind()
+        if self._segmenter.stopped and self._chunks and not self._model.continues_answers:
+            async for rest in self._chunks:  # The server ignored the stop. Its usage comes last.
+                self.draft.answer.usage += rest.usage or Usage()
         cut_off = chunk is not None and chunk.cut_off
         if self._segmenter.paused and not self._segmenter.stopped:
             await self.aclose()
@@ -122,13 +131,27 @@ class Writer:
         if self._model.continues_answers:  # A chat API is not sent its thoughts back.
             self._view.thought = self._earlier_thought + self._scanner.thought
 
+    def _record(self, chunk: Chunk) -> None:
+        """Keep all that a chunk holds beside its text."""
+        answer = self.draft.answer
+        self.least_logprob = min(self.least_logprob, chunk.logprob or 0.0)
+        self._has_thought |= chunk.thought
+        answer.tool_calls += chunk.tool_calls
+        answer.usage += chunk.usage or Usage()
+        answer.finish_reason = chunk.finish_reason
+
+    def _has_default_limit(self) -> bool:
+        """Whether the answer is bound by a limit that the caller did not name."""
+        return self._model.continues_answers and not self.decoding.has_limit
+
     def _request(self) -> AsyncGenerator[Chunk] | None:
         """Start the model where it left off, or return None if no tokens are left."""
         prompter, decoding = self._model.prompter, self.decoding
         pending = prompter.escape(self._segmenter.pending)
         allowed = self.tokens_left - prompter.count_tokens(pending)
         budget = int(min(allowed, self.draft.room(pending)))
-        if budget < 1:
+        is_limited = decoding.has_limit or self._model.continues_answers
+        if is_limited and budget < 1:
             return None
         transcript = self.draft.views[0].transcript(pending)
         self._earlier_thought = self._view.thought
@@ -140,7 +163,8 @@ class Writer:
         self._scanner = TagScanner(thoughts=thoughts, tags=self._model.tagged)
         seed = None if decoding.seed is None else decoding.seed + self._requests
         self._requests += 1
-        request = decoding.model_copy(update={"max_new_tokens": budget, "seed": seed})
+        limit = {"max_new_tokens": budget} if is_limited else {}
+        request = decoding.model_copy(update={**limit, "seed": seed})
         return self._view.session.continue_text(transcript, request)
 
     def _feed(self, events: Iterable[Event | WasThought]) -> None:
@@ -178,7 +202,10 @@ class Writer:
     async def _end(self, *, cut_off: bool) -> None:
         await self.aclose()
         self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_part_of_tag)
-        self._ended, self.draft.answer.truncated = True, cut_off or self._scanner.thinking
+        answer = self.draft.answer
+        self._ended, answer.truncated = True, cut_off or self._scanner.thinking
+        if self._segmenter.stopped or not answer.finish_reason:
+            answer.finish_reason = "length" if answer.truncated else "stop"
         if not (self._model.continues_answers or self._scanner.thought):
             self._expect(None)
 
@@ -188,16 +215,13 @@ class Writer:
 
     def _finish_answer(self) -> None:
         """Add the last layout. An empty answer is marked, and a warning says why it is empty."""
-        draft, answer, rest = self.draft, self.draft.answer, self._segmenter.pending
+        draft, answer, rest = self.draft, self.draft.answer, self._json + self._segmenter.pending
         answer.suffix = rest.rstrip() if self._model.tagged else rest
         if draft.accepted or answer.tool_calls or self._segmenter.stopped or rest.strip():
             return
         reason = "the model's reply had no text"
         if self._has_thought or self._scanner.thought:
-            reason = (
-                "the model only thought. Thoughts count toward max_new_tokens "
-                f"({self.decoding.max_new_tokens}): raise it, or turn thinking off"
-            )
+            reason = "the model only thought. Raise max_new_tokens, or turn thinking off"
         elif answer.truncated:
             reason = "the token limit or the server's filter ended it before any text"
         answer.truncated = True
@@ -205,5 +229,5 @@ class Writer:
 
 
 def _gist(sentence: str) -> str:
-    """The words of a sentence, without their case and punctuation."""
+    """Return the words of a sentence, without their case and punctuation."""
     return " ".join(re.findall(r"\w+", sentence.casefold()))

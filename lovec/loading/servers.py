@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,7 +12,7 @@ from lovec import runtime
 from lovec.backends.base import Backend
 from lovec.checkpoints.checkpoint import find_folder, load_tokenizer
 from lovec.checkpoints.settings import Settings
-from lovec.errors import InputError, ModelLoadError, describe
+from lovec.errors import BackendError, InputError, ModelLoadError, describe
 from lovec.loading.tags import require_tags, warn_if_uncalibrated, writes_tags
 from lovec.text.prompts import Prompter
 
@@ -28,7 +28,7 @@ _API_BY_OWNER: dict[str, Api] = {"vllm": "vllm", "llamacpp": "llama.cpp"}
 
 
 def read_settings(settings: Settings | str | Path | None) -> Settings | None:
-    """A server's `settings` argument: the object, or the file, folder or Hub id that has it."""
+    """Return the settings that are given as an object, or in a file, a folder or a Hub repo."""
     if settings is None or isinstance(settings, Settings):
         return settings
     return Settings.load(settings if Path(settings).is_file() else find_folder(settings))
@@ -41,63 +41,81 @@ def connect(
     tokenizer: str | Path | None,
     api: Api | None,
     options: dict[str, Any],
+    otherwise: Settings | None = None,
 ) -> tuple[Backend, Prompter]:
-    """Connect to a server, in the best way that it offers."""
+    """Connect to a server, and return its model's backend and prompter.
+
+    A model that writes tags is steered through `/completions` where the server allows it. Any
+    other gets ordinary chat requests.
+
+    Args:
+        settings: The served model's settings. Without them, it is tried whether it writes tags.
+        tokenizer: The base model's folder or Hub id, if the settings and the server don't name it.
+        api: The kind of server. By default, its list of models tells.
+        options: The fields of `ServerOptions`.
+        otherwise: The settings for a model that turns out not to be a LoVeC model. By default,
+            those that ask it for tags.
+    """
+    from lovec.backends.server import ollama
     from lovec.backends.server.chat import ChatBackend
     from lovec.backends.server.connection import Connection, ServerOptions
+    from lovec.backends.server.schema import Card
 
     if api not in (None, "chat", *_API_BY_OWNER.values()):
         raise InputError(f"api must be 'vllm', 'llama.cpp' or 'chat', not {api!r}.")
     if api is None and settings is not None and not settings.writes_tags:
-        api = "chat"  # As without lovec: the server applies its own template.
+        api = "chat"
     try:
         connection = Connection(base_url, model, ServerOptions(**options))
     except ValidationError as error:
         raise InputError(f"Bad server option. {describe(error)}") from None
+    fallback = settings or otherwise or Settings.untrained()
 
     with ExitStack() as on_failure:
         on_failure.callback(lambda: runtime.run(connection.close()))
-        connected = None if api == "chat" else _steered(connection, settings, tokenizer, api)
+        cards: dict[str | None, Card] = {}
+        with suppress(BackendError) if api == "chat" else ExitStack():  # It may not be up yet.
+            cards = {card.id: card for card in runtime.run(connection.models())}
+        served = next((_API_BY_OWNER.get(card.owned_by or "") for card in cards.values()), None)
+        if served == "vllm" and model not in cards and api != "chat":
+            raise ModelLoadError(
+                f"The server at {connection.address} does not know the model '{model}'. "
+                f"It has: {', '.join(map(str, cards))}."
+            )
+        base = cards.get(cards.get(model, Card()).parent or model, Card())
+        window = base.max_model_len or (base.meta.n_ctx if base.meta else None)
+        connected = None
+        if (chosen := api or served) and chosen != "chat":
+            named = tokenizer or (settings.base_model if settings else None)
+            if (loaded := _tokenizer(named, base, required=bool(api))) is not None:
+                connected = _steered(connection, loaded, chosen, window, settings, fallback)
+        if connected is None:
+            ollamas = runtime.run(ollama.context_window(connection, list(cards.values())))
+            backend = ChatBackend(connection, ollamas or window, is_ollama=bool(ollamas))
+            connected = backend, Prompter(fallback, None)
+            reason = f"{model} is behind a chat API (for a lovec model, pass settings= and api=)"
+            warn_if_uncalibrated(connected[1], reason)
         on_failure.pop_all()
-    if connected is not None:
-        return connected
-    prompter = Prompter(settings or Settings.untrained(), None)
-    warn_if_uncalibrated(
-        prompter, f"{model} is behind a chat API (for a lovec model, pass settings= and api=)"
-    )
-    return ChatBackend(connection), prompter
+    return connected
 
 
 def _steered(
-    connection: Connection, settings: Settings | None, tokenizer: str | Path | None, api: Api | None
+    connection: Connection,
+    tokenizer: PreTrainedTokenizerBase,
+    api: Literal["vllm", "llama.cpp"],
+    window: int | None,
+    settings: Settings | None,
+    fallback: Settings,
 ) -> tuple[Backend, Prompter] | None:
-    """A backend on `/completions`, or None if the server or its tokenizer is unknown."""
-    from lovec.backends.server.schema import Card
-
-    cards = {card.id: card for card in runtime.run(connection.models())}
-    served = next((_API_BY_OWNER.get(card.owned_by or "") for card in cards.values()), None)
-    if served == "vllm" and connection.model not in cards:
-        raise ModelLoadError(
-            f"The server at {connection.address} does not know the model '{connection.model}'. "
-            f"It has: {', '.join(map(str, cards))}."
-        )
-    card = cards.get(connection.model, Card())
-    base = cards.get(card.parent or connection.model, Card())
-    chosen = api or served
-    if chosen is None or chosen == "chat":
-        return None
-    named = tokenizer or (settings.base_model if settings else None)
-    loaded = _tokenizer(named, base, required=bool(api))
-    if loaded is None:
-        return None
-
+    """Return a backend on `/completions`, or None for a model of which no tags are wanted."""
     from lovec.backends.server.completions import CompletionsBackend
 
-    window = base.max_model_len or (base.meta.n_ctx if base.meta else None)
-    backend = CompletionsBackend(connection, loaded, chosen, window)
-    prompter = Prompter(settings or Settings(), loaded)
+    backend = CompletionsBackend(connection, tokenizer, api, window)
+    prompter = Prompter(settings or Settings(), tokenizer)
     if settings is None and not runtime.run(writes_tags(backend, prompter)):
-        prompter = Prompter(Settings.untrained(), loaded)
+        if not fallback.writes_tags:
+            return None
+        prompter = Prompter(fallback, tokenizer)
     if not prompter.settings.trained:
         warn_if_uncalibrated(
             prompter, f"{connection.model} is untrained, or the server did not apply its adapter"
@@ -110,7 +128,7 @@ def _steered(
 def _tokenizer(
     named: str | Path | None, card: Card, *, required: bool
 ) -> PreTrainedTokenizerBase | None:
-    """The tokenizer that the user named, or else that of the server's model, if it is at hand."""
+    """Load the tokenizer that the user named, or else the served model's, if it can be had."""
     if named:
         return load_tokenizer(str(named))
     try:

@@ -23,6 +23,7 @@ async def writes_tags(backend: Backend, prompter: Prompter) -> bool:
 
 
 def require_tags(backend: Backend, prompter: Prompter, name: str) -> None:
+    """Raise `ModelLoadError` if the model called `name` writes no tags."""
     if not runtime.run(writes_tags(backend, prompter)):
         raise ModelLoadError(
             f"The adapter of '{name}' was not applied: its settings are those of a trained model, "

@@ -1,18 +1,18 @@
 """Chat APIs: the server applies its own template, and writes a whole answer in one go."""
 
 import logging
-import re
 import uuid
-import warnings
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Self
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.server.connection import Connection, Json, RequestRefused
+from lovec.backends.server import ollama
+from lovec.backends.server.connection import Connection, Json
+from lovec.backends.server.errors import ServerError
 from lovec.backends.server.replies import choose, is_cut_off, least_tokens, within
-from lovec.backends.server.schema import CallPart
-from lovec.errors import BackendError
+from lovec.backends.server.schema import CallPart, text_of
+from lovec.errors import BackendError, ContextWindowError
 from lovec.text.prompts import Messages, fold_system_messages
 from lovec.types.answer import Usage
 from lovec.types.decoding import Decoding
@@ -24,31 +24,31 @@ _GO_ON = (
     "If it is complete, reply with nothing."
 )
 _CHOOSE = "Your message broke off. Reply with nothing but its next words, which are one of: {}"
-_TOKENS_TO_CHOOSE = 1024  # A reasoning model thinks first.
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
 """Both are sent: Ollama reads only the second, and OpenAI's newer models take only the first."""
-
-_SYSTEM_ROLE = "system"
-_REFUSABLE = {
-    **{name: name for name in (*_LIMITS, "temperature", "seed", _SYSTEM_ROLE)},
-    "stream_options": "stream_options|include_usage",
-}
-"""What a request can do without, and the words by which a refusal names it."""
 
 _SMALLEST_WINDOW = 200
 
 
 class ChatBackend(Backend):
-    """A model behind `/chat/completions`. It learns what the server refuses, and leaves it out."""
+    """A model behind `/chat/completions`. It learns what the server refuses, and leaves it out.
+
+    Args:
+        context_window: The window that the server tells, if it does.
+        is_ollama: Whether the server is Ollama, which must be asked whether a prompt fits.
+    """
 
     continues_answers = False
-    calls_tools = True
+    calls_tools = is_server = True
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(
+        self, connection: Connection, context_window: int | None = None, *, is_ollama: bool = False
+    ) -> None:
         self.connection = connection
-        self.context_window = connection.context_window
-        self._refused: frozenset[str] = frozenset()
+        self.context_window = connection.options.context_window or context_window
+        self._ollama_window = context_window if is_ollama else None
+        self._refused: set[str] = set()
 
     def session(self) -> Self:
         return self
@@ -61,84 +61,88 @@ class ChatBackend(Backend):
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         messages = _with_request(transcript, _CHOOSE.format(" | ".join(candidates)))
-        chunks = self._reply(messages, Decoding(max_new_tokens=_TOKENS_TO_CHOOSE))
-        return await choose(chunks, candidates)
+        return await choose(self._reply(messages, Decoding(max_new_tokens=1024)), candidates)
+
+    async def require_room(self, body: Json) -> None:
+        """Raise `ContextWindowError` if the server would cut this request's prompt in silence."""
+        if self._ollama_window:
+            await ollama.require_room(self.connection, self._ollama_window, body)
 
     async def _reply(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
-        limit = self.connection.token_limit(decoding.max_new_tokens)
-        without = self._refused
+        """Stream a reply. If the server refuses a field that can be spared, try without it."""
+        chosen = self.connection.options.extra_body | decoding.extra_body
+        default = decoding.max_new_tokens if decoding.has_limit else None
+        limit = next((chosen[name] for name in _LIMITS if chosen.get(name)), default)
+        without = set(self._refused)
+        await self.require_room({"messages": messages, "tools": decoding.tools})
         while True:
-            body = _body(messages, decoding, limit, without)
+            body = self.connection.body(
+                _fields(messages, decoding, limit, without), decoding.extra_body
+            )
             try:
                 async with aclosing(within(limit, self._stream(body))) as chunks:
                     async for chunk in chunks:
                         self._remember(without)  # Only now are they known to have been the cause.
                         yield chunk
                 return
-            except RequestRefused as error:
-                if (part := self._blamed(error, body, without)) is None:
+            except ServerError as error:
+                spare = (body.keys() - chosen.keys() | {"system"}) - without
+                spare -= set(_LIMITS) if not body.keys() >= set(_LIMITS) else set()
+                spare -= {"temperature"} if decoding.temperature else set()
+                if not (named := [name for name in error.fields if name in spare]):
                     raise
-                without |= {part}
+                without.add(named[0])
 
-    def _blamed(self, error: RequestRefused, body: Json, without: frozenset[str]) -> str | None:
-        """The first part of the request that a refusal names, if it can be left out."""
-        sent = self.connection.with_extras(body)
-        spare = (sent.keys() - self.connection.extra_body.keys()) | {_SYSTEM_ROLE}
-        if not all(name in sent for name in _LIMITS):
-            spare -= set(_LIMITS)
-        if body["temperature"]:  # The caller chose it.
-            spare.discard("temperature")
-        named = [
-            (found.start(), part)
-            for part in spare & _REFUSABLE.keys() - without
-            if (found := re.search(_REFUSABLE[part], error.reason, re.IGNORECASE))
-        ]
-        return min(named)[1] if named else None
-
-    def _remember(self, refused: frozenset[str]) -> None:
-        for part in sorted(refused - self._refused - {*_LIMITS, _SYSTEM_ROLE}):
-            logger.warning("%s refuses '%s', so it is left out.", self.connection.model, part)
+    def _remember(self, refused: set[str]) -> None:
+        for name in sorted(refused - self._refused - {*_LIMITS, "system", "stop"}):
+            logger.warning("%s refuses '%s', so it is left out.", self.connection.model, name)
         self._refused |= refused
 
     async def _stream(self, body: Json) -> AsyncGenerator[Chunk]:
-        cut_off, thought, usage = False, False, None
+        reason, cut_off, thought, usage = None, False, False, None
         calls: list[CallPart] = []
         async with aclosing(self.connection.stream("/chat/completions", body)) as events:
             async for event in events:
-                if delta := event.choice.delta:
+                choice = event.choice
+                if delta := choice.delta:
                     thought = thought or delta.thinks
                     calls += delta.tool_calls or ()
                     if delta.text:
                         yield Chunk(delta.text)
-                elif event.choice.text or (event.choice.message and event.choice.message.text):
+                elif choice.text or (choice.message and choice.message.text):
                     raise BackendError("The server sent text outside a stream's field 'delta'.")
-                cut_off = is_cut_off(event.choice.finish_reason) or cut_off
+                cut_off = is_cut_off(choice.finish_reason) or cut_off
+                reason = choice.finish_reason or reason
                 if counts := event.usage:
                     usage = Usage(
                         input_tokens=counts.prompt_tokens or 0,
                         output_tokens=counts.completion_tokens or 0,
                     )
-        if usage:
-            _warn_if_cut(body["messages"], usage.input_tokens)
-        yield Chunk("", cut_off=cut_off, usage=usage, thought=thought, tool_calls=_join(calls))
+        if usage and not self.context_window:
+            _require_whole_prompt(body["messages"], usage.input_tokens)
+        yield Chunk(
+            "", cut_off, usage=usage, thought=thought, tool_calls=_join(calls), finish_reason=reason
+        )
 
 
-def _body(messages: Messages, decoding: Decoding, limit: int, without: frozenset[str]) -> Json:
-    body: Json = {
-        "messages": fold_system_messages(messages) if _SYSTEM_ROLE in without else messages,
+def _fields(messages: Messages, decoding: Decoding, limit: int | None, without: set[str]) -> Json:
+    """Return lovec's fields of a request, less those named in `without`."""
+    fields = {
+        "messages": fold_system_messages(messages) if "system" in without else messages,
         **dict.fromkeys(_LIMITS, limit),
+        "temperature": decoding.temperature,
         "seed": decoding.seed,
+        "stop": list(decoding.stop) or None,
         "stream_options": {"include_usage": True},
         "tools": list(decoding.tools) or None,
         "tool_choice": decoding.tool_choice if decoding.tools else None,
     }
-    is_sent = decoding.temperature or "temperature" not in without
-    kept = {name: value for name, value in body.items() if name not in without}
-    return {**kept, "temperature": decoding.temperature if is_sent else None}
+    dropped = without - {"temperature"} if decoding.temperature else without
+    return {name: value for name, value in fields.items() if name not in dropped}
 
 
 def _with_request(transcript: Transcript, request: str) -> Messages:
-    """The chat. A chat API can't resume an answer, so a begun one is followed by a request."""
+    """Return the chat. A chat API can't resume an answer, so `request` follows a begun one."""
     if not transcript.answer:
         return transcript.messages
     return [
@@ -149,7 +153,7 @@ def _with_request(transcript: Transcript, request: str) -> Messages:
 
 
 def _join(parts: Sequence[CallPart]) -> list[Json]:
-    """Whole tool calls from their pieces. Not every server numbers them, or numbers them right."""
+    """Join the streamed pieces of tool calls. Some servers number them wrongly, or not at all."""
     calls: list[Json] = []
     by_index: dict[int | None, Json] = {}
     for part in parts:
@@ -161,7 +165,7 @@ def _join(parts: Sequence[CallPart]) -> list[Json]:
                 "function": {"name": "", "arguments": ""},
             }
             calls.append(call)
-        call.update(part.model_extra or {})
+        call |= {name: v for name, v in (part.model_extra or {}).items() if v is not None}
         if part.function:
             call["function"]["name"] = part.function.name or call["function"]["name"]
             call["function"]["arguments"] += part.function.arguments or ""
@@ -170,12 +174,11 @@ def _join(parts: Sequence[CallPart]) -> list[Json]:
     return calls
 
 
-def _warn_if_cut(messages: Messages, read: int) -> None:
-    """Ollama cuts a prompt that is too long for its window, and only its count of tokens tells."""
-    if _SMALLEST_WINDOW <= read < 0.8 * sum(least_tokens(m["content"]) for m in messages):
-        warnings.warn(
+def _require_whole_prompt(messages: Messages, read: int) -> None:
+    """Raise if the server's count of tokens shows that it has cut the prompt to fit its window."""
+    if _SMALLEST_WINDOW <= read < 0.8 * sum(least_tokens(text_of(m["content"])) for m in messages):
+        raise ContextWindowError(
             f"The server read only {read:,} tokens of a longer prompt, so it has cut the prompt. "
-            "Raise its context window (Ollama: OLLAMA_CONTEXT_LENGTH), and pass context_window=.",
-            RuntimeWarning,
-            stacklevel=1,
+            "Shorten it or raise the server's window. With context_window=, lovec fits passages "
+            "to that window and does not go by the server's count."
         )

@@ -9,9 +9,10 @@ from typing import Literal, Self
 from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.server.connection import Connection, Json, RequestRefused
+from lovec.backends.server.connection import Connection, Json
+from lovec.backends.server.errors import ServerError
 from lovec.backends.server.replies import choose, is_cut_off, within
-from lovec.backends.server.schema import Logprobs, text_of
+from lovec.backends.server.schema import Choice, Logprobs, text_of
 from lovec.errors import UncalibratedWarning
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding
@@ -33,7 +34,7 @@ class _NoLogprobs(Exception):
 class CompletionsBackend(Backend):
     """A model behind `/completions`. Prompts go as token ids, so the server adds none."""
 
-    continues_answers = True
+    continues_answers = is_server = True
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class CompletionsBackend(Backend):
         self.connection = connection
         self.tokenizer = tokenizer
         self.api = api
-        self.context_window = connection.context_window or context_window
+        self.context_window = connection.options.context_window or context_window
         self._top = _TOP_LOGPROBS[api][0]
 
     def session(self) -> Self:
@@ -55,21 +56,21 @@ class CompletionsBackend(Backend):
         await self.connection.close()
 
     def continue_text(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
-        limit = self.connection.token_limit(decoding.max_new_tokens)
-        return within(limit, self._stream(transcript, decoding))
-
-    async def _stream(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
-        body = {
+        fields = {
             "prompt": encode(self.tokenizer, transcript.text),
             "max_tokens": decoding.max_new_tokens,
             "temperature": decoding.temperature,
             "seed": decoding.seed,
             **_PLAIN_SAMPLING,
         }
+        body = self.connection.body(fields, decoding.extra_body)
+        return within(body.get("max_tokens"), self._stream(body))
+
+    async def _stream(self, body: Json) -> AsyncGenerator[Chunk]:
         async with aclosing(self.connection.stream("/completions", body)) as events:
             async for event in events:
-                choice = event.choice
-                yield Chunk(text_of(choice.text), cut_off=is_cut_off(choice.finish_reason))
+                reason = event.choice.finish_reason
+                yield Chunk(text_of(event.choice.text), is_cut_off(reason), finish_reason=reason)
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         tree = CandidateTree.build(self.tokenizer, transcript.text, candidates)
@@ -87,11 +88,15 @@ class CompletionsBackend(Backend):
                 body["return_tokens_as_token_ids"] = True
                 body["logprob_token_ids"] = wanted if len(wanted) <= top else None
             try:
-                choice = await self.connection.post("/completions", body)
-            except RequestRefused as error:
-                if "logprob" not in error.reason.lower():
+                reply = await self.connection.request(
+                    "/completions", self.connection.body(body, {})
+                )
+            except ServerError as error:
+                if "logprob" not in error.fields:
                     raise
                 continue
+            with self.connection.reporting():
+                choice = Choice.model_validate(reply["choices"][0])
             if found := self._by_token(choice.logprobs or Logprobs()):
                 self._top = top
                 return found
@@ -99,7 +104,7 @@ class CompletionsBackend(Backend):
         raise _NoLogprobs
 
     def _by_token(self, logprobs: Logprobs) -> dict[int, float]:
-        """The first position's log-probabilities, from either server's form of them."""
+        """Return the first position's log-probabilities by token id, from either server's form."""
         named: list[tuple[int | str | None, float | None]]
         if logprobs.content:
             entries = logprobs.content[0].top_logprobs or []

@@ -1,34 +1,42 @@
-"""Requests to an OpenAI-compatible server: bounded, with the client's retries and our errors."""
+"""Requests to one model on an OpenAI-compatible server, through the `openai` client."""
 
 import asyncio
-import json
 import os
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakSet
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from functools import partial
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr
 
-from lovec.backends.server.schema import Card, Choice, Reply
-from lovec.errors import BackendError, InputError, describe, needs_extra
+from lovec.backends.server.errors import ServerError, reporting
+from lovec.backends.server.schema import Card, Reply
+from lovec.errors import InputError, needs_extra
 
 with needs_extra("server"):
     import openai
 
 Json: TypeAlias = dict[str, Any]
+_Client: TypeAlias = tuple[openai.AsyncOpenAI, asyncio.Semaphore]
+
+_inherited: list[_Client] = []
+"""Clients from before a fork. If they were collected, they would close the parent's sockets."""
 
 
 class ServerOptions(BaseModel):
     """How to talk to a server.
 
     Attributes:
-        api_key: By default, the environment's `OPENAI_API_KEY`, if it has one.
+        api_key: This server's key. `OPENAI_API_KEY` is the default only for OpenAI itself and for
+            the server that `OPENAI_BASE_URL` names.
         timeout: The longest wait for the server's next bytes, in seconds.
         max_retries: Further tries after a timeout, a failed connection, a 429 or a 5xx.
         max_concurrency: The most requests under way at once.
-        context_window: The model's, in tokens. vLLM and llama.cpp tell it themselves.
-        extra_body: Fields to add to every request. They override lovec's.
+        context_window: The model's window in tokens. vLLM, llama.cpp and Ollama tell their own.
+        extra_body: Fields to add to every request. They override lovec's, and None removes one.
+        headers: HTTP headers to add to every request, such as Azure's `api-key`.
+        query: Parameters to add to every URL, beside those that the base URL has.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
@@ -39,181 +47,161 @@ class ServerOptions(BaseModel):
     max_concurrency: int = Field(default=64, ge=1)
     context_window: int | None = Field(default=None, ge=1)
     extra_body: Json = {}
+    headers: dict[str, SecretStr] = {}
+    query: dict[str, SecretStr] = {}
 
 
-class RequestRefused(BackendError):
-    """The server found fault with the request itself, so another form of it may succeed."""
-
-    reason = ""
-    """The server's own words."""
-
-
-class _Line(NamedTuple):
-    client: openai.AsyncOpenAI
-    slots: asyncio.Semaphore
+def is_openais(url: HttpUrl) -> bool:
+    """Whether the `OPENAI_*` variables of the environment are meant for the server at `url`."""
+    if url.scheme == "https" and f".{url.host}".endswith(".api.openai.com"):
+        return True
+    named = urlsplit(os.getenv("OPENAI_BASE_URL", ""))
+    port = named.port or (443 if named.scheme == "https" else 80)
+    host = (url.host or "").strip("[]")
+    return (url.scheme, host, url.port) == (named.scheme, named.hostname, port)
 
 
 class Connection:
-    """One model on one server."""
+    """One model on one server. It can be shared by tasks, and used on both sides of a fork.
+
+    Attributes:
+        address: The server's URL without a password or query, for messages.
+    """
 
     def __init__(self, base_url: str, model: str, options: ServerOptions) -> None:
         try:
             url = HttpUrl(base_url)
         except ValueError:
             raise InputError("base_url must look like http://127.0.0.1:8000/v1.") from None
-        key = options.api_key.get_secret_value() if options.api_key else os.getenv("OPENAI_API_KEY")
-        self.model = model
-        self.address = f"{url.scheme}://{url.host}:{url.port}{url.path}"  # Without a password.
-        self.context_window = options.context_window
-        self._key = SecretStr((key or "").strip())
-        self._options = options
-        self._base_url = SecretStr(base_url)
-        self._lines: dict[int, _Line] = {}
-        _connections.add(self)
+        self.model, self.options = model, options
+        self.address = f"{url.scheme}://{url.host}:{url.port}{url.path}"
+        self._base_url = SecretStr(str(url).partition("?")[0].rstrip("/"))
+        self._query = {name: SecretStr(value) for name, value in url.query_params()} | options.query
+        self._is_openais = is_openais(url)
+        default_key = os.getenv("OPENAI_API_KEY", "") if self._is_openais else ""
+        self._key = options.api_key or SecretStr(default_key)
+        self._clients: dict[int, _Client] = {}
 
-    @property
-    def extra_body(self) -> Json:
-        return self._options.extra_body
-
-    def with_extras(self, body: Mapping[str, Any]) -> Json:
-        """A request's fields as they are sent."""
-        fields = {"model": self.model, **body, **self.extra_body}
-        return {name: value for name, value in fields.items() if value is not None}
-
-    def token_limit(self, asked: int) -> int:
-        """The limit of a request, which `extra_body` may override under either name."""
-        limits = map(self.extra_body.get, ("max_completion_tokens", "max_tokens"))
-        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), asked)
+    def body(self, fields: Mapping[str, Any], extra_body: Mapping[str, Any]) -> Json:
+        """Return a request's body: lovec's fields, then the connection's, then the call's."""
+        merged = {"model": self.model, **fields, **self.options.extra_body, **extra_body}
+        return {name: value for name, value in merged.items() if value is not None}
 
     async def models(self) -> list[Card]:
-        """The server's model cards, or none if it won't list them."""
-        with self._reporting():
-            try:
-                listing: Any = await self._line().client.get("/models", cast_to=object)
-            except openai.APIStatusError as error:
-                if error.status_code in (403, 404, 405, 501):
-                    return []
-                raise
-            cards = listing if isinstance(listing, list) else listing["data"] or []
-            return [Card.model_validate(card) for card in cards if isinstance(card, dict)]
-
-    async def post(self, path: str, body: Mapping[str, Any]) -> Choice:
-        """Make a request, and return the choice of the reply."""
-        client, slots = self._line()
-        async with slots:
-            with self._reporting():
-                reply: Any = await client.post(path, body=self.with_extras(body), cast_to=object)
-                return Choice.model_validate(reply["choices"][0])
-
-    async def stream(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[Reply]:
-        """Yield the events of a reply.
-
-        A task reads ahead, so that a caller who pauses does not hold one of the slots.
-        """
-        events: asyncio.Queue[Reply | None] = asyncio.Queue()
-        reader = asyncio.create_task(self._read(path, body, events))
-        reader.add_done_callback(lambda task: task.cancelled() or task.exception())
-        reader.add_done_callback(lambda _: events.put_nowait(None))
+        """Return the server's model cards, or none if it won't list them."""
         try:
-            while (event := await events.get()) is not None:
-                yield event
+            listing = await self.request("/models")
+        except ServerError as error:
+            if error.status == 401:
+                raise
+            return []
+        cards = listing.get("data") if isinstance(listing, dict) else listing
+        cards = cards if isinstance(cards, list) else []
+        return [Card.model_validate(card) for card in cards if isinstance(card, dict)]
+
+    async def request(self, path: str, body: Json | None = None, *, retry: bool = True) -> Any:
+        """POST `body` to `path`, or GET it if there is no body, and return the reply's JSON."""
+        client, slots = self._client()
+        send = client.get if body is None else partial(client.post, body=body)
+        async with slots:
+            with self.reporting():
+                return await send(self._url(path), cast_to=object, options=self._sending(retry))
+
+    async def events(self, path: str, body: Json, *, retry: bool = True) -> AsyncGenerator[Any]:
+        """Yield the JSON of each event of a streamed reply, unchecked.
+
+        A task reads ahead, so that a caller who pauses does not count toward `max_concurrency`.
+        """
+        queue: asyncio.Queue[list[Any]] = asyncio.Queue()  # An event each, and none at the end.
+        reader = asyncio.create_task(self._read(path, body, retry, queue))
+        reader.add_done_callback(lambda task: task.cancelled() or task.exception())
+        reader.add_done_callback(lambda _: queue.put_nowait([]))
+        try:
+            while item := await queue.get():
+                yield item[0]
             await reader
         finally:
             reader.cancel()
 
-    async def close(self) -> None:
-        await self._line().client.close()
+    async def stream(self, path: str, body: Json) -> AsyncGenerator[Reply]:
+        """Yield the checked events of a streamed reply, and raise if it has no proper end."""
+        finished = False
+        async with aclosing(self.events(path, body)) as events:
+            async for sent in events:
+                with self.reporting():
+                    choice = (event := Reply.model_validate(sent)).choice
+                goes_on = choice.text or (choice.delta and choice.delta.text)
+                finished = bool(choice.finish_reason) or (finished and not goes_on)
+                yield event
+        with self.reporting("broke off mid-stream"):
+            if not finished:
+                raise ConnectionError("the connection closed before the answer ended")
 
-    def _line(self) -> _Line:
-        """This process's own: after a fork, a shared socket would give it another's replies."""
-        if (process := os.getpid()) not in self._lines:
+    async def close(self) -> None:
+        """Close this process's connections."""
+        await self._client()[0].close()
+
+    def reporting(self, cause: str = "failed") -> Any:
+        """Return a context manager that raises any error as this server's `BackendError`."""
+        secrets = [
+            s.get_secret_value().strip() for s in (self._key, *self.options.headers.values())
+        ]
+        return reporting(self.address, self.model, secrets, cause)
+
+    def _client(self) -> _Client:
+        """This process's client: after a fork, a shared socket would give it another's replies."""
+        if (process := os.getpid()) not in self._clients:
+            _inherited.extend(self._clients.values())
             client = openai.AsyncOpenAI(
                 base_url=self._base_url.get_secret_value(),
-                api_key=self._key.get_secret_value() or "none",
-                timeout=self._options.timeout,
-                max_retries=self._options.max_retries,
+                api_key=self._key.get_secret_value().strip() or "none",
+                timeout=self.options.timeout,
+                max_retries=self.options.max_retries,
             )
-            self._lines[process] = _Line(client, asyncio.Semaphore(self._options.max_concurrency))
-        return self._lines[process]
+            self._clients = {process: (client, asyncio.Semaphore(self.options.max_concurrency))}
+        return self._clients[process]
 
-    async def _read(
-        self, path: str, body: Mapping[str, Any], events: asyncio.Queue[Reply | None]
-    ) -> None:
-        finished = False
-        client, slots = self._line()
+    def _url(self, path: str) -> str:
+        """Ollama's own routes, under `/api`, lie beside `/v1`."""
+        base = self._base_url.get_secret_value()
+        return (base.removesuffix("/v1") if path.startswith("/api/") else base) + path
+
+    def _sending(self, retry: bool) -> openai.RequestOptions:
+        """The options of a request. The client reads headers from `OPENAI_*`, which may be keys."""
+        headers: dict[str, Any] = {}
+        if not self._is_openais:
+            lines = os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines()
+            names = [line.partition(":")[0].strip() for line in lines]
+            headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], openai.omit)
+            key = self._key.get_secret_value().strip()
+            headers["Authorization"] = f"Bearer {key}" if key else openai.omit
+        return {
+            "headers": headers | _revealed(self.options.headers),
+            "params": _revealed(self._query),
+            "max_retries": self.options.max_retries if retry else 0,
+            "follow_redirects": not self.options.headers,  # They would go to the other host too.
+        }
+
+    async def _read(self, path: str, body: Json, retry: bool, queue: asyncio.Queue[Any]) -> None:
+        client, slots = self._client()
         async with slots:
-            with self._reporting():
+            with self.reporting():
                 stream: Any = await client.post(
                     path,
-                    body=self.with_extras({**body, "stream": True}),
+                    body={**body, "stream": True},
                     cast_to=object,
+                    options=self._sending(retry),
                     stream=True,
                     stream_cls=openai.AsyncStream[object],
                 )
                 if stream.response.headers.get("content-type", "").startswith("application/json"):
                     said = (await stream.response.aread()).decode(errors="replace")
                     raise ValueError(f"it was asked for a stream, and sent this instead: {said}")
-            with self._reporting("broke off mid-stream"):
+            with self.reporting("broke off mid-stream"):
                 async with stream:
                     async for sent in stream:
-                        events.put_nowait(event := Reply.model_validate(sent))
-                        choice = event.choice
-                        goes_on = choice.text or (choice.delta and choice.delta.text)
-                        finished = bool(choice.finish_reason) or (finished and not goes_on)
-                if not finished:
-                    raise ConnectionError("the connection closed before the answer ended")
-
-    @contextmanager
-    def _reporting(self, what: str = "failed") -> Iterator[None]:
-        """Name the cause. The original error is left out, since a server may echo the key in it."""
-        try:
-            yield
-        except Exception as error:
-            is_refusal, detail = False, f"{type(error).__name__}: {error}"
-            if isinstance(error, openai.APIError) and error.body:
-                detail += f" {json.dumps(_without_echo(error.body), ensure_ascii=False)}"
-            match error:
-                case openai.AuthenticationError() | openai.PermissionDeniedError():
-                    what = "refused the API key"
-                case openai.NotFoundError():
-                    what = f"does not know the model '{self.model}', or the path"
-                case openai.BadRequestError() | openai.UnprocessableEntityError():
-                    is_refusal, what = True, "refused the request"
-                case openai.APITimeoutError():
-                    what += " with a timeout"
-                case ValidationError():
-                    what, detail = "sent a reply that is not in OpenAI's format", describe(error)
-                case LookupError() | TypeError() | AttributeError():
-                    what = "sent a reply that is not in OpenAI's format"
-            if key := self._key.get_secret_value():
-                detail = detail.replace(key, "***")
-            message = f"The server at {self.address} {what}. {detail[:500]}"
-            if not is_refusal:
-                raise BackendError(message) from None
-            refusal = RequestRefused(
-                f'{message} (To leave a field out: extra_body={{"field": None}}.)'
-            )
-            refusal.reason = detail
-            raise refusal from None
+                        queue.put_nowait([sent])
 
 
-def _without_echo(body: object) -> object:
-    """An error's body, less the copy of the request in which pydantic names every field."""
-    if isinstance(body, dict):
-        return {name: _without_echo(value) for name, value in body.items() if name != "input"}
-    return list(map(_without_echo, body)) if isinstance(body, list) else body
-
-
-_connections: WeakSet[Connection] = WeakSet()
-_inherited: list[_Line] = []
-
-
-def _set_aside() -> None:
-    """Keep the parent's clients alive and unused: collected, they would close its connections."""
-    for connection in _connections:
-        _inherited.extend(connection._lines.values())
-        connection._lines = {}
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_set_aside)
+def _revealed(secrets: Mapping[str, SecretStr]) -> Json:
+    return {name: secret.get_secret_value() for name, secret in secrets.items()}

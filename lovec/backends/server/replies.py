@@ -1,6 +1,7 @@
 """Reading a server's reply: how it ended, whether it ran over, and the choice that it makes."""
 
 import re
+import sys
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -8,7 +9,7 @@ from dataclasses import replace
 from lovec.backends.base import Chunk
 from lovec.errors import BackendError, ScoreError
 from lovec.text.tags import OPEN
-from lovec.text.thoughts import without_thoughts as without_thoughts
+from lovec.text.thoughts import without_thoughts
 
 _WHOLE = {"stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete"}
 _WHOLE |= {"tool_calls", "function_call", "tool_use"}
@@ -38,13 +39,14 @@ def is_cut_off(finish_reason: str | None) -> bool:
 
 
 def least_tokens(text: str) -> int:
-    """A count of tokens that hardly any tokenizer comes under."""
+    """Return a lower bound on the tokens of `text`, which holds for nearly every tokenizer."""
     return sum(1 for _ in _AT_LEAST_A_TOKEN.finditer(text))
 
 
-async def within(limit: int, chunks: AsyncGenerator[Chunk]) -> AsyncGenerator[Chunk]:
-    """The chunks, cut off where the server has surely passed `limit` tokens."""
-    left, tail = limit + limit // 8 + 2, ""  # The tail is the token that may not have ended.
+async def within(limit: int | None, chunks: AsyncGenerator[Chunk]) -> AsyncGenerator[Chunk]:
+    """Yield the chunks, and cut them off where the server has surely passed `limit` tokens."""
+    left = limit + limit // 8 + 2 if isinstance(limit, int) and limit > 0 else sys.maxsize
+    tail = ""  # The token that may not have ended.
     async with aclosing(chunks):
         async for chunk in chunks:
             text = tail + chunk.text
@@ -63,14 +65,14 @@ def _first_word(text: str) -> str | None:
 
 
 async def choose(chunks: AsyncGenerator[Chunk], candidates: Sequence[str]) -> list[float]:
-    """`read_choice` for a reply that is on its way."""
+    """Read a streamed reply to its end, and return `read_choice` of it."""
     reply = [chunk async for chunk in chunks]
     cut_off = any(chunk.cut_off for chunk in reply)
     return read_choice("".join(chunk.text for chunk in reply), candidates, cut_off=cut_off)
 
 
 def read_choice(reply: str, candidates: Sequence[str], *, cut_off: bool = False) -> list[float]:
-    """Probability 1 for the candidate whose first word the reply starts with, and 0 for others."""
+    """Return 1 for the candidate whose first word the reply starts with, and 0 for the others."""
     said = without_thoughts(reply).rpartition(OPEN)[2]
     word = _FIRST_WORD.match(said)
     rest = said[word.end() :] if word else ""

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
-    ConfigDict,
     Field,
     NonNegativeInt,
     ValidationError,
@@ -23,35 +22,31 @@ def _or_none(value: object, check: Handler) -> object:
 
 
 _Dispensable = WrapValidator(_or_none)
-"""For a field whose loss changes no answer."""
+"""Reads a malformed value as None. For fields whose loss changes no answer."""
 
-_Text = Annotated[str, AfterValidator(lambda text: text.encode().decode())]
 _Logprob = Annotated[float, Field(le=1e-3)] | None  # JSON has no minus infinity.
 
 
-class _Sent(BaseModel):
-    model_config = ConfigDict(strict=True)
+class _Sent(BaseModel, strict=True):
+    """Something that a server sent. No value is converted to another type."""
 
 
-_TEXT_PARTS = ("text", "output_text")
-
-
-class _Part(_Sent):
-    type: str
-    text: Annotated[_Text | None, _Dispensable] = None
-
-    @model_validator(mode="after")
-    def _has_text(self) -> Self:
-        if self.type in _TEXT_PARTS and self.text is None:
-            raise ValueError("a text part has no text")
-        return self
-
-
-def text_of(content: str | list[_Part] | None) -> str:
-    """The text, of which a server may send typed parts. Only some of those are the answer."""
+def text_of(content: str | list[dict[str, Any]] | None) -> str:
+    """Return the text of a message's content: a string, or typed parts of which some are text."""
     if isinstance(content, list):
-        return "".join(part.text or "" for part in content if part.type in _TEXT_PARTS)
+        return "".join(p["text"] for p in content if p["type"] in ("text", "output_text"))
     return content or ""
+
+
+def _check_content(content: Any) -> Any:
+    try:
+        text_of(content).encode()
+    except (KeyError, TypeError):
+        raise ValueError("a part has no type, or a text part has no text") from None
+    return content
+
+
+_Content = Annotated[str | list[dict[str, Any]] | None, AfterValidator(_check_content)]
 
 
 class _Function(_Sent):
@@ -69,24 +64,22 @@ class CallPart(_Sent, extra="allow"):
 
 
 class _Delta(_Sent):
-    content: _Text | list[_Part] | None = None
-    refusal: _Text | None = None
+    content: _Content = None
+    refusal: _Content = None
     tool_calls: list[CallPart] | None = None
     reasoning: Any = None
     reasoning_content: Any = None
 
     @property
     def text(self) -> str:
-        """The part of the answer that it holds."""
-        return text_of(self.content) or self.refusal or ""
+        """The answer's text in this delta."""
+        return text_of(self.content) or text_of(self.refusal)
 
     @property
     def thinks(self) -> bool:
-        """Whether it holds a thought apart from the answer."""
-        parts = self.content if isinstance(self.content, list) else []
-        return bool(
-            self.reasoning or self.reasoning_content or [p for p in parts if p.text is None]
-        )
+        """Whether this delta holds a thought, in a field or part of its own."""
+        has_other_parts = isinstance(self.content, list) and self.content and not self.text
+        return bool(self.reasoning or self.reasoning_content or has_other_parts)
 
 
 class _Alternative(_Sent):
@@ -110,7 +103,7 @@ class Choice(_Sent):
     """A reply's one choice, or a piece of it."""
 
     index: Literal[0] | None = None
-    text: _Text | list[_Part] | None = None
+    text: _Content = None
     delta: _Delta | None = None
     message: Annotated[_Delta | None, _Dispensable] = None
     logprobs: Logprobs | None = None
