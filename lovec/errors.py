@@ -1,16 +1,11 @@
 """The errors and the warning that lovec raises."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from pydantic import ValidationError
-
-    from lovec.types.answer import Answer
+from pydantic import ValidationError
 
 # Control characters but tab and newline, and the overrides that reorder text.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -20,10 +15,10 @@ class LovecError(Exception):
     """Base of every error that lovec raises.
 
     Attributes:
-        partial: The statements finished before the failure, if an answer was under way.
+        partial: An `Answer` of the statements finished before the failure, if one was under way.
     """
 
-    partial: Answer | None = None
+    partial: Any = None
 
     def __str__(self) -> str:
         if not self.partial:
@@ -63,10 +58,10 @@ class BatchError(LovecError):
     """Some prompts of a batch failed.
 
     Attributes:
-        results: For each prompt, in order, its answer or its error.
+        results: For each prompt, in order, its `Answer` or its `LovecError`.
     """
 
-    def __init__(self, message: str, results: list[Answer | LovecError] | None = None) -> None:
+    def __init__(self, message: str, results: list[Any] | None = None) -> None:
         super().__init__(message)
         self.results = results or []
 

@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 from pydantic import ValidationError
 
-from lovec import Answer, InputError, Passage, Statement
+from lovec import Answer, Evidence, InputError, Passage, Statement
 
 
 def answer_of(*parts, suffix=""):
@@ -73,14 +73,15 @@ def test_json_both_ways(answer):
     assert (back, back.text) == (answer, answer.text)
 
 
-def test_json_of_format_version_1_opens():
-    stored = (
-        '{"text": "A.\\n", "format_version": 1, "statements": [{"text": "A.", "confidence": 0.5, '
-        '"score": 5, "start": 0, "end": 2, "prefix": "", "truncated": false, "sources": [{"text": '
-        '"P", "id": null, "score": null, "metadata": {}}]}], "suffix": "\\n", "truncated": true, '
-        '"usage": {"input_tokens": 3, "output_tokens": 4}, "trace": []}'
-    )
-    assert Answer.from_json(stored).to_dict() == json.loads(stored)
+def test_compact_json_holds_each_passage_once():
+    passages = [Passage(f"Passage {i}. " * 50) for i in range(40)]
+    evidence = Evidence(quote="Passage 7.", passage=passages[7])
+    answer = Answer([Statement("A.", 0.5, sources=passages, evidence=evidence)] * 200)
+    answer.append(Statement("B.", 0.5, sources=passages[:1]))
+    compact = json.dumps(answer.to_dict(compact=True))
+    assert compact.count(passages[7].text) == 1
+    assert len(compact) < 80_000
+    assert Answer.from_json(compact) == answer
 
 
 @pytest.mark.parametrize(

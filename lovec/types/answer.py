@@ -2,25 +2,19 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
 from lovec.errors import InputError, describe
 from lovec.types.display import to_html
+from lovec.types.filtering import keep_confident
 from lovec.types.passage import Passage
 from lovec.types.statement import Statement, check_threshold
 
-FORMAT_VERSION = 2
-
-_ADDED = {"kind", "spans", "evidence"}
-_NOT_IN_VERSION_1: Any = {
-    "declined": True,
-    "handed_over": True,
-    "tool_calls": True,
-    "statements": {"__all__": _ADDED},
-    "trace": {"__all__": {"draft": _ADDED, "result": _ADDED}},
-}
+FORMAT_VERSION = 3
+"""Of an answer's JSON. Each version only adds to the one before: docs/files.md lists how."""
 
 
 class Usage(BaseModel):
@@ -47,6 +41,7 @@ class Step(BaseModel):
         passages: What the search added to the prompt.
         result: The sentence in the end. None if, given the passages, the model stopped instead.
         kept: Whether the result is in the answer.
+        reason: Why a search was made here, or why none was.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -56,9 +51,12 @@ class Step(BaseModel):
     passages: tuple[Passage, ...] = ()
     result: Statement | None
     kept: bool = False
+    reason: str = ""
 
 
 class _Stored(BaseModel):
+    """An answer's JSON."""
+
     format_version: int = FORMAT_VERSION
     statements: list[Statement]
     suffix: str = ""
@@ -68,6 +66,20 @@ class _Stored(BaseModel):
     declined: bool = False
     handed_over: bool = False
     tool_calls: list[dict[str, Any]] = []
+    finish_reason: str | None = None
+    nearest: list[Passage] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, data: Any) -> Any:
+        """Give the statements of the compact form their passages back."""
+        if not isinstance(data, Mapping) or "sources" not in data:
+            return data
+        try:
+            sources = tuple(map(Passage.model_validate, data["sources"]))
+            return {**data, "statements": [_expanded(s, sources) for s in data["statements"]]}
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"its statements and sources don't match ({error!r})") from error
 
     @field_validator("format_version")
     @classmethod
@@ -88,11 +100,9 @@ class Answer(list[Statement]):
         declined: Whether a grounded `AdaptiveRAG` found no answer. The text then says so.
         handed_over: Whether its `fallback` wrote the answer instead.
         tool_calls: The calls that the model asks for, in OpenAI's form. They have no confidence.
+        finish_reason: Why the writer stopped: `stop`, `length`, `tool_calls` or a server's word.
+        nearest: With a declined answer, the passages that came closest to the question.
     """
-
-    declined = handed_over = False
-    tool_calls: list[dict[str, Any]] = []  # noqa: RUF012 - For answers pickled without any.
-    _read_as_version_1: _Stored | None = None
 
     def __init__(
         self,
@@ -105,6 +115,8 @@ class Answer(list[Statement]):
         declined: bool = False,
         handed_over: bool = False,
         tool_calls: Iterable[dict[str, Any]] = (),
+        finish_reason: str | None = None,
+        nearest: Iterable[Passage] = (),
     ) -> None:
         super().__init__(statements)
         self.suffix = suffix
@@ -114,6 +126,8 @@ class Answer(list[Statement]):
         self.declined = declined
         self.handed_over = handed_over
         self.tool_calls = list(tool_calls)
+        self.finish_reason = finish_reason
+        self.nearest = list(nearest)
 
     @property
     def prefixes(self) -> list[str]:
@@ -153,28 +167,29 @@ class Answer(list[Statement]):
         return self[-1]
 
     def filter(self, threshold: float) -> "Answer":
-        """A new answer of the statements with confidence of `threshold` or more."""
-        sieve = Sieve(threshold)
-        for statement in self:
-            sieve.offer(statement)
-        return sieve.finish(self)
+        """A new answer of the statements with a confidence of `threshold` or more.
 
-    def to_dict(self) -> dict[str, Any]:
-        """The answer as JSON-ready values."""
-        stored = _Stored(
-            statements=self,
-            suffix=self.suffix,
-            truncated=self.truncated,
-            usage=self.usage,
-            trace=self.trace,
-            declined=self.declined,
-            handed_over=self.handed_over,
-            tool_calls=self.tool_calls,
-        )
-        if stored == self._read_as_version_1:  # It stays readable by the release that wrote it.
-            fields = stored.model_dump(mode="json", exclude=_NOT_IN_VERSION_1)
-            return {"text": self.text, **fields, "format_version": 1}
-        return {"text": self.text, **stored.model_dump(mode="json")}
+        Its text is well-formed: a table keeps its header, a heading or lead-in goes with all that
+        stood under it, and a step that is left out leaves `[…]`. A declined answer stays as it is.
+        """
+        live = LiveFilter(threshold, Answer())
+        live.finish(self)
+        return live.kept
+
+    def to_dict(self, *, compact: bool = False) -> dict[str, Any]:
+        """The answer as JSON-ready values, which `from_dict` reads.
+
+        Args:
+            compact: Whether to list the passages once, in `sources`. A statement then has no
+                `sources` of its own if they are those, and its evidence gives a place in that list.
+        """
+        fields = _Stored(statements=[], **vars(self)).model_dump(mode="json")
+        if not compact:
+            return {"text": self.text, **fields, "statements": [s.to_dict() for s in self]}
+        places = {passage: place for place, passage in enumerate(self.sources)}
+        statements = [_compacted(statement, places) for statement in self]
+        sources = [passage.model_dump(mode="json") for passage in places]
+        return {"text": self.text, **fields, "statements": statements, "sources": sources}
 
     def to_metadata(self) -> dict[str, Any]:
         """`to_dict` for a framework that keeps the text and usage itself; with `sources`."""
@@ -195,10 +210,7 @@ class Answer(list[Statement]):
                 f"Not a readable answer: {describe(error)}. Format versions up to "
                 f"{FORMAT_VERSION} can be read here, and none of a newer release."
             ) from error
-        answer = cls(**{name: value for name, value in stored if name != "format_version"})
-        if stored.format_version == 1:
-            answer._read_as_version_1 = stored.model_copy(update={"format_version": FORMAT_VERSION})
-        return answer
+        return cls(**{name: value for name, value in stored if name != "format_version"})
 
     @classmethod
     def from_json(cls, data: str | bytes) -> Self:
@@ -210,48 +222,75 @@ class Answer(list[Statement]):
         return cls.from_dict(fields)
 
     def _repr_html_(self) -> str:
-        return to_html(self)
+        return to_html(self, self.prefixes, self.suffix)
 
 
-class Sieve:
-    """Filters statements one at a time, with the same result as `Answer.filter`.
+class LiveFilter:
+    """`Answer.filter` for statements that come one at a time.
 
     Args:
         threshold: The least confidence that passes.
-        into: An empty answer to collect the kept statements in.
+        kept: An empty answer, in which the statements that pass are collected.
     """
 
-    def __init__(self, threshold: float, into: Answer | None = None) -> None:
-        self.threshold = check_threshold(threshold)
-        self.kept = Answer() if into is None else into
-        self._skipped: list[Statement] = []
+    def __init__(self, threshold: float, kept: Answer) -> None:
+        self.threshold, self.kept = check_threshold(threshold), kept
+        self._seen = Answer()
 
-    def offer(self, statement: Statement) -> Statement | None:
-        """The statement as placed among the kept ones, or None if it is left out."""
-        if statement.confidence < self.threshold:
-            self._skipped.append(statement)
-            return None
-        if statement.prefix and _has_words(statement.prefix):
-            statement = statement.model_copy(update={"prefix": " " if self.kept else ""})
-        skipped, self._skipped = self._skipped, []
-        return self.kept.add(statement, skipped)
+    def offer(self, statement: Statement) -> list[Statement]:
+        """The statements that can now be shown. A heading or lead-in waits for what follows it."""
+        self._seen.append(statement)
+        return self._release(self.threshold, None)
 
-    def finish(self, whole: Answer) -> Answer:
-        """The kept statements, with the ending and the records of the `whole` answer."""
-        ends_alike = self.kept and not self._skipped and not _has_words(whole.suffix)
-        self.kept.suffix = whole.suffix if ends_alike else ""
-        self.kept.truncated, self.kept.usage = whole.truncated, whole.usage
-        self.kept.declined, self.kept.handed_over = whole.declined, whole.handed_over
-        self.kept.trace, self.kept.tool_calls = list(whole.trace), list(whole.tool_calls)
-        return self.kept
+    def finish(self, whole: Answer) -> list[Statement]:
+        """The last statements to show. `kept` gets the ending and the records of `whole`."""
+        self._seen = self._seen or whole
+        vars(self.kept).update({name: copy(value) for name, value in vars(whole).items()})
+        return self._release(0 if whole.declined else self.threshold, whole.suffix)
+
+    def _release(self, threshold: float, suffix: str | None) -> list[Statement]:
+        passed, ending = keep_confident(self._seen, self._seen.prefixes, threshold, suffix)
+        if suffix is not None:
+            self.kept.suffix = ending
+        return [self.kept.add(statement) for statement in passed[len(self.kept) :]]
 
 
-def _has_words(layout: str) -> bool:
-    """Whether layout holds unscored text (a `<think>` block), which no filter may let through."""
-    return any(map(str.isalnum, layout))
+def _compacted(statement: Statement, places: Mapping[Passage, int]) -> dict[str, Any]:
+    evidence, exclude = statement.evidence, set()
+    if statement.sources == tuple(places):
+        exclude.add("sources")
+    if evidence is None or evidence.passage not in places:
+        return statement.model_dump(mode="json", exclude=exclude)
+    fields = statement.model_dump(mode="json", exclude={*exclude, "evidence"})
+    return {**fields, "evidence": {"quote": evidence.quote, "passage": places[evidence.passage]}}
+
+
+def _expanded(fields: Mapping[str, Any], sources: Sequence[Passage]) -> dict[str, Any]:
+    evidence = fields.get("evidence")
+    if evidence and isinstance(evidence["passage"], int):
+        evidence = {**evidence, "passage": sources[evidence["passage"]]}
+    return {"sources": sources, **fields, "evidence": evidence}
 
 
 def _prefix(statement: Statement, *, first: bool) -> str:
     if statement.prefix is not None:
         return statement.prefix
     return "" if first else " "
+
+
+class Sieve:
+    """`LiveFilter` without holding statements back."""
+
+    def __init__(self, threshold: float, into: Answer) -> None:
+        self.threshold, self.kept = threshold, into
+        self._skipped: list[Statement] = []
+
+    def offer(self, statement: Statement) -> Statement | None:
+        if statement.confidence < self.threshold:
+            self._skipped.append(statement)
+            return None
+        skipped, self._skipped = self._skipped, []
+        return self.kept.add(statement, skipped)
+
+    def finish(self, whole: Answer) -> None:
+        self.kept.suffix = whole.suffix if self.kept and not self._skipped else ""

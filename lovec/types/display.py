@@ -1,17 +1,13 @@
 """Statements coloured by confidence, for notebooks and terminals."""
 
-from __future__ import annotations
-
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lovec.errors import printable
+from lovec.types.passage import Passage
 from lovec.types.statement import Evidence, Statement
-
-if TYPE_CHECKING:
-    from lovec.types.answer import Answer
 
 
 class _Band(NamedTuple):
@@ -44,15 +40,22 @@ def _marked(statement: Statement, escape: Callable[[str], str], on: str, off: st
     return "".join(f"{on}{piece}{off}" if marked else piece for marked, piece in pieces)
 
 
+def place_of(passage: Passage) -> str:
+    """Where a passage is from, on one line: its file, heading and page, as far as it names them."""
+    heading, page = (passage.metadata.get(key) for key in ("heading", "page"))
+    parts = passage.name, heading, None if page is None else f"page {page}"
+    return " ".join(", ".join(str(part) for part in parts if part).split())
+
+
 def _cited(evidence: Evidence) -> str:
     quote = " ".join(evidence.quote.split())
     quote = quote if len(quote) <= _LONGEST_QUOTE else f"{quote[:_LONGEST_QUOTE]}…"
-    name = " ".join((evidence.passage.name or "").split())
+    name = place_of(evidence.passage)
     return f'{name}: "{quote}"' if name else f'"{quote}"'
 
 
-def to_html(answer: Answer) -> str:
-    """The answer as an HTML fragment in which all of its text is escaped."""
+def to_html(answer: Sequence[Statement], prefixes: Sequence[str], suffix: str) -> str:
+    """An answer and its layout as an HTML fragment in which all of its text is escaped."""
     underline = '<span style="text-decoration:underline wavy rgb(215,48,39)">'
     quotes = list(dict.fromkeys(_cited(s.evidence) for s in answer if s.evidence))
     notes = {quote: f" [{number}]" for number, quote in enumerate(quotes, start=1)}
@@ -61,7 +64,7 @@ def to_html(answer: Answer) -> str:
         f"{_marked(s, html.escape, underline, '</span>')}</span>"
         f'<sup style="opacity:.7"> {_label(s)}'
         f"{notes[_cited(s.evidence)] if s.evidence else ''}</sup>"
-        for prefix, s in zip(answer.prefixes, answer, strict=True)
+        for prefix, s in zip(prefixes, answer, strict=True)
     )
     footer = "".join(
         f'<div style="opacity:.7;font-size:smaller">{note.strip()} {html.escape(quote)}</div>'
@@ -69,20 +72,17 @@ def to_html(answer: Answer) -> str:
     )
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;line-height:1.7">'
-        f"{body}{html.escape(answer.suffix)}{footer}</div>"
+        f"{body}{html.escape(suffix)}{footer}</div>"
     )
 
 
-def to_terminal(statement: Statement, *, colour: bool, notes: bool = True) -> str:
-    """A statement after its confidence, and under it its doubtful words and its evidence."""
-    if not notes:
-        statement = statement.model_copy(update={"kind": "claim", "spans": (), "evidence": None})
-    text = (
-        _marked(statement, printable, "\x1b[4m", "\x1b[24m")
-        if colour
-        else printable(statement.text)
-    )
-    line = f"[{_label(statement)}] {text}"
+def to_terminal(statement: Statement, *, colour: bool) -> str:
+    """A statement after its confidence, and under it its doubtful words and its evidence.
+
+    Its further lines stand behind a bar, so that none can pass for a scored sentence or a note.
+    """
+    text = _marked(statement, printable, *(("\x1b[4m", "\x1b[24m") if colour else ("", "")))
+    line = f"[{_label(statement)}] " + "\n     | ".join(text.splitlines())
     below = []
     if statement.spans and not colour:
         words = (" ".join(statement.text[s.start : s.end].split()) for s in statement.spans)

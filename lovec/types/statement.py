@@ -84,10 +84,6 @@ class Statement(BaseModel):
     def __init__(self, text: str = UNSET, confidence: float = UNSET, **fields: Any) -> None:
         super().__init__(**given(text=text, confidence=confidence), **fields)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        added = {"kind": "claim", "spans": (), "evidence": None}  # Version 0.1 pickled none.
-        super().__setstate__({**state, "__dict__": added | state["__dict__"]})
-
     @property
     def delta(self) -> str:
         """What a streamed statement adds to the answer's text: its prefix and itself."""
