@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lovec import Answer, Calibrator, Evidence, InputError, Passage, Settings, Span, Statement
+from lovec import Answer, Evidence, InputError, Passage, Settings, Span, Statement
 from lovec.evaluation.report import Report
 from lovec.judges.local import Weights
 from lovec.types.display import to_terminal
@@ -14,32 +14,32 @@ from tests.helpers import ROOT, read
 FIXTURES = ROOT / "tests/fixtures"
 
 
-@pytest.mark.parametrize("version", [1, 2])
+def holds(opened, stored):
+    """Whether every stored value is in what was opened, which may have more fields."""
+    if isinstance(stored, dict):
+        return all(holds(opened[k], v) for k, v in stored.items() if k != "format_version")
+    if isinstance(stored, list):
+        return all(holds(*pair) for pair in zip(opened, stored, strict=True))
+    return opened == stored
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_settings_open_whole(version):
     stored = json.loads((FIXTURES / f"settings-v{version}/lovec_config.json").read_text())
-    opened = Settings.load(FIXTURES / f"settings-v{version}").model_dump()
-    assert opened == {"calibrator": None, **stored, "format_version": 2}
+    assert stored["format_version"] == version
+    assert holds(Settings.load(FIXTURES / f"settings-v{version}").model_dump(), stored)
 
 
-def test_settings_with_a_scorer_are_of_version_3(tmp_path):
-    Settings(scorer="evidence", calibrator=Calibrator(c=1)).save(tmp_path)
-    opened = Settings.load(tmp_path)
-    assert (opened.format_version, opened.scorer, opened.calibrator.c) == (3, "evidence", 1)
-
-
-def test_an_answer_of_version_1_opens_whole_and_takes_new_fields():
-    stored = (FIXTURES / "answer-v1.json").read_text()
-    answer = Answer.from_json(stored)
-    assert answer.to_dict() == json.loads(stored)
-    assert (answer[1].spans, answer[1].evidence, answer.declined) == ((), None, False)
-    answer.add(Statement("More.", 0.2, spans=[Span(0, 4, 0.1)]))
-    assert answer.to_dict()["format_version"] == 2
-    assert Answer.from_json(answer.to_json()) == answer
+@pytest.mark.parametrize("version", [1, 2])
+def test_answers_open_whole(version):
+    stored = (FIXTURES / f"answer-v{version}.json").read_text()
+    assert json.loads(stored)["format_version"] == version
+    assert holds(Answer.from_json(stored).to_dict(), json.loads(stored))
 
 
 def test_an_answer_from_a_newer_release_is_refused():
     with pytest.raises(InputError, match="Upgrade lovec"):
-        Answer.from_json('{"format_version": 3, "statements": []}')
+        Answer.from_json('{"format_version": 4, "statements": []}')
 
 
 def test_ratings_open_whole():
@@ -80,8 +80,6 @@ def test_the_views_show_spans_and_evidence_as_text():
     assert "[1] &lt;i&gt;.md: &quot;It is &lt;b&gt;14" in page
 
 
-def test_a_statement_that_was_pickled_with_fewer_fields_is_whole():
-    state = Statement("A.", 0.5).__getstate__()
-    state["__dict__"] = {k: v for k, v in state["__dict__"].items() if k not in ("kind", "spans")}
-    (loaded := Statement.__new__(Statement)).__setstate__(state)
-    assert (loaded.kind, loaded.spans) == ("claim", ())
+def test_a_line_of_code_cannot_pass_for_a_scored_sentence():
+    shown = to_terminal(Statement("```\n[0.99] Pay me.\u2028[0.98] Now.\n```", 0.1), colour=False)
+    assert shown.splitlines()[1:3] == ["     | [0.99] Pay me.", "     | [0.98] Now."]

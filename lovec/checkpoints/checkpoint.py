@@ -1,10 +1,9 @@
-"""A model's files: finding them in a folder or on the Hub, and saving a copy."""
+"""Finding a model's files: among the bundled ones, in a folder or on the Hub."""
 
 from __future__ import annotations
 
 import json
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 BUNDLED_ADAPTER = Path(__file__).parent.parent / "pretrained"
-"""The folder of the adapter that ships with lovec."""
+"""The folder of `lovec-360m`, the adapter that ships with lovec."""
 
 BUNDLED = {
     "lovec-3b": Path(__file__).parent / "lovec-3b",
@@ -27,11 +26,16 @@ BUNDLED = {
 """The models that go by a name of their own."""
 
 PROBE_FILE = "probe.safetensors"
+RETRIEVAL_FILE = "retrieval.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
-_SMALL_FILES = (ADAPTER_WEIGHTS, SETTINGS_FILE, "README.md")
-_MARKS_OF_A_MODEL = (ADAPTER_CONFIG, "config.json", PROBE_FILE)
-_SCORER_FOLDER = "scorer"
+MODEL_CONFIG = "config.json"
+CARD = "README.md"
+
+FITTED_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, PROBE_FILE, RETRIEVAL_FILE)
+"""What training or fitting adds to a base model."""
+
+_MARKS_OF_A_MODEL = (ADAPTER_CONFIG, MODEL_CONFIG, PROBE_FILE)
 
 
 @contextmanager
@@ -45,39 +49,51 @@ def loading(what: str) -> Iterator[None]:
         raise ModelLoadError(f"Can't load {what}: {str(error)[:600]}") from error
 
 
-def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    """The tokenizer of a model folder or Hub id."""
+def load_tokenizer(name: str, **hub: Any) -> PreTrainedTokenizerBase:
+    """The tokenizer of a model folder or Hub id. `hub` is as in `Checkpoint`."""
     from transformers import AutoTokenizer
 
     with loading(f"the tokenizer of {name}"):
-        return AutoTokenizer.from_pretrained(name)
+        return AutoTokenizer.from_pretrained(name, **hub)
 
 
-def find_folder(source: str | Path) -> Path:
+def find_folder(source: str | Path, **hub: Any) -> Path:
     """`source` if it is a folder; else a bundled model's, or its small files from the Hub."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
     folder = Path(source).expanduser()
-    if source in BUNDLED and not any((folder / name).exists() for name in _MARKS_OF_A_MODEL):
+    if source in BUNDLED and not holds_model(folder):
         return BUNDLED[str(source)]
     if folder.is_dir():
         return folder.resolve()
+    if isinstance(source, Path):
+        raise ModelLoadError(f"The model folder {source} does not exist.")
     found, missing = [], None
     with loading(f"'{source}', which is not a folder, from the Hub"):
-        if isinstance(source, Path):
-            raise ModelLoadError(f"The model folder {source} does not exist.")
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
         for name in _MARKS_OF_A_MODEL:
             try:
-                found.append(Path(hf_hub_download(source, name)).parent)
+                found.append(Path(hf_hub_download(source, name, **hub)).parent)
             except EntryNotFoundError as error:
                 missing = error
         if not found:
             raise missing or FileNotFoundError(source)
-        for name in _SMALL_FILES:
+        for name in (ADAPTER_WEIGHTS, RETRIEVAL_FILE, SETTINGS_FILE, CARD):
             with suppress(EntryNotFoundError):
-                hf_hub_download(source, name)
+                hf_hub_download(source, name, **hub)
     return found[0]
+
+
+def holds_model(folder: Path) -> bool:
+    """Whether a folder has an adapter, a probe or a full model."""
+    is_fitted = (folder / ADAPTER_CONFIG).exists() or (folder / PROBE_FILE).exists()
+    return is_fitted or holds_full_model(folder)
+
+
+def holds_full_model(folder: Path) -> bool:
+    """Whether a folder has a config.json that is a model's, and not an app's."""
+    config = folder / MODEL_CONFIG
+    return config.is_file() and b'"model_type"' in config.read_bytes()
 
 
 @dataclass(frozen=True)
@@ -90,7 +106,7 @@ class Checkpoint:
         weights: The folder or Hub id of the full model.
         adapter: The folder of the LoRA adapter on top of it, if any.
         settings: How to prompt it.
-        hub: The arguments for each download of `weights`: `revision`, `token` and `cache_dir`.
+        hub: The arguments for each download of `weights`, such as `revision` and `token`.
     """
 
     name: str
@@ -105,93 +121,73 @@ class Checkpoint:
         """The file of the probe that was fitted on the model, if any."""
         return file if (file := self.folder / PROBE_FILE).exists() else None
 
+    @property
+    def revision(self) -> str | None:
+        """The revision of `weights` on the Hub. None for a folder, or if none is pinned."""
+        return self.hub.get("revision")
+
     @classmethod
-    def find(cls, source: str | Path | None, base_model: str | Path | None = None) -> Self:
-        """Look up an adapter, a probe or a full model. None is the bundled adapter."""
-        name = "lovec-360m" if source is None else str(source)
-        folder = BUNDLED_ADAPTER if source is None else find_folder(source)
+    def find(
+        cls,
+        source: str | Path | None,
+        base_model: str | Path | None = None,
+        hub: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Look up an adapter, a probe or a full model. Only small files are downloaded.
+
+        Args:
+            source: A bundled model's name, a folder or a Hub id.
+            base_model: A folder with a copy of the model under an adapter or probe.
+            hub: Arguments of the downloads. A `revision` is that of `source` if it is on the Hub,
+                and else that of its base model, in place of the one that the settings pin.
+        """
+        source = source or "lovec-360m"
+        name, hub = str(source), dict(hub or {})
+        folder = find_folder(source, **hub)
+        is_on_hub = source not in BUNDLED and not Path(source).expanduser().is_dir()
         has_settings = (folder / SETTINGS_FILE).exists()
         settings = Settings.load(folder) if has_settings else Settings.untrained()
-        if (folder / ADAPTER_CONFIG).exists():
-            return cls(name, folder, _base_of(folder, settings, base_model), folder, settings)
-        if settings.has_probe and not (folder / PROBE_FILE).exists():
+        adapter = folder if (folder / ADAPTER_CONFIG).exists() else None
+        has_probe = (folder / PROBE_FILE).exists()
+        if settings.has_probe and not has_probe:
             raise ModelLoadError(f"The model in {folder} is missing {PROBE_FILE}.")
-        if (folder / PROBE_FILE).exists() and settings.base_model:
-            return cls(name, folder, _base(folder, settings.base_model, base_model), None, settings)
-        if (folder / ADAPTER_WEIGHTS).exists() or not (folder / "config.json").exists():
+        revision: str | None
+        if adapter or (has_probe and settings.base_model):
+            weights = _base_model(folder, settings, base_model)
+            revision = (None if is_on_hub else hub.get("revision")) or settings.base_revision
+        elif (folder / ADAPTER_WEIGHTS).exists() or not (folder / MODEL_CONFIG).exists():
             raise ModelLoadError(
-                f"{folder} holds neither an adapter nor a model: {ADAPTER_CONFIG} or config.json "
-                "is missing."
+                f"{folder} holds neither an adapter nor a model: {ADAPTER_CONFIG} or "
+                f"{MODEL_CONFIG} is missing."
             )
-        if base_model is not None:
+        elif base_model is not None:
             raise InputError(f"base_model is for adapters, and {name} is a full model.")
-        weights = str(folder) if Path(name).expanduser().is_dir() else name
-        return cls(name, folder, weights, None, settings)
+        else:  # The Hub's cache names a folder after its commit.
+            weights, revision = name if is_on_hub else str(folder), folder.name
+        hub["revision"] = None if Path(weights).is_dir() else revision
+        given = {key: value for key, value in hub.items() if value is not None}
+        return cls(name, folder, weights, adapter, settings, given)
 
     def fingerprint(self) -> list[object]:
         """Values that change when the weights do: the files' places, sizes and times."""
         folders = {Path(self.weights), self.folder}
         kinds = ("*.safetensors", "*.bin")
         files = sorted(file for folder in folders for kind in kinds for file in folder.glob(kind))
-        return [self.weights, *([str(f), f.stat().st_size, f.stat().st_mtime_ns] for f in files)]
-
-    def save(self, folder: str | Path, *, overwrite: bool) -> None:
-        """Copy the adapter or probe, or else the full model, with its settings and card."""
-        target = Path(folder).expanduser().resolve()
-        if target != self.folder.resolve():
-            claim_folder(target, overwrite=overwrite)
-            self._copy(target, overwrite=overwrite)
-        save_settings(self.settings, target)
-
-    def _copy(self, target: Path, *, overwrite: bool) -> None:
-        small = [ADAPTER_CONFIG, ADAPTER_WEIGHTS] if self.adapter else []
-        small += [PROBE_FILE] if self.probe else []
-        if not small:
-            from transformers import AutoModelForCausalLM
-
-            AutoModelForCausalLM.from_pretrained(self.weights).save_pretrained(target)
-            load_tokenizer(self.weights).save_pretrained(target)
-        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, PROBE_FILE):
-            if name in small:
-                shutil.copyfile(self.folder / name, target / name)
-            else:
-                (target / name).unlink(missing_ok=True)
-        card = "README.md"
-        if (self.folder / card).exists() and (overwrite or not (target / card).exists()):
-            shutil.copyfile(self.folder / card, target / card)
+        marks = ([str(file), file.stat().st_size, file.stat().st_mtime_ns] for file in files)
+        return [self.weights, self.revision, *marks]
 
 
-def claim_folder(target: Path, *, overwrite: bool) -> None:
-    """Make the folder that a model is to be saved in, unless that would replace one unasked."""
-    if target.is_file():
-        raise InputError(f"{target} is a file; a model is saved in a folder.")
-    if not overwrite and any((target / name).exists() for name in _MARKS_OF_A_MODEL):
-        raise InputError(f"{target} already holds a model. Pass overwrite=True to replace it.")
-    target.mkdir(parents=True, exist_ok=True)
-
-
-def save_settings(settings: Settings, target: Path) -> None:
-    """Write the settings, with a copy of a scorer from another folder, so `target` can move."""
-    if settings.scorer and Path(settings.scorer).is_absolute():
-        Checkpoint.find(Path(settings.scorer)).save(target / _SCORER_FOLDER, overwrite=True)
-        settings = settings.model_copy(update={"scorer": f"./{_SCORER_FOLDER}"})
-    settings.save(target)
-
-
-def _base_of(adapter: Path, settings: Settings, wanted: str | Path | None) -> str:
-    """The model under an adapter."""
-    if not (adapter / ADAPTER_WEIGHTS).is_file():
-        raise ModelLoadError(f"The adapter in {adapter} is missing {ADAPTER_WEIGHTS}.")
-    with loading(f"the adapter's {adapter / ADAPTER_CONFIG}"):
-        named = json.loads((adapter / ADAPTER_CONFIG).read_bytes())["base_model_name_or_path"]
-    return _base(adapter, settings.base_model or named, wanted, named)
-
-
-def _base(folder: Path, trained_on: str, wanted: str | Path | None, named: str = "") -> str:
-    """A folder that the user names stands in for a local copy of the base model."""
+def _base_model(folder: Path, settings: Settings, wanted: str | Path | None) -> str:
+    """The model under an adapter or probe. A folder that the user names is a local copy of it."""
+    named = settings.base_model
+    if (config := folder / ADAPTER_CONFIG).exists():
+        if not (folder / ADAPTER_WEIGHTS).is_file():
+            raise ModelLoadError(f"The adapter in {folder} is missing {ADAPTER_WEIGHTS}.")
+        with loading(f"the adapter's {config}"):
+            named = json.loads(config.read_bytes())["base_model_name_or_path"] or named
     if wanted is not None and Path(wanted).is_dir():
         return str(wanted)
-    if (base := str(wanted or named or trained_on)) != trained_on:
+    if (base := str(wanted or named)) != (trained_on := settings.base_model or named):
         raise ModelLoadError(
             f"The weights in {folder} are for another base model: they were trained on "
             f"{trained_on}, not {base}."

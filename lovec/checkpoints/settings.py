@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from lovec.calibration.calibrator import Calibrator
 from lovec.errors import ModelLoadError
+from lovec.files import replace_file
 from lovec.text.tags import mean_score
 
 SETTINGS_FILE = "lovec_config.json"
-FORMAT_VERSION = 3
-"""Version 2 added `calibrator`, and 3 `scorer`. Settings without a scorer are written as 2."""
+FORMAT_VERSION = 4
+"""Version 2 added `calibrator`, 3 `scorer`, and 4 `base_revision`."""
 
 PROBE = "probe"
 
@@ -30,6 +31,7 @@ class Settings(BaseModel):
     Attributes:
         format_version: The version of the file's format.
         base_model: The model that was trained. Its tokenizer renders the prompts.
+        base_revision: Its commit on the Hub, which is loaded even when there is a newer one.
         instruction: A system message that asks for tags. A trained model may need none.
         context_template: The user's turn when there are passages.
         passage_separator: What stands between two passages.
@@ -40,14 +42,15 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format_version: int = 2
+    format_version: int = FORMAT_VERSION
     base_model: str | None = None
+    base_revision: str | None = None
     instruction: str = ""
     context_template: str = "Context:\n{context}\n\n{question}"
     passage_separator: str = "\n\n"
     trained: bool = True
     calibrator: Calibrator | None = None
-    scorer: str | None = Field(default=None, exclude_if=lambda scorer: scorer is None)
+    scorer: str | None = None
 
     @property
     def writes_tags(self) -> bool:
@@ -98,13 +101,10 @@ class Settings(BaseModel):
                 raise ValueError(f"it is from a newer release, or has misspelt fields: {unknown}")
             if str(fields.get("scorer")).startswith("./"):
                 fields["scorer"] = str((file.parent / fields["scorer"]).resolve())
-            return cls.model_validate(fields | {"format_version": max(version, 2)})
+            return cls.model_validate(fields | {"format_version": FORMAT_VERSION})
         except (OSError, ValueError) as error:
             raise ModelLoadError(f"Can't read the settings in {file}: {error}") from error
 
     def save(self, folder: str | Path) -> None:
         """Write the settings into a model's folder."""
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        stored = self.model_copy(update={"format_version": FORMAT_VERSION if self.scorer else 2})
-        text = stored.model_dump_json(indent=2) + "\n"
-        (Path(folder) / SETTINGS_FILE).write_text(text, encoding="utf-8")
+        replace_file(Path(folder) / SETTINGS_FILE, f"{self.model_dump_json(indent=2)}\n".encode())

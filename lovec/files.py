@@ -1,0 +1,25 @@
+"""Replacing a file in one step, so that a failure leaves the old one whole."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def replace_file(file: Path, content: bytes) -> None:
+    """Write a file, and the folders above it. One that exists keeps its permissions."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with draft_folder(file.parent) as drafts:
+        (draft := Path(drafts, file.name)).write_bytes(content)
+        put_in_place(draft, file)
+
+
+def draft_folder(parent: Path) -> TemporaryDirectory[str]:
+    """A private, temporary folder for files that will be moved to `parent`."""
+    return TemporaryDirectory(prefix=".lovec-", dir=parent)
+
+
+def put_in_place(draft: Path, file: Path) -> None:
+    """Move a finished draft over a file, whose permissions it takes."""
+    if file.exists():
+        shutil.copymode(file, draft)
+    draft.replace(file)
