@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lovec.errors import InputError, ModelLoadError
@@ -25,16 +26,21 @@ Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 
 Messages: TypeAlias = list[dict[str, Any]]
 
+_SYSTEM_ROLES = ("system", "developer")
+_PLACEHOLDER = "\ue000"
 _TODAY = re.compile(r"strftime_now\([^)]*\)")
 
-ROLES = ("system", "user", "assistant", "tool")
+ROLES = ("system", "developer", "user", "assistant", "tool")
 
 # A hosted model's tokenizer is not at hand, so the usual families' tokens are always escaped.
 _COMMON_CONTROL_TOKENS = rf"<[|\uff5c]\w|<(?:start|end)_of_turn>|\[/?INST\]|(?i:{ANY_MARKER})"
 
 
 def to_messages(prompt: Prompt) -> Messages:
-    """Check a prompt and return it as a new list of messages."""
+    """Check a prompt and return it as a new list of messages.
+
+    System messages at its end move before the question, so that the chat ends with that.
+    """
     chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(chat, Sequence) or not all(isinstance(m, Mapping) for m in chat):
         raise InputError("A prompt is a string, or a list of messages with a role and content.")
@@ -46,12 +52,16 @@ def to_messages(prompt: Prompt) -> Messages:
         content = "" if content is None and "tool_calls" in tools else content
         content = check_text(content, f"The content of message {index}")
         messages.append({"role": role, "content": content, **tools})
+    late: Messages = []
+    while messages and messages[-1]["role"] in _SYSTEM_ROLES:
+        late.insert(0, messages.pop())
     if messages and messages[-1]["role"] not in ("user", "tool"):
         raise InputError("The last message must be the user's, or a tool's result.")
     questions = [message["content"] for message in messages if message["role"] == "user"]
     if not questions or not questions[-1].strip():
         raise InputError("The prompt is empty.")
-    return messages
+    asked = max(i for i, message in enumerate(messages) if message["role"] == "user")
+    return [*messages[:asked], *late, *messages[asked:]]
 
 
 def with_instruction(messages: Messages, instruction: str) -> Messages:
@@ -118,14 +128,22 @@ class Prompter:
         return self.render_messages(self.messages(prompt, context))
 
     def render_messages(self, messages: Messages) -> str:
-        """`render`, for what `messages` has returned."""
+        """`render`, for what `messages` has returned.
+
+        Many templates drop all system messages but a first one, and some look for switches such
+        as `/think` in it. So they are joined into one, of which the template sees a placeholder.
+        """
         from jinja2 import TemplateError
 
+        system = "\n\n".join(m["content"].strip() for m in messages if m["role"] in _SYSTEM_ROLES)
+        chat = [message for message in messages if message["role"] not in _SYSTEM_ROLES]
+        first = [{"role": "system", "content": _PLACEHOLDER if system else ""}]
         try:
-            try:
-                return self._apply_template(messages)
-            except TemplateError:
-                return self._apply_template(fold_system_messages(messages))
+            with suppress(TemplateError):
+                rendered = self._apply_template([*first, *chat] if chat != messages else chat)
+                if not system or _PLACEHOLDER in rendered:
+                    return rendered.replace(_PLACEHOLDER, system, bool(system))
+            return self._apply_template(fold_system_messages(messages))
         except TemplateError as error:
             raise InputError(f"The model's chat template refused the messages: {error}") from error
 
@@ -145,6 +163,6 @@ class Prompter:
 
 def fold_system_messages(messages: Messages) -> Messages:
     """Move system messages to the front of the first turn, for templates with no system role."""
-    system = [m["content"] for m in messages if m["role"] == "system"]
-    first, *rest = (m for m in messages if m["role"] != "system")
+    system = [m["content"] for m in messages if m["role"] in _SYSTEM_ROLES]
+    first, *rest = (m for m in messages if m["role"] not in _SYSTEM_ROLES)
     return [{**first, "content": "\n\n".join([*system, first["content"]])}, *rest]
