@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import copy
-import threading
 import uuid
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias, cast
 
 from lovec import runtime
 from lovec.backends.base import Backend
 from lovec.backends.view import Model
 from lovec.calibration.calibrator import DEFAULT_PULL, Calibrator, check_fit
 from lovec.calibration.guarantee import Guarantee, Pairs, check_request
-from lovec.checkpoints.checkpoint import Checkpoint, claim_folder, save_settings
+from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.checkpoints.saving import save_model
 from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
 from lovec.generation.batch import as_list, run_batch
@@ -23,7 +24,8 @@ from lovec.generation.draft import Draft
 from lovec.generation.loop import check_taggable, score_text, write_answer
 from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.loading.engines import Engine, load
-from lovec.loading.scorers import Choice
+from lovec.loading.once import Once
+from lovec.loading.scorers import TAGS, ScorerChoice, choose_scorer
 from lovec.loading.servers import Api, connect, read_settings
 from lovec.scorers.base import Scorer, model_of, needs_passages
 from lovec.scorers.running import Borrowed
@@ -32,7 +34,7 @@ from lovec.text.prompts import Prompt, Prompter, to_messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, to_passages
-from lovec.types.rated import Rated, RatedAnswer, to_rated
+from lovec.types.rated import Rated, RatedAnswer, held_out
 from lovec.types.statement import Statement
 
 DEFAULT_MODEL = "lovec-3b"
@@ -44,12 +46,6 @@ ScorerLike: TypeAlias = "str | Path | Scorer | ConfidenceLM | Any"
 """A scorer's name; a model, or its name or folder; a `Scorer`, a `Judge` or a function."""
 
 _Work: TypeAlias = tuple[AsyncGenerator[Statement], Answer]
-
-_HUB_OPTIONS = {"cache_dir", "local_files_only", "revision", "subfolder", "token"}
-"""These would reach the weights, but not the adapter, the tokenizer or the settings."""
-
-_shared: dict[tuple[str | None, str | None], ConfidenceLM] = {}
-_shared_lock = threading.Lock()
 
 
 class ConfidenceLM:
@@ -68,17 +64,19 @@ class ConfidenceLM:
         backend: Backend,
         prompter: Prompter,
         name: str,
-        checkpoint: Checkpoint | None = None,
-        origin: Sequence[object] = (),
+        *,
         scorer: Scorer | None = None,
     ) -> None:
-        self.backend = backend
-        self.prompter = prompter
-        self.name = name
-        self._scorer = scorer
-        self._owns_scorer = False
-        self._checkpoint = checkpoint
-        self._origin = list(origin) or [uuid.uuid4().hex]  # What tells its weights from others.
+        """Wrap an engine that is already running. Without `scorer`, the model's tags score it."""
+        self._start(Once(lambda: (backend, prompter)), prompter.settings, name)
+        self.scorer: Scorer = TagScorer(self.model) if scorer is None else scorer
+
+    def _start(self, writer: Once[tuple[Backend, Prompter]], settings: Settings, name: str) -> None:
+        self.name, self.settings, self._writer = name, settings, writer
+        self._checkpoint: Checkpoint | None = None
+        self._origin: list[object] = [uuid.uuid4().hex]  # What tells its weights from others.
+        self._device: str | None = None
+        self._closes_scorer = False
 
     @classmethod
     def from_pretrained(
@@ -88,30 +86,50 @@ class ConfidenceLM:
         scorer: ScorerLike = None,
         backend: Engine | None = None,
         base_model: str | Path | None = None,
-        **options: Any,
+        device: str | None = None,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        cache_dir: str | Path | None = None,
+        local_files_only: bool = False,
+        **engine_options: Any,
     ) -> Self:
         """Load a model into this process.
 
+        If the scorer does not read with it, the model itself is loaded when it first has to write.
+
         Args:
-            model: `lovec-3b`, or the folder or Hub id of a probe, an adapter or a full model. By
-                default, SmolLM2-360M-Instruct with the bundled adapter.
+            model: `lovec-3b` (the default), `lovec-360m`, or the folder or Hub id of a probe, an
+                adapter or a full model. With `scorer="tags"`, the default is `lovec-360m`.
             scorer: What scores the sentences, in place of the model's own probe or tags.
             backend: The engine. By default `4bit` for a probe on a CPU, and else `transformers`.
             base_model: A folder with a local copy of the model under the adapter or probe.
-            options: For the engine. transformers takes `device`, `dtype` and the arguments of its
-                own `from_pretrained`; `4bit` takes `threads`; vLLM takes its engine arguments.
+            device: Where the model and its scorer run, such as `cpu`. By default, the best one.
+            revision: The branch, tag or commit of `model` on the Hub. For a bundled model or a
+                folder, that of its base model, in place of the pinned one.
+            token: A Hugging Face token, for private models.
+            cache_dir: Where downloads are kept.
+            local_files_only: Whether to download nothing.
+            **engine_options: Passed on to the engine: transformers takes `dtype` and the arguments
+                of its own `from_pretrained`, `4bit` takes `threads`, and vLLM its engine arguments.
+
+        Raises:
+            ModelLoadError: If the files are missing or damaged, or don't belong together.
         """
-        if hub_options := sorted(_HUB_OPTIONS & options.keys()):
-            raise InputError(
-                f"{', '.join(hub_options)} can't be passed here. Set HF_TOKEN or HF_HOME, or pass "
-                "the folder that huggingface_hub.snapshot_download returns."
-            )
-        checkpoint = Checkpoint.find(DEFAULT_MODEL if model is None else model, base_model)
-        choice = _choose(scorer, checkpoint.settings, checkpoint)
-        checkpoint = replace(checkpoint, settings=choice.apply(checkpoint.settings))
-        origin = [*checkpoint.fingerprint(), backend, repr(sorted(options.items()))]
-        lm = cls(*load(checkpoint, backend, options), checkpoint.name, checkpoint, origin)
-        return lm._scored_by(choice)
+        if model is None:
+            model = "lovec-360m" if scorer == TAGS else DEFAULT_MODEL
+        hub = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only or None}
+        hub = {name: value for name, value in hub.items() if value is not None}
+        found = Checkpoint.find(model, base_model, {**hub, "revision": revision})
+        choice = choose_scorer(_unwrap(scorer), found.settings.scorer, found, device, hub)
+        checkpoint = replace(found, settings=choice.apply(found.settings))
+        options = engine_options | ({"device": device} if device else {})
+        lm = object.__new__(cls)
+        lm._start(
+            Once(partial(load, checkpoint, backend, options)), checkpoint.settings, found.name
+        )
+        lm._checkpoint, lm._device = checkpoint, device
+        lm._origin = [*checkpoint.fingerprint(), backend, sorted(options.items())]
+        return lm._build_scorer(choice, owns_writer=True)
 
     @classmethod
     def from_server(
@@ -123,6 +141,7 @@ class ConfidenceLM:
         settings: Settings | str | Path | None = None,
         tokenizer: str | Path | None = None,
         api: Api | None = None,
+        device: str | None = None,
         **options: Any,
     ) -> Self:
         """Use a model on an OpenAI-compatible server.
@@ -134,41 +153,57 @@ class ConfidenceLM:
             settings: The served model's settings, or the file, folder or Hub id that has them.
             tokenizer: The base model's folder or Hub id, if settings and server don't name it.
             api: `vllm`, `llama.cpp` or `chat`. By default, it is asked.
+            device: Where the scorer's own model runs. By default, the best one.
             options: `api_key`, `timeout`, `max_retries`, `max_concurrency`, `context_window`
                 and `extra_body`.
         """
         known = read_settings(settings)
-        choice = _choose(scorer, known)
+        choice = choose_scorer(_unwrap(scorer), known.scorer if known else None, device=device)
         if known or choice.name:
             known = choice.apply(known or Settings(trained=False))
-        backend, prompter = connect(base_url, model, known, tokenizer, api, options)
-        origin = [base_url, model, backend.continues_answers, options.get("extra_body")]
-        return cls(backend, prompter, model, origin=origin)._scored_by(choice)
+        lm = cls(*connect(base_url, model, known, tokenizer, api, options), model)
+        lm._origin = [base_url, model, lm.backend.continues_answers, options.get("extra_body")]
+        lm._device = device
+        return lm._build_scorer(choice, owns_writer=True)
 
-    def _scored_by(self, choice: Choice) -> Self:
-        self._origin += choice.fingerprint()
-        self._owns_scorer = choice.is_borrowed
+    def with_scorer(self, scorer: ScorerLike) -> Self:
+        """A model that shares this one's weights or server, and has another scorer.
+
+        Args:
+            scorer: As in `from_pretrained`, but for a probe that this model was not loaded with.
+        """
+        files = self._checkpoint if self.settings.has_probe else None
+        choice = choose_scorer(_unwrap(scorer), self.settings.scorer, files, self._device)
+        other = copy.copy(self)
+        other.settings = choice.apply(self.settings)
+        return other._build_scorer(choice, owns_writer=False)
+
+    def _build_scorer(self, choice: ScorerChoice, *, owns_writer: bool) -> Self:
         try:
-            self._scorer = choice.build(self.model) if choice.name else None
+            self.scorer = choice.build(lambda: self.model)
         except BaseException:
-            self.close()
+            if owns_writer:
+                self.close()
             raise
+        mark = choice.fingerprint or getattr(self.scorer, "fingerprint", None)
+        self._origin, self._closes_scorer = [*self._origin, mark], choice.loads_model
         return self
 
     @property
     def model(self) -> Model:
-        """The writer."""
-        return Model(self.backend, self.prompter, self.settings.writes_tags)
+        """The writer: its engine, and how it is prompted. It is loaded now, if it is not yet."""
+        backend, prompter = self._writer()
+        return Model(backend, prompter.changed(**dict(self.settings)), self.settings.writes_tags)
 
     @property
-    def scorer(self) -> Scorer:
-        """What gives each sentence its confidence, before calibration."""
-        return TagScorer(self.model) if self._scorer is None else self._scorer
+    def backend(self) -> Backend:
+        """The writer's engine."""
+        return self.model.backend
 
     @property
-    def settings(self) -> Settings:
-        """How this model is prompted."""
-        return self.prompter.settings
+    def prompter(self) -> Prompter:
+        """What lays out the writer's prompts."""
+        return self.model.prompter
 
     @property
     def fingerprint(self) -> str:
@@ -180,19 +215,21 @@ class ConfidenceLM:
         """Save the adapter or probe, or else the full model, with its scorer and calibrator.
 
         Of a server with a scorer, only those two are saved, for `from_server(settings=folder)`.
+        If writing fails, the folder stays as it was. Files that are no model's are left alone.
+
+        Args:
+            folder: Where to save. It is made if needed.
+            overwrite: Whether to replace a model that is there.
         """
-        if self._checkpoint is not None:
-            replace(self._checkpoint, settings=self.settings).save(folder, overwrite=overwrite)
-        elif self.settings.scorer is None:
+        if self._checkpoint is None and self.settings.scorer is None:
             raise InputError("This model's weights are on its server, so they can't be saved here.")
-        else:
-            claim_folder(target := Path(folder).expanduser().resolve(), overwrite=overwrite)
-            save_settings(self.settings, target)
+        save_model(self._checkpoint, self.settings, folder, overwrite=overwrite)
 
     def close(self) -> None:
         """Free the model or the connections to its server, and a scorer that was loaded for it."""
-        runtime.run(self.backend.close())
-        if self._owns_scorer and self._scorer and (reader := model_of(self._scorer)):
+        if self._writer.result:
+            runtime.run(self.backend.close())
+        if self._closes_scorer and (reader := model_of(self.scorer)):
             runtime.run(reader.backend.close())
 
     def __copy__(self) -> Self:
@@ -209,30 +246,88 @@ class ConfidenceLM:
             "process with from_pretrained or from_server; save_pretrained keeps its calibrator."
         )
 
-    def generate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
+    def generate(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> Answer:
         """Answer a question or a chat, scoring each sentence as it is written.
 
         Args:
             prompt: A string, or chat messages that end with the user's turn.
             context: Passages to answer from.
-            options: `max_new_tokens` (256), `temperature` (0, greedy), `seed` and `stop`.
+            max_new_tokens: The most tokens to write. By default 256, or a chat API's own limit.
+            temperature: By default 0, which is greedy. Scores are never sampled.
+            seed: Makes sampling repeatable.
+            stop: Strings that end the answer, and are left out of it.
+            tools: What a chat API's model may call, in OpenAI's form.
+            tool_choice: Whether it must call a tool, or which.
+            extra_body: Further fields of the request to a server, such as `top_p`.
+
+        Returns:
+            A list of statements, which also has the whole `text`.
         """
-        return runtime.run(_collect(self._generate(prompt, context, options)))
+        return runtime.run(_collect(self._generate(prompt, context, _decoding(locals()))))
 
-    async def agenerate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
+    async def agenerate(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> Answer:
         """`generate`, without blocking the event loop."""
-        return await runtime.arun(_collect(self._generate(prompt, context, options)))
+        decoding = _decoding(locals())
+        if self._writer.result is None:
+            await runtime.in_thread(self._writer)
+        return await runtime.arun(_collect(self._generate(prompt, context, decoding)))
 
-    def stream(self, prompt: Prompt, *, context: Context = None, **options: Any) -> StatementStream:
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> StatementStream:
         """The statements of `generate`, each as soon as it is scored."""
-        statements, answer = self._generate(prompt, context, options, live=True)
+        statements, answer = self._generate(prompt, context, _decoding(locals()), live=True)
         return StatementStream(runtime.iterate(statements), answer)
 
     def astream(
-        self, prompt: Prompt, *, context: Context = None, **options: Any
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> AsyncStatementStream:
         """`stream`, for `async for`."""
-        statements, answer = self._generate(prompt, context, options, live=True)
+        statements, answer = self._generate(prompt, context, _decoding(locals()), live=True)
         return AsyncStatementStream(runtime.aiterate(statements), answer)
 
     def tag(self, prompt: Prompt, text: str | Sequence[str], *, context: Context = None) -> Answer:
@@ -258,7 +353,13 @@ class ConfidenceLM:
         contexts: Iterable[Context] | None = None,
         batch_size: int = 16,
         progress: bool | None = None,
-        **options: Any,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> list[Answer]:
         """`generate` for each prompt, in order.
 
@@ -270,11 +371,11 @@ class ConfidenceLM:
         Raises:
             BatchError: At the end, if any prompt failed. It holds the other answers.
         """
-        Decoding.parse(options)
-        questions = as_list(prompts, "prompts")
+        decoding, questions = _decoding(locals()), as_list(prompts, "prompts")
+        self._writer()  # Here, so that loading holds up nobody else's answers.
         passages = _contexts(contexts, len(questions))
         return _batch(
-            lambda i: self._generate(questions[i], passages[i], options),
+            lambda i: self._generate(questions[i], passages[i], decoding),
             len(questions),
             batch_size,
             progress,
@@ -304,16 +405,16 @@ class ConfidenceLM:
         """Fit this model's confidences to your ratings, in place. `save_pretrained` keeps the fit.
 
         Args:
-            rated: A ratings file, or its rows as dicts or `RatedAnswer`s. All of them are used,
-                and the model should not have been trained on any.
+            rated: A ratings file, or its rows as dicts or `RatedAnswer`s. Those marked `train`
+                are left out, since a model is too sure of what it was trained on.
             pull: How strongly the map is held to no change.
         """
-        rows = to_rated(rated)
+        rows = held_out(rated)
         check_fit([r for row in rows for r in row.ratings if r is not None], pull)
         raw = copy.copy(self)
-        raw.prompter = self.prompter.changed(calibrator=None)
+        raw.settings = self.settings.model_copy(update={"calibrator": None})
         pairs = [pair for answer in raw._pairs(rows) for pair in answer]
-        self.prompter = self.prompter.changed(calibrator=Calibrator.fit(pairs, pull))
+        self.settings = self.settings.model_copy(update={"calibrator": Calibrator.fit(pairs, pull)})
         return self
 
     def guarantee(self, rated: Rated, *, level: float = 0.9, false_below: float = 5) -> Guarantee:
@@ -323,7 +424,7 @@ class ConfidenceLM:
             rated: As for `calibrate`: answers like those that you will filter.
             false_below: The 0-10 rating below which a sentence counts as false.
         """
-        rows = to_rated(rated)
+        rows = held_out(rated)
         check_request(len(rows), level, false_below)
         return Guarantee.fit(self._pairs(rows), level, false_below)
 
@@ -336,16 +437,17 @@ class ConfidenceLM:
         return [row.pair(s.confidence for s in a) for row, a in zip(rows, answers, strict=True)]
 
     def _generate(
-        self, prompt: Prompt, context: Context, options: dict[str, Any], *, live: bool = False
+        self, prompt: Prompt, context: Context, decoding: Decoding, *, live: bool = False
     ) -> _Work:
         draft = Draft(self.model, self.scorer, to_messages(prompt))
         draft.is_live = live
-        self.model.check(decoding := Decoding.parse(options))
+        self.model.check(decoding)
         passages = to_passages(context) if decoding.tools else self._passages(context, draft)
         return write_answer(draft, passages, decoding), draft.answer
 
     def _tag(self, prompt: Prompt, text: str | Sequence[str], context: Context) -> _Work:
-        draft = Draft(self.model, self.scorer, to_messages(prompt), writes=False)
+        no_writer = Model(cast(Backend, None), Prompter(self.settings, None))  # Only calibrates.
+        draft = Draft(no_writer, self.scorer, to_messages(prompt), writes=False)
         return score_text(draft, self._passages(context, draft), check_taggable(text)), draft.answer
 
     def _passages(self, context: Context, draft: Draft) -> tuple[Passage, ...]:
@@ -358,19 +460,17 @@ class ConfidenceLM:
         return passages
 
 
-def shared_model(name: str | None = None, scorer: str | None = None) -> ConfidenceLM:
-    """`from_pretrained(name, scorer=scorer)`, loaded once for all who ask. It stays in memory."""
-    options: dict[str, Any] = {"scorer": scorer} if scorer else {}
-    with _shared_lock:
-        if (name, scorer) not in _shared:
-            _shared[name, scorer] = ConfidenceLM.from_pretrained(name, **options)
-        return _shared[name, scorer]
+def _decoding(arguments: Mapping[str, Any]) -> Decoding:
+    """The decoding options among a method's arguments, checked."""
+    given = {name: arguments.get(name) for name in Decoding.model_fields}
+    return Decoding.parse({name: value for name, value in given.items() if value is not None})
 
 
-def _choose(scorer: ScorerLike, settings: Settings | None, own: Checkpoint | None = None) -> Choice:
+def _unwrap(scorer: ScorerLike) -> ScorerLike:
+    """A `ConfidenceLM` stands for its scorer, with its calibrator."""
     if isinstance(scorer, ConfidenceLM):
-        scorer = Borrowed(scorer.scorer, scorer.settings.calibrator, scorer.fingerprint)
-    return Choice.find(scorer, settings.scorer if settings else None, own)
+        return Borrowed(scorer.scorer, scorer.settings.calibrator, scorer.fingerprint)
+    return scorer
 
 
 async def _collect(work: _Work) -> Answer:

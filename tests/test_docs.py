@@ -54,7 +54,7 @@ def _one_small_model(lm, monkeypatch):
     monkeypatch.setitem(BUNDLED, "lovec-3b", BUNDLED_ADAPTER)
     monkeypatch.setattr("lovec.model.load", load)
     monkeypatch.setattr("lovec.loading.scorers.load", load)
-    monkeypatch.setattr("lovec.model._shared", {})
+    monkeypatch.setattr("lovec.retrieval.models._loaded", {})
     monkeypatch.setattr(lm.backend, "close", stay_open)
 
 
@@ -65,7 +65,7 @@ def test_example(name, capsys, monkeypatch):
     assert re.search(EXAMPLES[name], capsys.readouterr().out, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_python_blocks_run_in_order(page, tmp_path, monkeypatch, capsys):
     cut_answers(monkeypatch, 12)
     for folder in ("runs/sft", "runs/granite"):

@@ -265,7 +265,8 @@ def test_the_cache_key_follows_all_that_changes_an_answer(plain, scripted):
         assert [writes(**options), writes(**options)] == [True, False]
     scorer.fingerprint = "2"
     assert writes(scorer=scorer)
-    lm.prompter = lm.prompter.changed(calibrator=Calibrator.fit([(0.2, 0), (0.9, 0.6)] * 20, 1))
+    calibrator = Calibrator.fit([(0.2, 0), (0.9, 0.6)] * 20, 1)
+    lm.settings = lm.settings.model_copy(update={"calibrator": calibrator})
     assert [writes(), writes()] == [True, False]
     assert RIGHT in chat.invoke(QUESTION, context=iter([ADA])).text
 

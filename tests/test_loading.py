@@ -9,6 +9,8 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, ModelLoadError, Settings, UncalibratedWarning
+from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.checkpoints.saving import save_model
 from lovec.checkpoints.settings import SETTINGS_FILE
 
 pytestmark = pytest.mark.filterwarnings("error::lovec.UncalibratedWarning")
@@ -89,7 +91,7 @@ def test_a_plain_model_warns_once_also_after_saving(tiny, tmp_path):
         (lambda a: (a / WEIGHTS).write_bytes((a / WEIGHTS).read_bytes()[:-9]), "corrupt"),
         (lambda a: edit(a / CONFIG, base_model_name_or_path="a/b"), "another base model"),
         (lambda a: edit(a / CONFIG, target_modules=["q_proj"]), "don't fit"),
-        (lambda a: edit(a / SETTINGS_FILE, format_version=3, new=1), "newer release"),
+        (lambda a: edit(a / SETTINGS_FILE, format_version=5, new=1), "newer release"),
         (lambda a: edit(a / SETTINGS_FILE, context_template="{a}"), "context_template"),
         (lambda a: (a / SETTINGS_FILE).write_text("[]"), SETTINGS_FILE),
     ],
@@ -116,9 +118,63 @@ def test_an_unknown_backend_is_named(adapter):
         ConfidenceLM.from_pretrained(adapter, backend="onnx")
 
 
-def test_a_revision_is_refused_rather_than_half_applied(adapter):
-    with pytest.raises(InputError, match="revision"):
-        ConfidenceLM.from_pretrained(adapter, revision="v1")
+def test_bundled_weights_pin_their_base_unless_a_revision_is_given(tmp_path):
+    pinned = Checkpoint.find("lovec-3b")
+    assert pinned.hub == {"revision": "fcdab600285a1a9288ed2b08a38e2499bb9cca79"}
+    asked = {"revision": "v2", "token": "secret", "cache_dir": tmp_path}
+    assert Checkpoint.find("lovec-3b", hub=asked).hub == asked
+    assert "secret" not in repr(Checkpoint.find("lovec-3b", hub=asked))
+    assert Checkpoint.find("lovec-3b", base_model=tmp_path).hub == {}
+    save_model(pinned, pinned.settings, tmp_path, overwrite=False)
+    assert Checkpoint.find(tmp_path).hub == pinned.hub
+
+
+def test_the_writer_loads_only_when_it_has_to_write(adapter):
+    (adapter / WEIGHTS).write_bytes(b"damaged")
+    lm = ConfidenceLM.from_pretrained(adapter, scorer=lambda claim: 0.25)
+    assert lm.tag("Q?", "Cats purr.")[0].confidence == 0.25
+    lm.close()
+    with pytest.raises(ModelLoadError):
+        lm.generate("Q?")
+
+
+def files(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_a_save_that_fails_leaves_the_old_model_whole(adapter, monkeypatch):
+    def disk_fills_up(source, target):
+        target.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    before, lm = files(adapter), ConfidenceLM.from_pretrained("lovec-3b", scorer="evidence")
+    monkeypatch.setattr("shutil.copyfile", disk_fills_up)
+    with pytest.raises(OSError, match="No space"):
+        lm.save_pretrained(adapter, overwrite=True)
+    assert files(adapter) == before
+
+
+def test_saving_touches_no_file_of_an_app(tiny, tmp_path):
+    own = {"README.md": b"# My app", "config.json": b'{"port": 80}'}
+    for name, content in own.items():
+        (tmp_path / name).write_bytes(content)
+    for name in ("lovec-360m", "lovec-3b"):
+        ConfidenceLM.from_pretrained(name, scorer="evidence").save_pretrained(
+            tmp_path, overwrite=True
+        )
+        assert files(tmp_path).items() > own.items()
+    assert WEIGHTS not in files(tmp_path)
+    before, full = files(tmp_path), ConfidenceLM.from_pretrained(tiny, scorer="evidence")
+    with pytest.raises(InputError, match=r"config\.json is no model's file"):
+        full.save_pretrained(tmp_path, overwrite=True)
+    assert files(tmp_path) == before
+
+
+def test_saving_over_a_model_replaces_its_card(tmp_path):
+    for name in ("lovec-360m", "lovec-3b"):
+        lm = ConfidenceLM.from_pretrained(name, scorer="evidence")
+        lm.save_pretrained(tmp_path, overwrite=True)
+        assert files(tmp_path)["README.md"] == files(Checkpoint.find(name).folder)["README.md"]
 
 
 def test_settings_of_format_version_1_open_also_as_windows_saves_them(tmp_path):
@@ -132,9 +188,8 @@ def test_settings_of_format_version_1_open_also_as_windows_saves_them(tmp_path):
     }
     text = json.dumps(stored, indent=2).replace("\n", "\r\n")
     (tmp_path / SETTINGS_FILE).write_bytes(text.encode("utf-8-sig"))
-    assert Settings.load(tmp_path).model_dump() == stored | {
-        "format_version": 2,
-        "calibrator": None,
+    assert Settings.load(tmp_path).model_dump() == Settings().model_dump() | stored | {
+        "format_version": 4
     }
 
 

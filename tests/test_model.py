@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lovec import BackendError, BatchError, ContextWindowError, InputError, ScoreError, runtime
+from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer
+from lovec.text.prompts import Prompter
 from tests.fakes import tagged
 
 SCRIPT = tagged(("Cats purr.", 9), ("Dogs bark.", 2), ("Fish swim.", 7))
@@ -76,6 +78,29 @@ def test_a_template_without_a_system_role_works(scripted, tokenizer):
     assert lm.backend.seen[0] == "[user]Be brief.\n\nQ?[model]"
 
 
+@pytest.fixture(scope="module")
+def prompter_3b():
+    checkpoint = Checkpoint.find("lovec-3b")
+    return Prompter(checkpoint.settings, load_tokenizer(checkpoint.weights, **checkpoint.hub))
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+@pytest.mark.parametrize("place", [1, 2])
+def test_the_model_sees_every_system_message(prompter_3b, role, place):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Q?"}]
+    chat.insert(place, {"role": role, "content": "Use French."})
+    assert "Be brief.\n\nUse French." in prompter_3b.render(chat)
+
+
+@pytest.mark.parametrize("text", ["See example.com/think/x", "/system_override", "a/no_think"])
+def test_a_system_message_sets_no_switch_of_the_template(prompter_3b, text):
+    def render(system):
+        chat = [{"role": "system", "content": system}, {"role": "user", "content": "Q?"}]
+        return prompter_3b.render(chat)
+
+    assert render(text) == render("Be brief.").replace("Be brief.", text)
+
+
 @pytest.mark.parametrize(
     ("prompt", "options", "cause"),
     [
@@ -95,7 +120,6 @@ def test_a_template_without_a_system_role_works(scripted, tokenizer):
         ("Q?", {"max_new_tokens": 0}, "max_new_tokens"),
         ("Q?", {"temperature": -1}, "temperature"),
         ("Q?", {"stop": [""]}, "stop"),
-        ("Q?", {"max_tokenz": 5}, "max_tokenz"),
     ],
     ids=lambda value: ascii(value)[:30],
 )

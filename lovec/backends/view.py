@@ -64,7 +64,7 @@ class ModelView:
     def follow(
         self, messages: Messages, passages: Sequence[Passage], earlier: Sequence[Statement]
     ) -> None:
-        """Catch up with an answer, whose statements are only ever added to."""
+        """Catch up with an answer. Its statements are added, or taken back, only at the end."""
         if self._asked != (messages, passages):
             context = [passage.full_text for passage in passages]
             self.check_size([*(message["content"] for message in messages), *context])
@@ -72,6 +72,7 @@ class ModelView:
             self._prompt = Transcript(chat, self.prompter.render_messages(chat))
             self._asked = messages, passages
             self.require_room()
+        del self._said[len(earlier) :]
         for statement in earlier[len(self._said) :]:
             tag = format_tag(statement.score or 0) if self.tagged else ""
             self._said.append(self.prompter.escape(statement.delta) + tag)

@@ -1,14 +1,15 @@
-"""What `scorer=` stands for: a name, a folder or an object."""
+"""What `scorer=` stands for: a name, a model's folder or an object."""
 
 import uuid
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, TypeAlias
 
 from lovec.backends.view import Model
 from lovec.calibration.calibrator import Calibrator
-from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.checkpoints.checkpoint import BUNDLED, Checkpoint
 from lovec.checkpoints.settings import PROBE, SETTINGS_FILE, Settings
 from lovec.errors import InputError, ModelLoadError
 from lovec.loading.engines import load
@@ -18,62 +19,40 @@ from lovec.scorers.evidence import EvidenceScorer
 from lovec.scorers.running import Borrowed
 from lovec.scorers.tags import TagScorer
 
-NAMES = ("tags", PROBE, "evidence", *BASELINES)
+GetWriter: TypeAlias = Callable[[], Model]
+"""Returns the model that writes the answers. The first call may load it."""
 
+TAGS = "tags"
 _OBJECT = "object:"
+
+SCORERS: dict[str, Callable[[GetWriter, str | None], Scorer]] = {
+    TAGS: lambda writer, device: TagScorer(writer()),
+    "evidence": lambda writer, device: EvidenceScorer(),
+    **{
+        name: lambda writer, device, name=name: make_baseline(name, writer())  # type: ignore[misc]
+        for name in BASELINES
+    },
+}
+"""How to make each scorer that has a name and no files. Add a line here to name another."""
 
 
 @dataclass(frozen=True)
-class Choice:
+class ScorerChoice:
     """A scorer that is found and checked, but not yet loaded.
 
     Attributes:
-        name: What `Settings.scorer` keeps of it.
-        checkpoint: The files of the model that it belongs to, if it has any.
-        is_borrowed: Whether that model is not the writer.
-        given: The user's own object.
+        name: What `Settings.scorer` keeps of it. None is the writer's own tags.
+        build: Loads it.
+        fingerprint: Values that change when its weights do.
         calibrator: The one that was saved with it, in a folder that holds no model.
+        loads_model: Whether it has a language model of its own, to be closed with the writer.
     """
 
     name: str | None
-    checkpoint: Checkpoint | None = None
-    is_borrowed: bool = False
-    given: Scorer | None = None
+    build: Callable[[GetWriter], Scorer]
+    fingerprint: object = None
     calibrator: Calibrator | None = None
-
-    @classmethod
-    def find(cls, wanted: Any, saved: str | None = None, writer: Checkpoint | None = None) -> Self:
-        """The scorer that the caller wants, or else the one that the writer's settings name."""
-        if wanted is None and saved and saved.startswith(_OBJECT):
-            raise ModelLoadError(
-                f"These settings were saved with a {saved.removeprefix(_OBJECT)} as the scorer, "
-                "and code is never stored. Pass it again as scorer=."
-            )
-        wanted = (saved or "tags") if wanted is None else wanted
-        if not isinstance(wanted, str | Path):
-            name = getattr(wanted, "__qualname__", type(wanted).__qualname__)
-            return cls(_OBJECT + name, given=_as_scorer(wanted))
-        if wanted == PROBE and not (writer and writer.probe):
-            raise InputError(
-                "This model has no probe here. `lovec fit MODEL --output DIR` makes one; "
-                "with a server, pass such a folder or 'lovec-3b' as scorer=."
-            )
-        if wanted in NAMES:
-            return cls(
-                None if wanted == "tags" else str(wanted), writer if wanted == PROBE else None
-            )
-        try:
-            reader = Checkpoint.find(wanted)
-        except ModelLoadError as error:
-            if (folder := Path(wanted).expanduser()).joinpath(SETTINGS_FILE).exists():
-                alone = Settings.load(folder)
-                if alone.scorer not in (None, PROBE):
-                    return replace(cls.find(None, alone.scorer), calibrator=alone.calibrator)
-            names = ", ".join([*NAMES, "lovec", "lovec-3b"])
-            raise ModelLoadError(f"The scorer is none of {names}. {error}") from error
-        if writer and reader.folder == writer.folder:
-            return cls.find(None, reader.settings.scorer, writer)
-        return cls(str(reader.folder) if Path(wanted).is_dir() else reader.name, reader, True)
+    loads_model: bool = False
 
     def apply(self, settings: Settings) -> Settings:
         """The writer's settings with this scorer. A calibrator fitted on another is dropped."""
@@ -83,44 +62,84 @@ class Choice:
             return Settings.untrained(settings.base_model)
         return settings.model_copy(update={"scorer": self.name, "calibrator": self.calibrator})
 
-    def fingerprint(self) -> list[object]:
-        """Values that change when the scores do."""
-        if self.given is not None:
-            return [getattr(self.given, "fingerprint", None) or uuid.uuid4().hex]
-        if self.checkpoint and self.is_borrowed:
-            return [*self.checkpoint.fingerprint(), self.checkpoint.settings.model_dump()]
-        return [EvidenceScorer().fingerprint] if self.name == "evidence" else []
 
-    def build(self, writer: Model) -> Scorer:
-        """Load the scorer."""
-        if self.given is not None:
-            return self.given
-        if self.checkpoint and self.is_borrowed:
-            settings = self.checkpoint.settings
-            own = Choice.find(None, settings.scorer, self.checkpoint)
-            backend, prompter = load(self.checkpoint, None, {})
-            scorer = own.build(Model(backend, prompter, settings.writes_tags))
-            return Borrowed(scorer, settings.calibrator)
-        if self.checkpoint:
-            from lovec.scorers.probe import Probe, ProbeScorer
+def choose_scorer(
+    wanted: Any,
+    saved: str | None = None,
+    writer: Checkpoint | None = None,
+    device: str | None = None,
+    hub: Mapping[str, Any] | None = None,
+) -> ScorerChoice:
+    """Find the scorer that the caller wants, or else the one that the writer was saved with.
 
-            return ProbeScorer(writer, Probe.load(self.checkpoint.folder))
-        if self.name == "evidence":
-            return EvidenceScorer()
-        if self.name in BASELINES:
-            return make_baseline(self.name, writer)
-        return TagScorer(writer)
+    Args:
+        wanted: The `scorer=` argument.
+        saved: The scorer that the writer's settings name.
+        writer: The writer's files, if it runs in this process.
+        device: Where a scorer's own model runs.
+        hub: The arguments for downloading that model, such as `token`.
+    """
+    if wanted is None and saved and saved.startswith(_OBJECT):
+        raise ModelLoadError(
+            f"These settings were saved with a {saved.removeprefix(_OBJECT)} as the scorer, "
+            "and code is never stored. Pass it again as scorer=."
+        )
+    wanted = (saved or TAGS) if wanted is None else wanted
+    if not isinstance(wanted, str | Path):
+        return _of_object(wanted)
+    if isinstance(wanted, str) and (make := SCORERS.get(wanted)):
+        return ScorerChoice(None if wanted == TAGS else wanted, lambda get: make(get, device))
+    if wanted == PROBE:
+        return _of_probe(writer)
+    try:
+        reader = Checkpoint.find(wanted, hub=hub)
+    except ModelLoadError as error:
+        if (folder := Path(wanted).expanduser()).joinpath(SETTINGS_FILE).exists():
+            alone = Settings.load(folder)  # As a server's model saves them.
+            if alone.scorer not in (None, PROBE):
+                named = choose_scorer(None, alone.scorer, None, device, hub)
+                return replace(named, calibrator=alone.calibrator)
+        names = ", ".join([*SCORERS, PROBE, *BUNDLED])
+        raise ModelLoadError(f"The scorer is none of {names}. {error}") from error
+    own = choose_scorer(None, reader.settings.scorer, reader, device, hub)
+    if writer and reader.folder == writer.folder:
+        return own
+
+    def build(_: GetWriter) -> Scorer:
+        backend, prompter = load(reader, None, {"device": device} if device else {})
+        model = Model(backend, prompter, reader.settings.writes_tags)
+        return Borrowed(own.build(lambda: model), reader.settings.calibrator)
+
+    name = str(reader.folder) if Path(wanted).expanduser().is_dir() else reader.name
+    return ScorerChoice(name, build, [reader.fingerprint(), reader.settings], loads_model=True)
 
 
-def _as_scorer(given: Any) -> Scorer:
+def _of_probe(writer: Checkpoint | None) -> ScorerChoice:
+    if writer is None or writer.probe is None:
+        raise InputError(
+            "This model has no probe here. `lovec fit MODEL --output DIR` makes one; "
+            "with a server, pass such a folder or 'lovec-3b' as scorer=."
+        )
+    from lovec.scorers.probe import Probe, ProbeScorer
+
+    return ScorerChoice(PROBE, lambda get: ProbeScorer(get(), Probe.load(writer.folder)))
+
+
+def _of_object(given: Any) -> ScorerChoice:
     """A scorer as it is, a judge as the checker of the evidence, or a function of a claim."""
-    if not isinstance(given, type):
-        if isinstance(given, Scorer):
-            return given
-        if hasattr(given, "rate_batch"):
-            return EvidenceScorer(given)
-        if callable(given):
-            return SimpleNamespace(score=given)
-    raise InputError(
-        f"scorer must be a name, a folder, or an object with a score(claim) method, not {given!r}."
-    )
+    scorer: Scorer
+    if isinstance(given, type) or not (
+        isinstance(given, Scorer) or hasattr(given, "rate_batch") or callable(given)
+    ):
+        raise InputError(
+            "scorer must be a name, a folder, or an object with a score(claim) method, "
+            f"not {given!r}."
+        )
+    if isinstance(given, Scorer):
+        scorer = given
+    else:
+        is_judge = hasattr(given, "rate_batch")
+        scorer = EvidenceScorer(given) if is_judge else SimpleNamespace(score=given)
+    name = getattr(given, "__qualname__", type(given).__qualname__)
+    fingerprint = getattr(scorer, "fingerprint", None) or uuid.uuid4().hex
+    return ScorerChoice(_OBJECT + name, lambda _: scorer, fingerprint)

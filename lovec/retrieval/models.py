@@ -1,27 +1,15 @@
 """The model that the `lm`, `model` and `scorer` fields of an integration stand for."""
 
 import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from lovec.backends.base import Backend
-from lovec.backends.view import Model
-from lovec.checkpoints.settings import PROBE, Settings
+from lovec.checkpoints.settings import PROBE
 from lovec.errors import InputError
-from lovec.loading.scorers import NAMES, Choice
-from lovec.model import ConfidenceLM, ScorerLike, shared_model
-from lovec.scorers.running import Borrowed
-from lovec.text.prompts import Prompter
+from lovec.model import ConfidenceLM, ScorerLike
 
-Key = TypeVar("Key")
-
-_NO_WRITER = ConfidenceLM(
-    cast(Backend, None), Prompter(Settings(trained=False), None), "lovec", origin=["no writer"]
-)
-_rescored: WeakKeyDictionary[ConfidenceLM, dict[str, ConfidenceLM]] = WeakKeyDictionary()
 _loaded: dict[tuple[str | None, str | None], ConfidenceLM] = {}
+_rescored: WeakKeyDictionary[ConfidenceLM, dict[str, ConfidenceLM]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -35,43 +23,23 @@ def check_agreement(lm: ConfidenceLM, scorer: ScorerLike) -> None:
 
 
 def find_model(lm: ConfidenceLM | None, model: str | None, scorer: ScorerLike) -> ConfidenceLM:
-    """The writer with its scorer. Each is loaded once, for all who ask."""
-    if lm is not None:
-        return lm if _has(lm, scorer) else with_scorer(lm, scorer)
-    if scorer is None or isinstance(scorer, str):
-        return shared_model(model, scorer)
-    key = model, _choose(scorer).name  # Saved settings may go only with this kind of object.
-    first = _once(_loaded, key, lambda: ConfidenceLM.from_pretrained(model, scorer=scorer))
-    return with_scorer(first, scorer)
+    """The writer with its scorer. What has a name is loaded once, for all who ask."""
+    is_name = isinstance(scorer, str | None)
+    with _lock:
+        if lm is None:
+            key = model, scorer if is_name else f"a {type(scorer).__qualname__}"
+            if key not in _loaded:
+                _loaded[key] = ConfidenceLM.from_pretrained(model, scorer=scorer)
+            return _loaded[key] if is_name else _loaded[key].with_scorer(scorer)
+        if _has(lm, scorer):
+            return lm
+        if not is_name:
+            return lm.with_scorer(scorer)
+        known = _rescored.setdefault(lm, {})
+        return known.get(scorer) or known.setdefault(scorer, lm.with_scorer(scorer))
 
 
-def find_reader(lm: ConfidenceLM | None, model: str | None, scorer: ScorerLike) -> ConfidenceLM:
-    """`find_model`, for `tag` alone: no writer is loaded for a scorer that needs none."""
-    needs_writer = scorer is None or (scorer in NAMES and scorer != "evidence")
-    if lm is None and model is None and not needs_writer:
-        lm = _NO_WRITER
-    return find_model(lm, model, scorer)
-
-
-def with_scorer(lm: ConfidenceLM, scorer: ScorerLike) -> ConfidenceLM:
-    """A model with the weights or the server of `lm`, and another scorer. `lm` stays as it is."""
-    if isinstance(scorer, str):
-        return _once(_rescored.setdefault(lm, {}), scorer, lambda: _build(lm, scorer))
-    return _build(lm, scorer)
-
-
-def _build(lm: ConfidenceLM, scorer: ScorerLike) -> ConfidenceLM:
-    choice = _choose(scorer)
-    prompter = lm.prompter.changed(**dict(choice.apply(lm.settings)))
-    built = choice.build(Model(lm.backend, prompter, prompter.settings.writes_tags))
-    origin = [lm.fingerprint, *choice.fingerprint()]
-    return ConfidenceLM(lm.backend, prompter, lm.name, origin=origin, scorer=built)
-
-
-def _choose(scorer: ScorerLike) -> Choice:
-    if isinstance(scorer, ConfidenceLM):
-        scorer = Borrowed(scorer.scorer, scorer.settings.calibrator)
-    return Choice.find(scorer)
+find_reader, with_scorer = find_model, ConfidenceLM.with_scorer
 
 
 def _has(lm: ConfidenceLM, scorer: ScorerLike) -> bool:
@@ -81,12 +49,3 @@ def _has(lm: ConfidenceLM, scorer: ScorerLike) -> bool:
         return scorer in (None, lm.scorer, getattr(lm.scorer, "score", None)) or scorer is lm
     is_its_folder = own is not None and Path(scorer).expanduser().resolve() == Path(own)
     return scorer == (own or "tags") or is_its_folder or (own == PROBE and scorer == lm.name)
-
-
-def _once(
-    known: dict[Key, ConfidenceLM], key: Key, load: Callable[[], ConfidenceLM]
-) -> ConfidenceLM:
-    if key not in known:
-        with _lock:
-            known[key] = known.get(key) or load()
-    return known[key]

@@ -140,6 +140,18 @@ def to_rated(rated: Rated) -> list[RatedAnswer]:
     return [row for row in rows if row.is_rated]
 
 
+def held_out(rated: Rated) -> list[RatedAnswer]:
+    """The rows with a rated sentence, but for those that are marked `train`."""
+    rows = to_rated(rated)
+    kept = [row for row in rows if row.split != "train" or "split" not in row.model_fields_set]
+    if rows and not kept:
+        raise InputError(
+            "All of these rows are marked `train`, and a model is too sure of what it was trained "
+            "on. Give rows of the split `dev`, or remove `split` if the model has seen none."
+        )
+    return kept
+
+
 def read_rated(files: Iterable[str | Path], split: str) -> list[RatedAnswer]:
     """The answers of one split that have at least one sentence."""
     files = list(files)
