@@ -12,17 +12,19 @@ from lovec.errors import InputError
 
 Item = TypeVar("Item")
 
-Place: TypeAlias = str | Path | bool
+CacheFolder: TypeAlias = str | Path | bool
 """A cache's folder. True is lovec's folder in the Hugging Face cache; False keeps nothing."""
+
+Place = CacheFolder
 
 
 class Cache:
-    """JSON values under JSON keys, in one SQLite file that processes can share."""
+    """Values under JSON keys, in one SQLite file that processes share and only its owner reads."""
 
-    def __init__(self, place: Place = True) -> None:
+    def __init__(self, folder: CacheFolder = True) -> None:
         from huggingface_hub import cached_assets_path
 
-        folder = cached_assets_path("lovec") if place is True else place
+        folder = cached_assets_path("lovec") if folder is True else folder
         self.file = Path(folder).expanduser() / "cache-v1.sqlite" if folder else None
 
     def map(
@@ -45,7 +47,7 @@ class Cache:
         """
         from tqdm.auto import tqdm
 
-        names = [hashlib.sha256(json.dumps([scope, key(i)]).encode()).hexdigest() for i in items]
+        names = [_name([scope, key(item)]) for item in items]
         with self._database() as database:
             query = "SELECT name, value FROM results WHERE name = ?"
             found = dict(row for name in names for row in database.execute(query, [name]))
@@ -61,6 +63,17 @@ class Cache:
                 bar.update(len(some))
         return [json.loads(found.get(name, "null")) for name in names]
 
+    def get(self, key: object) -> bytes | None:
+        """The bytes that `put` stored under a key of JSON-ready values, if any."""
+        with self._database() as database:
+            rows = database.execute("SELECT value FROM results WHERE name = ?", [_name(key)])
+            return next((value for (value,) in rows), None)
+
+    def put(self, key: object, value: bytes) -> None:
+        """Store bytes under a key of JSON-ready values."""
+        with self._database() as database:
+            database.execute("REPLACE INTO results VALUES (?, ?)", [_name(key), value])
+
     def clear(self) -> None:
         """Forget all values."""
         if self.file:
@@ -70,9 +83,16 @@ class Cache:
     def _database(self) -> Iterator[sqlite3.Connection]:
         try:
             if self.file:
-                self.file.parent.mkdir(parents=True, exist_ok=True)
+                self.file.parent.mkdir(0o700, parents=True, exist_ok=True)
+                if not self.file.exists():  # Closing an open database's file would undo its locks.
+                    self.file.touch(0o600)
+                self.file.chmod(0o600)
             with closing(sqlite3.connect(self.file or ":memory:", timeout=60)) as opened, opened:
                 opened.execute("CREATE TABLE IF NOT EXISTS results (name PRIMARY KEY, value)")
                 yield opened
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"Can't use the cache {self.file}: {error}") from error
+
+
+def _name(key: object) -> str:
+    return hashlib.sha256(json.dumps(key).encode()).hexdigest()

@@ -16,7 +16,7 @@ from tests.fakes import tagged
 @pytest.fixture
 def model(scripted, monkeypatch):
     model = scripted(tagged(("Cats purr.", 9), ("Dogs bark.", 2)))
-    monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name: model)
+    monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name, **_: model)
     return model
 
 

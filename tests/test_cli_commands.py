@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from lovec import Answer, BackendError, ConfidenceLM
+from lovec.cache import Cache
 from lovec.cli import batch, main
 from lovec.cli.app import COMMANDS
 from tests.fakes import PASSAGE, QUESTION, RIGHT, tagged
@@ -26,7 +27,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 def install(scripted, monkeypatch):
     def start(script=lambda _: tagged((RIGHT, 8)), **options):
         lm = scripted(script, **options)
-        monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name: lm)
+        monkeypatch.setattr(ConfidenceLM, "from_pretrained", lambda name, **_: lm)
         return lm.backend
 
     return start
@@ -40,7 +41,7 @@ def pipe(monkeypatch):
 
 
 DOCS = ["--model", "any", "--docs", "docs", "--keywords-only"]
-CITED = f'[0.80] {RIGHT}\n       ada.md: "{PASSAGE}"\n'
+CITED = f'[0.80] {RIGHT}\n       ada.md, Ada: "{PASSAGE}"\n'
 
 
 def test_help_lists_every_command_and_loads_no_model_library(capsys):
@@ -87,7 +88,7 @@ def test_a_cut_off_answer_says_so(install, capsys):
 def test_url_and_scorer_reach_the_server(serve, capsys, monkeypatch):
     server, keys = serve([RIGHT], owner="openai"), []
     server.fault = lambda handler, _: keys.append(handler.headers["Authorization"])
-    monkeypatch.setenv("OPENAI_API_KEY", "sesame")
+    monkeypatch.setenv("LOVEC_URL_API_KEY", "sesame")
     scorer = SimpleNamespace(score=lambda claim: 0.8, fingerprint="fixed")
     monkeypatch.setattr("lovec.loading.scorers.EvidenceScorer", lambda: scorer)
     flags = ["--url", server.url, "--scorer", "evidence", *DOCS, "--model", "base"]
@@ -174,7 +175,7 @@ def rows(file):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("q.txt", "Question\r\nOne, two?\r\n\r\nCafé?"),
+        ("q.txt", "One, two?\r\n\r\nCafé?"),
         ("q.csv", 'Our list\nID;Question\n1;"One, two?"\n;\n2;Café?\n'),
         ("q.jsonl", '"One, two?"\n{"messages": [{"role": "user", "content": "Café?"}]}\n'),
     ],
@@ -206,6 +207,8 @@ def test_a_failure_loses_nothing_and_is_all_that_is_asked_again(install, tmp_pat
     assert main(command) == 0
     assert [row["text"] for row in rows(tmp_path / "out/a.jsonl")] == [RIGHT] * 3
     assert all("Q2?" in prompt for prompt in model.seen)
+    model.seen.clear()
+    assert (main(command), model.seen) == (0, [])
     (tmp_path / "out/a.jsonl").unlink()
     main(command)
     assert any("Q1?" in prompt for prompt in model.seen)
@@ -257,7 +260,34 @@ def test_csv_cells_are_text_and_no_other_file_is_replaced(install, tmp_path, cap
     assert (tmp_path / "a.csv").read_bytes() == written + b"my note"
 
 
-def test_a_pipe_gets_one_line_for_each_sentence_of_a_model_with_tags(install, capsys):
+def test_answers_stay_private_and_beside_the_output(install, tmp_path, monkeypatch):
     install()
-    main(["ask", QUESTION, "--context", PASSAGE])
-    assert capsys.readouterr().out == f"[0.80] {RIGHT}\n"
+    (tmp_path / "q.txt").write_text("Ada one?\nAda two?\n")
+    (output := tmp_path / "out/a.jsonl").parent.mkdir()
+    output.touch(0o600)
+    all_of, seen = batch._all_of, []
+
+    def look(ask, numbers):
+        seen.extend(file.stat().st_mode & 0o077 for file in output.parent.rglob("*"))
+        return all_of(ask, numbers)
+
+    monkeypatch.setattr(batch, "_all_of", look)
+    assert main(["ask", "--file", "q.txt", "--output", str(output), "--batch-size", "1"]) == 0
+    assert (len(seen), any(seen)) == (6, False)
+    assert (list(output.parent.iterdir()), output.stat().st_mode & 0o777) == ([output], 0o600)
+    assert RIGHT.encode() not in Cache().file.read_bytes()
+
+
+def test_each_line_of_a_txt_file_is_a_question(install, tmp_path, capsys):
+    install()
+    lines = ["Who?", "Question, answer or comment: why?", "Question", "Tell me of Ada."]
+    (tmp_path / "q.txt").write_text("\n".join(lines))
+    assert main(["ask", "--file", "q.txt"]) == 0
+    assert [json.loads(row)["question"] for row in capsys.readouterr().out.splitlines()] == lines
+
+
+@pytest.mark.parametrize("flags", [[], ["--model", "lovec-3b"], ["--url", "u", "--model", "m"]])
+def test_calibrating_another_model_needs_its_own_ratings(capsys, flags):
+    with pytest.raises(SystemExit):
+        main(["calibrate", "--output", "out", *flags])
+    assert "--data is needed" in capsys.readouterr().err

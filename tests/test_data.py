@@ -6,8 +6,8 @@ import pytest
 from datasets import Dataset
 
 from lovec import InputError
-from lovec.cli.questions import read_questions
 from lovec.data.catalog import load_questions
+from lovec.data.questions import read_questions
 from lovec.judges import SheetJudge
 from lovec.types.rated import read_rated, to_rated
 from tests.helpers import row, write
@@ -31,11 +31,10 @@ def load(folder, name, content, dataset="questions", **options):
             'My list\r\n\r\nId; Entity ;EVIDENCE\r\n1;Zoë, Jr.;"A; b.\r\nC."\r\n;;\r\n2;1984;D.;',
         ),
         ("q.tsv", 'entity\tevidence\nZoë, Jr.\t"A; b.\nC."\n1984\tD.\n'),
-        ("q.txt", 'entity\tevidence\nZoë, Jr.\t"A; b.\nC."\n1984\tD.\n'),
         ("q.csv", 'Entity,Films\nentity,evidence\n"Zoë, Jr.","A; b.\nC."\n1984,D.\n'),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_files_as_people_save_them_read_the_same(tmp_path, name, content, encoding):
     questions = load(tmp_path, name, content.encode(encoding))
     assert [q.model_dump(include={"entity", "evidence"}) for q in questions] == ROWS
@@ -64,11 +63,7 @@ def test_names_get_their_evidence_and_split_from_another_file(tmp_path):
         ("q.jsonl", '"A"\n\n{"entity": {}}', "q.jsonl, line 3: entity"),
         ("q.jsonl", "{", "line 1: Invalid JSON"),
         ("q.json", '["A", {"evidence": "B"}]', "item 2"),
-        ("q.txt", "Zoë".encode("utf-16"), "UTF-8"),
         ("q.csv", "entity\nZoe".encode("utf-16-le"), "Save it as UTF-8"),
-        ("q.csv", "entity\nZoë".encode("cp1252"), "Save it as UTF-8"),
-        ("q.txt", "Al\nBo\tA poet.", r"line 2 has a tab.*\.tsv"),
-        ("q.txt", '{"entity": "Al"}', "line 1 looks like JSON"),
         ("q.jsonl", '[\n{"entity": "Al"}\n]', "line 1 starts a list"),
         ("q.json", '{"entity": "Al"}\n{"entity": "Bo"}', r"must end in \.jsonl"),
         ("q.txt", "\n", "no questions"),
@@ -84,12 +79,9 @@ def test_a_bad_file_names_the_cause(tmp_path, name, content, cause):
     ("name", "content"),
     [
         ("q.txt", "{}\n"),
-        ("q.txt", "Question\n{}\n"),
-        ("q.txt", "question\tevidence\n{}\tOn the coast.\n"),
-        ("q.txt", 'Quiz\nid,question\n1,"{}"\n'),
         ("q.tsv", "question\n{}\n"),
         ("q.csv", 'Question,\nid,question\n1,"{}"\n'),
-        ("q.csv", "Question\n\nnumber;question\n1;{}\n"),
+        ("q.csv", "Quiz\n\nnumber;question\n1;{}\n"),
         ("q.csv", 'type,question\nquestion,"{}"\n'),
         ("q.json", '["{}"]'),
     ],
@@ -218,9 +210,7 @@ def test_a_sheets_ratings_are_no_truth_values(tmp_path):
         SheetJudge(tmp_path).rate(["A.", "B."], "")
 
 
-def test_ask_reads_a_table_named_txt_and_a_question_after_its_chat(tmp_path):
-    (tmp_path / "q.txt").write_text("id,question\n1,Where is Oslo?")
-    assert [q.question for q in read_questions(tmp_path / "q.txt")] == ["Where is Oslo?"]
+def test_a_question_follows_its_chat(tmp_path):
     both = {"question": "Q2?", "messages": [{"role": "user", "content": "Q1?"}]}
     (asked,) = read_questions(write(tmp_path / "q.jsonl", [both]))
     assert [message["content"] for message in asked.messages] == ["Q1?", "Q2?"]

@@ -35,4 +35,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     context = options.read_context(args.context)
     setup = options.Setup.load(args)
     with closing(setup.answerer.stream(question, context=context, **decoding)) as stream:
-        show(stream, stream.answer, args.min_confidence, as_json=args.json, bare=setup.is_bare)
+        show(stream, stream.answer, args.min_confidence, as_json=args.json)

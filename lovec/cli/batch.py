@@ -1,7 +1,9 @@
 """`lovec ask --file`: many questions, each answered once, however often the run is stopped."""
 
 import argparse
+import hashlib
 import json
+import shutil
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,42 +14,53 @@ from tqdm.auto import tqdm
 from lovec import __version__, runtime
 from lovec.cache import Cache
 from lovec.cli import options
-from lovec.cli.questions import Question, read_questions
 from lovec.cli.results import Results, Row, status
-from lovec.cli.terminal import cause, confident, tell
-from lovec.errors import BatchError, LovecError
+from lovec.cli.terminal import cause, tell
+from lovec.data.questions import Question, read_questions
+from lovec.errors import BatchError, InputError, LovecError
 from lovec.generation.batch import run_batch
 from lovec.types.answer import FORMAT_VERSION, Answer
-from lovec.types.passage import to_passages
 
 _SECONDS_BETWEEN_WRITES = 5
+_UNFINISHED = b"unfinished"
 
 
 def answer_file(args: argparse.Namespace) -> None:
-    """Write the answers to `--output`, or else print them as JSON lines."""
+    """Write the answers to `--output`, or else print them as JSON lines.
+
+    Until all are answered, the answers are also kept in a private folder beside the output.
+    """
     decoding, context = options.decoding(args), options.read_context(args.context)
-    questions, cache = read_questions(args.file), Cache(args.output is not None)
+    questions = read_questions(args.file, as_asked=True)
+    if not any(asked.question for asked in questions):
+        raise InputError(f"{args.file} has no questions. A row needs `question` or `messages`.")
     flags = {k: str(v) for k, v in vars(args).items() if k not in ("output", "batch_size", "json")}
-    results = args.output and Results(args.output, flags, cache)
-    setup = options.Setup.load(args)
-    if results and not (results.file.exists() and results.file.stat().st_size):
-        results.write([])  # From here on, the run can be resumed.
+    results = args.output and Results(args.output, flags)
+    setup, keys = options.Setup.load(args), _keys(questions)
     scope = [
-        *("ask", __version__, results and results.run, repr(context)),
+        *(__version__, flags, repr(context)),
         *(setup.lm.fingerprint, repr(setup.lm.settings.calibrator)),
         setup.documents and setup.documents.fingerprint,
     ]
+    finished = hashlib.sha256(repr([scope, questions]).encode()).digest()
+    if results and results.note == finished:
+        return tell(f"all {len(questions)} questions were answered before")
+    progress = results and results.file.with_name(f".{results.file.name}.progress")
+    cache = Cache(progress or False)
+    if results and not results.note:
+        cache.clear()
+        results.write([], _UNFINISHED)  # From here on, the run can be resumed.
     errors: dict[int, str] = {}
 
     def ask(number: int) -> Awaitable[Answer]:
-        passages = [*context, *to_passages(questions[number].context)]
+        passages = [*context, *questions[number].passages]
         return setup.answerer.agenerate(questions[number].messages, context=passages, **decoding)
 
     def compute(numbers: list[int]) -> list[Row | None]:
         outcomes = dict(zip(numbers, _all_of(ask, numbers), strict=True))
         errors.update({n: cause(e) for n, e in outcomes.items() if isinstance(e, LovecError)})
         return [
-            confident(answer, args.min_confidence).to_dict() if isinstance(answer, Answer) else None
+            answer.filter(args.min_confidence).to_dict() if isinstance(answer, Answer) else None
             for answer in outcomes.values()
         ]
 
@@ -60,7 +73,6 @@ def answer_file(args: argparse.Namespace) -> None:
         name = number + 1 if asked.id is None else asked.id
         return {"id": name, "question": asked.question, **outcome}
 
-    keys = _keys(questions)
     found = kept(range(len(questions)), lambda some: [None] * len(some))
     rows = {number: row(number, answer) for number, answer in enumerate(found) if answer}
     waiting = [number for number in range(len(questions)) if number not in rows]
@@ -77,23 +89,26 @@ def answer_file(args: argparse.Namespace) -> None:
                         print(json.dumps(rows[number]), flush=True)
                 bar.update(len(some))
                 if results and time.monotonic() - written > _SECONDS_BETWEEN_WRITES:
-                    results.write([rows[number] for number in sorted(rows)])
+                    results.write([rows[number] for number in sorted(rows)], _UNFINISHED)
                     written = time.monotonic()
     finally:
+        is_done = len(rows) == len(questions) and not errors
         if results and rows:
-            results.write([rows[number] for number in sorted(rows)])
+            results.write([rows[n] for n in sorted(rows)], finished if is_done else _UNFINISHED)
     counts = Counter(map(status, rows.values()))
     tell(", ".join(f"{count} {word}" for word, count in sorted(counts.items())))
     if errors:
         number, first = min(errors.items())
         raise LovecError(f"Run it again to retry what failed. Question {number + 1}: {first}")
+    if progress:
+        shutil.rmtree(progress)
 
 
 def _keys(questions: Sequence[Question]) -> list[object]:
     """What each answer depends on. A question that is asked twice is answered twice."""
     seen: Counter[str] = Counter()
     keys: list[object] = []
-    for asked in (repr([q.messages, q.context]) for q in questions):
+    for asked in (repr([q.messages, q.passages]) for q in questions):
         seen[asked] += 1
         keys.append([asked, seen[asked]])
     return keys

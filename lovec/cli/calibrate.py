@@ -6,49 +6,42 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lovec.calibration.calibrator import DEFAULT_PULL
-from lovec.checkpoints.checkpoint import claim_folder
+from lovec.checkpoints.checkpoint import BUNDLED_ADAPTER, Checkpoint
+from lovec.checkpoints.saving import check_target
+from lovec.checkpoints.settings import Settings
+from lovec.cli import options
 from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
-from lovec.model import ConfidenceLM
 from lovec.scorers.base import needs_passages
 from lovec.types.rated import read_rated, to_rated
 
 logger = logging.getLogger(__name__)
 
+_BUNDLED_ANSWERS = "data/answers.jsonl"
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    """The command's flags."""
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """`lovec calibrate --data FILE --output DIR`."""
     parser = argparse.ArgumentParser(prog="lovec calibrate", description=__doc__)
-    parser.add_argument("--model", help="default: the bundled adapter")
-    parser.add_argument("--scorer", help="a name or a folder; default: the model's own")
-    parser.add_argument("--url", help="an OpenAI-compatible API that serves --model")
-    parser.add_argument("--data", nargs="+", default=["data/answers.jsonl"], help="ratings files")
-    parser.add_argument("--split", default="dev", choices=["train", "dev", "test", "all"])
+    options.add_model(parser)
+    parser.add_argument("--data", nargs="+", help="ratings files of this model's answers")
+    parser.add_argument("--split", default="dev", choices=["dev", "test", "all"])
     parser.add_argument("--pull", type=float, default=DEFAULT_PULL, help="toward no change")
     parser.add_argument("--output", required=True, help="may be the model's own folder")
     parser.add_argument("--overwrite", action="store_true", help="replace another model there")
     args = parser.parse_args(arguments)
-    if args.url and not (args.model and args.scorer):
-        parser.error("--url needs --model and --scorer")
-    return args
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    """`lovec calibrate --output DIR`."""
-    args = parse(arguments)
-    files = [own_or_bundled(file) for file in args.data]
+    if not args.data and (args.url or not _wrote_bundled_answers(args.model)):
+        parser.error("--data is needed: the bundled ratings are of SmolLM2-360M's answers alone")
+    files = [own_or_bundled(file) for file in args.data or [_BUNDLED_ANSWERS]]
     if args.split == "all":
         rows = [row for file in files for row in to_rated(file)]
     else:
         rows = read_rated(files, args.split)
     output = Path(args.output).expanduser().resolve()
     if args.url or not args.model or Path(args.model).expanduser().resolve() != output:
-        claim_folder(output, overwrite=args.overwrite)
+        check_target(output, overwrite=args.overwrite)
 
-    if args.url:
-        lm = ConfidenceLM.from_server(args.url, args.model, scorer=args.scorer)
-    else:
-        lm = ConfidenceLM.from_pretrained(args.model, scorer=args.scorer)
+    lm = options.load_model(args)
     if needs_passages(lm.scorer):
         count, rows = len(rows), [row for row in rows if row.passages]
         if not rows:
@@ -57,3 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             logger.warning("%d answers have no context: left out.", count - len(rows))
     lm.calibrate(rows, pull=args.pull).save_pretrained(output, overwrite=args.overwrite)
     print(f"Saved in {args.output}, with the calibrator {lm.settings.calibrator}")
+
+
+def _wrote_bundled_answers(model: str | None) -> bool:
+    """Whether a model is, or was trained from, the one whose answers the bundled ratings rate."""
+    return (
+        bool(model) and Checkpoint.find(model).weights == Settings.load(BUNDLED_ADAPTER).base_model
+    )

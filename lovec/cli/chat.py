@@ -7,8 +7,9 @@ from contextlib import closing, suppress
 
 from lovec.cli import options
 from lovec.cli.terminal import show, tell, tell_error
-from lovec.errors import ContextWindowError, InputError, LovecError
+from lovec.errors import ContextWindowError, LovecError
 from lovec.text.prompts import Messages
+from lovec.types.records import decode
 
 
 class Chat:
@@ -35,13 +36,7 @@ class Chat:
                     [*system, *asked], context=self.context, **self.decoding
                 )
                 with closing(stream):
-                    shown = show(
-                        stream,
-                        stream.answer,
-                        args.min_confidence,
-                        as_json=args.json,
-                        bare=self.setup.is_bare,
-                    )
+                    shown = show(stream, stream.answer, args.min_confidence, as_json=args.json)
                 break
             except ContextWindowError as error:
                 if error.partial or not history:
@@ -89,10 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _lines() -> Iterator[str]:
     if not sys.stdin.isatty():
-        try:
-            yield from (line.decode("utf-8-sig") for line in sys.stdin.buffer)
-        except UnicodeDecodeError as error:
-            raise InputError(f"Can't read standard input as UTF-8: {error}") from error
+        yield from (decode(line, "Standard input") for line in sys.stdin.buffer)
         return
     with suppress(ImportError):
         import readline  # noqa: F401  It gives `input` line editing.

@@ -27,20 +27,39 @@ _SENTENCES_SEARCHED = 8
 def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     """A parser with the flags that choose the model and the documents."""
     parser = argparse.ArgumentParser(prog=f"lovec {command}", description=description)
+    add_model(parser)
     add = parser.add_argument
-    add("--model", help="lovec-3b, a folder or a Hub id (default: the bundled adapter)")
-    add("--url", help="an OpenAI-compatible API that serves --model; key: $OPENAI_API_KEY")
-    add("--scorer", help="lovec-3b, evidence, or another scorer's name or folder")
-    add("--docs", metavar="FOLDER", help="Markdown, text, HTML and PDF files to go by")
+    add("--docs", metavar="FOLDER", help="documents to go by: PDF, Office, HTML, Markdown and more")
     add("--keywords-only", action="store_true", help="search --docs without an embedding model")
     return parser
 
 
-def add_writing(parser: argparse.ArgumentParser, tokens: int = Decoding().max_new_tokens) -> None:
-    """The flags of commands that write answers."""
+def add_model(parser: argparse.ArgumentParser) -> None:
+    """The flags that `load_model` reads."""
     add = parser.add_argument
-    add("--max-new-tokens", type=int, default=tokens, metavar="N", help=f"default: {tokens}")
-    add("--temperature", type=float, default=0.0, help="default: 0, greedy")
+    add("--model", help="lovec-3b (the default), lovec-360m, a folder or a Hub id")
+    add("--url", help="an OpenAI-compatible API that serves --model; key: $LOVEC_URL_API_KEY")
+    add("--scorer", help="evidence, consistency, lovec-3b, or another scorer's name or folder")
+    add("--device", help="where models run, such as cpu or cuda (default: the best one)")
+
+
+def load_model(args: argparse.Namespace) -> ConfidenceLM:
+    """The model and scorer that the flags name."""
+    if args.url is None:
+        return ConfidenceLM.from_pretrained(args.model, scorer=args.scorer, device=args.device)
+    if not args.model:
+        raise InputError("--url needs --model, the model's name on that server.")
+    key = os.getenv("LOVEC_URL_API_KEY")
+    return ConfidenceLM.from_server(
+        args.url, args.model, scorer=args.scorer, device=args.device, api_key=key
+    )
+
+
+def add_writing(parser: argparse.ArgumentParser, tokens: int | None = None) -> None:
+    """The flags of commands that write answers."""
+    add, limit = parser.add_argument, tokens or "256, or a server's own limit"
+    add("--max-new-tokens", type=int, default=tokens, metavar="N", help=f"default: {limit}")
+    add("--temperature", type=float, help="default: 0, greedy")
     add("--threshold", type=float, metavar="0..1", help="the support that --docs must give")
     add("--decline-message", metavar="TEXT", help="what to say if --docs lacks the answer")
 
@@ -68,7 +87,8 @@ def positive(text: str) -> int:
 
 def decoding(args: argparse.Namespace) -> dict[str, Any]:
     """The checked keyword arguments of `generate`."""
-    options = {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature}
+    flags = {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature}
+    options = {name: value for name, value in flags.items() if value is not None}
     Decoding.parse(options)
     return options
 
@@ -120,26 +140,14 @@ class Setup:
         check_threshold(flags.get("threshold", 0), "--threshold")
         if args.docs is None and (grounding or args.keywords_only):
             raise InputError("--threshold, --decline-message and --keywords-only need --docs.")
-        if args.url is not None and not args.model:
-            raise InputError("--url needs --model, the model's name on that server.")
         embeddings = None if args.keywords_only else EMBEDDING_MODEL
         documents = None if args.docs is None else FolderRetriever(args.docs, embeddings=embeddings)
-        scorer: dict[str, Any] = {"scorer": args.scorer} if "scorer" in flags else {}
-        if documents and not scorer and not args.model:
-            advice = "The default model is poor at documents. Add --model lovec-3b."
-            warnings.warn(advice, stacklevel=1)
-        if args.url is None:
-            lm = ConfidenceLM.from_pretrained(args.model, **scorer)
-        else:
-            lm = ConfidenceLM.from_server(args.url, args.model, **scorer)
+        lm = load_model(args)
+        if "max_new_tokens" in args:  # A command that writes loads the writer before it starts.
+            _ = lm.model
         if documents is None:
             return cls(lm, lm)
         return cls(lm, AdaptiveRAG(lm, documents, grounded=True, **grounding), documents)
-
-    @property
-    def is_bare(self) -> bool:
-        """Whether there are only tags. Scripts read their output line by line."""
-        return self.lm.settings.scorer is None and self.documents is None
 
     def passages_for(self, question: str, text: str, given: Sequence[Passage]) -> list[Passage]:
         """What to check a given text against: with the best passage for its first sentences."""

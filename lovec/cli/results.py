@@ -4,13 +4,13 @@ import csv
 import hashlib
 import io
 import json
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from lovec.cache import Cache
 from lovec.errors import InputError, printable
+from lovec.files import replace_file
 from lovec.types.answer import Answer
 
 Row: TypeAlias = dict[str, Any]
@@ -22,49 +22,44 @@ _COLUMNS = ("id", "question", "answer", "status", "confidence", "sources", "quot
 class Results:
     """Replaces only a file that the same command wrote and nobody has changed since.
 
+    To tell, lovec's cache has a hash of the file. It holds no question and no answer.
+
     Attributes:
-        run: Names the answers in the cache. It lasts as long as the file does.
+        note: What was passed to `write` with the file as it stands. None if there is no such file.
     """
 
-    def __init__(self, file: Path, command: object, cache: Cache) -> None:
+    def __init__(self, file: Path, command: object) -> None:
         if file.suffix.lower() not in (".jsonl", ".csv"):
             raise InputError(f"{file} must end in .jsonl or .csv.")
-        self.file, self._cache, self._scope = file.resolve(), cache, ["results", 1, command]
-        self.run = self._run_of_file() or uuid.uuid4().hex
+        self.file, self._command = file.resolve(), command
+        self.note = self._check()
 
-    def write(self, rows: Sequence[Row]) -> None:
+    def write(self, rows: Sequence[Row], note: bytes) -> None:
+        """Replace the file with these rows."""
         is_csv = self.file.suffix.lower() == ".csv"
         text = _to_csv(rows) if is_csv else "".join(f"{json.dumps(row)}\n" for row in rows)
-        draft = self.file.with_name(f".{self.file.name}.{uuid.uuid4().hex}")
-        self._run_of_file()
+        content = text.encode(errors="backslashreplace")
+        self._check()
+        Cache().put(self._key(content), note)
         try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(text.encode(errors="backslashreplace"))
-            self._remembered(draft, self.run)
-            draft.replace(self.file)
+            replace_file(self.file, content)
         except OSError as error:
             raise InputError(f"Can't write {self.file}: {error.strerror}.") from error
-        finally:
-            if draft.exists():
-                draft.unlink()
 
-    def _run_of_file(self) -> str | None:
+    def _check(self) -> bytes | None:
         if not self.file.exists():
             return None
         if self.file.is_file():
-            run = self._remembered(self.file, None)
-            if run or not self.file.stat().st_size:
-                return run
+            content = self.file.read_bytes()
+            if (note := Cache().get(self._key(content))) or not content:
+                return note
         raise InputError(
             f"{self.file} exists, and is not as this same command left it. "
             "Choose another --output, or delete that file."
         )
 
-    def _remembered(self, file: Path, run: str | None) -> str | None:
-        with file.open("rb") as opened:
-            mark = [hashlib.file_digest(opened, "sha256").hexdigest(), file.stat().st_mtime_ns]
-        found: str | None = self._cache.map(lambda _: [run], [mark], scope=self._scope, chunk=1)[0]
-        return found
+    def _key(self, content: bytes) -> object:
+        return ["results", str(self.file), self._command, hashlib.sha256(content).hexdigest()]
 
 
 def status(row: Row) -> str:

@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("question")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("text", nargs="?", help="the answer (default, or '-': standard input)")
-    source.add_argument("--file", type=Path, help="a UTF-8 file that holds the answer")
+    source.add_argument("--file", type=Path, help="a text file that holds the answer")
     # Before Python 3.12, argparse misses an optional positional that follows an option.
     args, rest = parser.parse_known_args(arguments)
     if args.text is None and args.file is None and len(rest) == 1 and not rest[0].startswith("--"):
@@ -39,4 +39,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     context = options.read_context(args.context)
     setup = options.Setup.load(args)
     answer = setup.lm.tag(question, text, context=setup.passages_for(question, text, context))
-    show(answer, answer, args.min_confidence, as_json=args.json, bare=setup.is_bare)
+    show(answer, answer, args.min_confidence, as_json=args.json)

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from lovec.errors import InputError, printable
-from lovec.types.answer import Answer
-from lovec.types.display import to_terminal
+from lovec.types.answer import Answer, LiveFilter
+from lovec.types.display import place_of, to_terminal
+from lovec.types.records import decode
 from lovec.types.statement import Statement
 
 
@@ -14,40 +15,38 @@ def read_input(what: str) -> str:
     """All of standard input."""
     if sys.stdin.isatty():
         raise InputError(f"Give {what}, or through a pipe.")
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"Can't read standard input as UTF-8: {error}") from error
-
-
-def confident(answer: Answer, threshold: float) -> Answer:
-    """The sentences that pass. A declined answer keeps its message."""
-    return answer.filter(threshold) if threshold and not answer.declined else answer
+    return decode(sys.stdin.buffer.read(), "Standard input")
 
 
 def show(
-    statements: Iterable[Statement], answer: Answer, threshold: float, *, as_json: bool, bare: bool
+    statements: Iterable[Statement], answer: Answer, threshold: float, *, as_json: bool
 ) -> Answer:
-    """Print statements as they come, or else the answer's JSON at the end. Return what passed.
-
-    Args:
-        bare: Whether a pipe gets nothing but each sentence after its confidence.
-    """
-    notes = sys.stdout.isatty() or not bare
+    """Print statements as they come, or else the answer's JSON at the end. Return what passed."""
     colour = sys.stdout.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
-    for statement in statements:
+    live = LiveFilter(threshold, Answer())
+    for statement in _passing(statements, answer, live):
         if answer.declined and not as_json:
             _print(f"[declined] {printable(statement.text)}")
-        elif statement.confidence >= threshold and not as_json:
-            _print(to_terminal(statement, colour=colour, notes=notes))
-    kept = confident(answer, threshold)
+        elif not as_json:
+            _print(to_terminal(statement, colour=colour))
     if as_json:
-        _print(kept.to_json())
-    elif left_out := len(answer) - len(kept):
+        _print(live.kept.to_json())
+        return live.kept
+    for name in dict.fromkeys(filter(None, map(place_of, answer.nearest))):
+        _print(f"       nearest: {printable(name)}")
+    if left_out := len(answer) - len(live.kept):
         tell(f"left out {left_out} of {len(answer)} sentences, under {threshold}")
-    if answer.truncated and not answer.declined and not as_json:
+    if answer.truncated and not answer.declined:
         tell("the answer was cut off. A larger --max-new-tokens may let it end")
-    return kept
+    return live.kept
+
+
+def _passing(
+    statements: Iterable[Statement], answer: Answer, live: LiveFilter
+) -> Iterator[Statement]:
+    for statement in statements:
+        yield from live.offer(statement)
+    yield from live.finish(answer)
 
 
 def tell(message: str) -> None:

@@ -7,7 +7,15 @@ import unicodedata
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from lovec.errors import InputError
 from lovec.types.rated import RatedAnswer, Split
@@ -17,18 +25,30 @@ logger = logging.getLogger(__name__)
 
 ENTITY_QUESTION = "In a paragraph, could you tell me what you know about {entity}?"
 
+_MAY_BE_BLANK = "may be blank"
 _SUBJECT_COLUMNS = ("question", "entity")
-_COLUMNS = (*_SUBJECT_COLUMNS, "evidence", "aliases", "context", "source", "split")
+_COLUMNS = (
+    *_SUBJECT_COLUMNS,
+    "id",
+    "messages",
+    "evidence",
+    "aliases",
+    "context",
+    "source",
+    "split",
+)
 
 
 class Question(BaseModel):
     """What to ask. With only an entity, it is the paper's question about that entity.
 
     Attributes:
+        id: The user's name for it.
+        messages: The chat that ends with it. By default, the question alone.
         evidence: The text that a judge checks an answer against. The model does not see it.
         short_question: A question for a few words, where `question` asks for a paragraph.
         aliases: The right answers to it.
-        context: A passage that the model does see.
+        passages: What the model does see. Files call it `context`.
         split: None if the file does not say.
         rated: An answer with ratings, where the data set has one.
     """
@@ -37,15 +57,22 @@ class Question(BaseModel):
 
     question: str = ""
     entity: str = ""
+    id: int | str | None = None
+    messages: list[dict[str, str]] = []
     evidence: str = ""
     short_question: str = ""
     aliases: list[str] = []
-    context: str | None = None
+    passages: list[str] = Field(default=[], validation_alias=AliasChoices("context", "passages"))
     source: str = ""
     split: Split | None = None
     rated: RatedAnswer | None = Field(default=None, repr=False)
 
-    @field_validator("evidence", "context", mode="before")
+    @field_validator("passages", mode="before")
+    @classmethod
+    def _one_or_many(cls, context: Any) -> Any:
+        return context if isinstance(context, list) else [context] if context else []
+
+    @field_validator("evidence", mode="before")
     @classmethod
     def _join_passages(cls, text: Any) -> Any:
         is_list = isinstance(text, list) and all(isinstance(part, str) for part in text)
@@ -54,9 +81,7 @@ class Question(BaseModel):
     @field_validator("aliases", mode="before")
     @classmethod
     def _split_aliases(cls, aliases: Any) -> Any:
-        if isinstance(aliases, str) and aliases.startswith(
-            ("['", '["')
-        ):  # As pandas writes a list.
+        if isinstance(aliases, str) and aliases.startswith(("['", '["')):  # As pandas writes it.
             try:
                 return ast.literal_eval(aliases)
             except SyntaxError as error:
@@ -69,17 +94,24 @@ class Question(BaseModel):
         return split.strip().lower() or None if isinstance(split, str) else split
 
     @model_validator(mode="after")
-    def _asks_something(self) -> Self:
+    def _asks_something(self, info: ValidationInfo) -> Self:
         self.entity = plain(self.entity)
-        if not any(map(str.isalnum, self.question + self.entity)):
+        if self.messages and self.messages[-1].get("content") == self.question:
+            self.messages.pop()
+        elif self.messages and not self.question:
+            *self.messages, last = self.messages
+            self.question = last.get("content", "") if last.get("role") == "user" else ""
+        if any(map(str.isalnum, self.question + self.entity)):
+            self.question = self.question or ENTITY_QUESTION.format(entity=self.entity)
+        elif info.context != _MAY_BE_BLANK:
             raise ValueError("question or entity is needed, with a letter or digit in it")
-        self.question = self.question or ENTITY_QUESTION.format(entity=self.entity)
+        self.messages.append({"role": "user", "content": self.question})
         return self
 
     @property
-    def passages(self) -> list[str]:
-        """The passages to put in the prompt."""
-        return [self.context] if self.context else []
+    def context(self) -> str | None:
+        """The passages as one text, as a ratings file has them."""
+        return "\n\n".join(self.passages) or None
 
     @property
     def settled_split(self) -> Split:
@@ -104,11 +136,17 @@ def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def read_questions(file: str | Path) -> list[Question]:
-    """Read JSON lines, JSON, CSV, TSV or a plain list, as the file's name says."""
+def read_questions(file: str | Path, *, as_asked: bool = False) -> list[Question]:
+    """Read JSON lines, JSON, CSV, TSV or a plain list, as the file's name says.
+
+    Args:
+        as_asked: Whether to take each row as it stands: a plain list holds questions and no names,
+            and a row with a blank question stays, so that answers line up with the rows.
+    """
     records = list(any_records(file, _SUBJECT_COLUMNS, _COLUMNS))
-    bare = _bare_field([(place, value) for place, value in records if isinstance(value, str)])
-    return [validate(place, _fields(value, bare), Question) for place, value in records]
+    texts = [(place, value) for place, value in records if isinstance(value, str)]
+    bare, context = ("question", _MAY_BE_BLANK) if as_asked else (_bare_field(texts), None)
+    return [validate(place, _fields(value, bare), Question, context) for place, value in records]
 
 
 def read_evidence(file: str | Path) -> dict[str, Question]:
@@ -132,7 +170,7 @@ def _bare_field(texts: list[tuple[str, str]]) -> str:
     asking += [place for place, text in texts if text.endswith(".") and len(text.split()) > 3]
     if asking:
         logger.warning(
-            "%s is read as a name, like most of the list. Questions need the header 'question'.",
+            "%s is read as a name, like most of the list. Put questions in a .csv or .jsonl.",
             asking[0],
         )
     return "entity"

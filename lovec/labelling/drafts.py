@@ -44,7 +44,8 @@ def abstains(answer: str) -> bool:
 def to_row(question: Question, answer: str, sentences: Sequence[Any], **fields: Any) -> RatedAnswer:
     """A question's answer as a row of a ratings file."""
     return RatedAnswer(
-        **question.model_dump(include={"question", "entity", "context", "source"}),
+        **question.model_dump(include={"question", "entity", "source"}),
+        context=question.context,
         split=question.settled_split,
         answer=answer,
         sentences=list(sentences),

@@ -4,15 +4,18 @@ import csv
 import gzip
 import io
 import json
+import logging
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from lovec.errors import InputError, describe
+
+logger = logging.getLogger(__name__)
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -23,18 +26,10 @@ _LONGEST_CELL = 2**31 - 1
 _MOST_TITLE_LINES = 10
 
 
-class Header(NamedTuple):
-    """A table's header: its line's number, the delimiter that it shows, and the columns."""
-
-    line: int
-    delimiter: str
-    names: list[str]
-
-
-def validate(place: str, value: object, row_type: type[Row]) -> Row:
-    """`value` as a `row_type`."""
+def validate(place: str, value: object, row_type: type[Row], context: object = None) -> Row:
+    """`value` as a `row_type`, whose validators get `context`. An error names `place`."""
     try:
-        return row_type.model_validate(value)
+        return row_type.model_validate(value, context=context)
     except ValidationError as error:
         raise InputError(f"{place}: {describe(error)}") from error
 
@@ -44,19 +39,28 @@ def read_lines(file: str | Path, row_type: type[Row]) -> list[Row]:
     return [validate(*record, row_type) for record in json_lines(file)]
 
 
+def decode(content: bytes, name: object) -> str:
+    """Text in UTF-8, in UTF-16 with its mark, or in Windows-1252, as Notepad and Excel save it.
+
+    Args:
+        name: What to call the content in an error.
+    """
+    from bs4 import UnicodeDammit
+
+    text = content and UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in str(text):
+        raise InputError(f"{name} is no text that can be read. Save it as UTF-8.")
+    return io.StringIO(str(text or ""), newline=None).read()
+
+
 def read_text(file: str | Path) -> str:
-    """All of a UTF-8 file, which is gzipped if its name says so."""
-    opener = gzip.open if Path(file).suffix.lower() == ".gz" else open
+    """All of a text file, which is gzipped if its name says so."""
     try:
-        with opener(file, "rt", encoding="utf-8-sig") as opened:
-            text: str = opened.read()
-    except UnicodeDecodeError as error:
-        raise InputError(f"Can't read {file} as UTF-8 text. Save it as UTF-8.") from error
+        content = Path(file).read_bytes()
+        is_packed = Path(file).suffix.lower() == ".gz"
+        return decode(gzip.decompress(content) if is_packed else content, file)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Can't read {file}: {error}") from error
-    if "\0" in text:
-        raise InputError(f"{file} has NUL characters, as UTF-16 does. Save it as UTF-8 text.")
-    return text
 
 
 def text_lines(file: str | Path) -> Records:
@@ -95,10 +99,7 @@ def table_rows(
         columns: Other names that tell a header from a title.
     """
     lines = list(io.StringIO(read_text(file)))
-    found = find_header(file, lines, needs_one_of, columns)
-    if found is None:
-        raise InputError(f"{file} has no header with a column {' or '.join(needs_one_of)}.")
-    header_line, delimiter, names = found
+    header_line, delimiter, names = _header(file, lines, needs_one_of, columns)
     if twice := next((n for n, count in Counter(names).items() if n and count > 1), None):
         raise InputError(f"{file}, line {header_line}: two columns are named '{twice}'.")
     named = max(i for i, name in enumerate(names, start=1) if name)
@@ -131,27 +132,8 @@ def any_records(
         case ".csv" | ".tsv":
             return table_rows(file, needs_one_of, columns)
         case ".txt":
-            return _list_or_table(file, needs_one_of, columns)
+            return text_lines(file)
     raise InputError(f"{file} must end in .jsonl, .json, .csv, .tsv or .txt (one item a line).")
-
-
-def _list_or_table(
-    file: str | Path, needs_one_of: Collection[str], columns: Collection[str]
-) -> Records:
-    """A spreadsheet's "Text" export is a table named .txt."""
-    records = list(text_lines(file))
-    header = find_header(file, [line for _, line in records[:10]], needs_one_of, columns)
-    if header and (header.line == 1 or len(header.names) > 1):
-        return table_rows(file, needs_one_of, columns)
-    for place, line in records:
-        if "\t" in line:
-            raise InputError(
-                f"{place} has a tab. Remove it, or name the file .tsv and give it a header "
-                f"with a column {' or '.join(needs_one_of)}."
-            )
-        if line.startswith(('{"', '["')) or line in ("{", "["):
-            raise InputError(f"{place} looks like JSON. Name the file .jsonl or .json.")
-    return iter(records)
 
 
 def field_name(name: object) -> str:
@@ -159,27 +141,27 @@ def field_name(name: object) -> str:
     return str(name).strip("\ufeff").strip().lower()
 
 
-def find_header(
-    file: str | Path, lines: Sequence[str], needs_one_of: Collection[str], columns: Collection[str]
-) -> Header | None:
-    """The first line that names a needed column, unless one just below is more like a header."""
+def _header(
+    file: str | Path, lines: list[str], needs_one_of: Collection[str], columns: Collection[str]
+) -> tuple[int, str, list[str]]:
+    """A table's header: its line's number, the delimiter that parts it, and the columns' names."""
     csv.field_size_limit(_LONGEST_CELL)
-    known = {*needs_one_of, *columns, "id"}
     delimiters = ",;\t" if ".csv" in map(str.lower, Path(file).suffixes) else "\t,;"
-    found: list[Header] = []
-    for number, line in enumerate(lines, start=1):
-        if found and number > found[0].line + _MOST_TITLE_LINES:
-            break
-        for delimiter in delimiters:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [field_name(cell) for cell in cells]
-            if any(name in needs_one_of for name in names):
-                found.append(Header(number, delimiter, names))
-
-    def likeness(header: Header) -> tuple[int, bool]:
-        return len(known & set(header.names)), sum(map(bool, header.names)) > 1
-
-    return max(found, key=likeness, default=None)
+    headers = [
+        (number, delimiter, list(map(field_name, cells)))
+        for number, line in enumerate(lines[:_MOST_TITLE_LINES], start=1)
+        for delimiter in delimiters
+        for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        if set(map(field_name, cells)) & set(needs_one_of)
+    ]
+    if not headers:
+        raise InputError(f"{file} has no header with a column {' or '.join(needs_one_of)}.")
+    header = max(headers, key=lambda found: len({*needs_one_of, *columns} & set(found[2])))
+    if titles := [
+        line.strip() for line in lines[: header[0] - 1] if line.strip(delimiters + " \n")
+    ]:
+        logger.warning("%s: the lines above the header are left out: %r", file, titles)
+    return header
 
 
 def _parse(place: str, text: str) -> Any:
