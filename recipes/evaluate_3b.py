@@ -1,74 +1,121 @@
-"""Measure a probe on test splits, through `tag`. Scores are cached, so a stopped run goes on.
+"""Measure probes of one model on test splits. States are cached, so a second probe reads nothing.
 
-python recipes/evaluate_3b.py twins own
+python recipes/evaluate_3b.py twins passages own
+python recipes/evaluate_3b.py twins --probes lovec-3b runs/refitted
 python recipes/evaluate_3b.py own --scorer p-true
-python recipes/evaluate_3b.py --ragtruth ragtruth.jsonl.gz --wikibio FILE --factscore FILE
+python recipes/evaluate_3b.py --labelled truthfulqa.jsonl.gz --ragtruth ragtruth.jsonl.gz
 """
 
 import argparse
-import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from lovec import ConfidenceLM
 from lovec.cache import Cache
+from lovec.calibration.calibrator import Calibrator
+from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.data.bundled import bundled_path
 from lovec.data.public import read_factscore, read_wikibio
 from lovec.errors import exit_on_error
 from lovec.evaluation.tables import Cell, Table
-from lovec.evaluation.truth import ragtruth_figures, rating_figures, score_examples, twin_figures
 from lovec.fitting.examples import Example
-from lovec.fitting.ragtruth import read_ragtruth
 from lovec.fitting.report import Scored
+from lovec.fitting.states import open_reader
+from lovec.scorers.base import Scorer
+from lovec.scorers.probe import Probe, ProbeScorer
 from lovec.types.records import read_lines
+from recipes.labelled_answers import read_labelled, read_ragtruth, sample_questions
+from recipes.truth_figures import (
+    label_figures,
+    ragtruth_figures,
+    rating_figures,
+    score_examples,
+    twin_figures,
+)
 
-SETS = {"twins": "twins", "passages": "twins_with_context", "own": "varied_answers"}
+
+class TestSet(NamedTuple):
+    name: str
+    examples: Sequence[Example]
+    figures: Callable[[Sequence[Scored]], dict[str, Cell]]
 
 
-def measure(lm: ConfidenceLM, args: argparse.Namespace) -> Iterator[tuple[str, dict[str, Cell]]]:
-    def score(name: str, examples: list[Example]) -> list[Scored]:
-        return score_examples(lm, examples, Cache(args.cache or True), name)
+def differing_twin_figures(scored: Sequence[Scored]) -> dict[str, Cell]:
+    """Only the sentences that differ count: the rest are easy."""
+    return twin_figures([one for one in scored if one.sentence.kind == "twin"])
 
+
+BUNDLED = {
+    "twins": ("twins", differing_twin_figures),
+    "passages": ("twins_with_context", twin_figures),
+    "own": ("varied_answers", rating_figures),
+}
+
+
+def chosen_sets(args: argparse.Namespace) -> Iterator[TestSet]:
+    sample = partial(sample_questions, questions=args.questions, answers=args.answers)
     for name in args.sets:
-        rows = read_lines(bundled_path(f"data/{SETS[name]}.jsonl"), Example)
-        scored = score(name, [row for row in rows if row.split == "test"])
-        if name == "twins":
-            scored = [one for one in scored if one.sentence.kind == "twin"]
-        yield name, rating_figures(scored) if name == "own" else twin_figures(scored)
+        file, figures = BUNDLED[name]
+        rows = read_lines(bundled_path(f"data/{file}.jsonl"), Example)
+        yield TestSet(name, sample([row for row in rows if row.split == "test"]), figures)
+    for file in args.labelled:
+        yield TestSet(Path(file).name, sample(read_labelled(file, args.split)), label_figures)
     for name, read in (("wikibio", read_wikibio), ("factscore", read_factscore)):
         if file := getattr(args, name):
-            answers = [question.rated for question in read(file) if question.rated]
-            some = random.Random(0).sample(answers, len(answers))[: args.biographies]
-            yield name, rating_figures(score(name, [Example(**a.model_dump()) for a in some]))
+            rows = [Example(**asked.rated.model_dump()) for asked in read(file) if asked.rated]
+            yield TestSet(name, sample(rows), rating_figures)
     if args.ragtruth:
-        marked = read_ragtruth(args.ragtruth, "test", args.questions)
-        scored = score("ragtruth", [row.example() for row in marked])
-        yield "ragtruth", ragtruth_figures(scored, *args.thresholds)
+        rows = sample(read_ragtruth(args.ragtruth, "test"))
+        yield TestSet("ragtruth", rows, lambda scored: ragtruth_figures(scored, *args.thresholds))
+
+
+def measure(sets: Sequence[TestSet], scorers: dict[str, tuple[Scorer, Calibrator | None]]) -> None:
+    for name, examples, figures in sets:
+        rows = {label: figures(score_examples(*both, examples)) for label, both in scorers.items()}
+        print(Table(name, rows).to_markdown(), end="\n\n", flush=True)
 
 
 @exit_on_error()
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sets", nargs="*", metavar="SET", help=f"any of: {', '.join(SETS)}")
-    parser.add_argument("--model", default="lovec-3b")
-    parser.add_argument("--scorer", help="default: the model's own")
+    parser.add_argument("sets", nargs="*", metavar="SET", help=f"any of: {', '.join(BUNDLED)}")
+    parser.add_argument("--probes", nargs="+", default=["lovec-3b"], help="all for one model")
+    parser.add_argument("--scorer", help="measure this scorer on that model instead")
+    parser.add_argument("--labelled", metavar="FILE", nargs="+", default=[])
+    parser.add_argument("--split", choices=("dev", "test"), default="test", help="of those files")
     parser.add_argument("--wikibio", metavar="FILE")
     parser.add_argument("--factscore", metavar="FILE")
-    parser.add_argument("--biographies", type=int, help="a seeded sample of so many (default: all)")
     parser.add_argument("--ragtruth", metavar="FILE")
-    parser.add_argument("--questions", type=int, help="a seeded sample of so many (default: all)")
     parser.add_argument(
         "--thresholds", nargs=2, type=float, default=(0.5, 0.5), help="as fit_3b.py prints them"
     )
+    parser.add_argument("--questions", type=int, help="a seeded sample of so many (default: all)")
+    parser.add_argument("--answers", type=int, help="at most so many to each question")
+    parser.add_argument("--dtype", help="such as bfloat16 (default: 4 bits on a CPU)")
     parser.add_argument("--cache", metavar="DIR")
     args = parser.parse_args(arguments)
-    if args.sets - SETS.keys() or not (
-        args.sets or args.wikibio or args.factscore or args.ragtruth
-    ):
-        parser.error(f"name a file, or any of: {', '.join(SETS)}")
-    lm = ConfidenceLM.from_pretrained(args.model, scorer=args.scorer)
-    for name, figures in measure(lm, args):
-        print(Table("set", {name: figures}).to_markdown(), flush=True)
+    if args.sets - BUNDLED.keys() or not (sets := list(chosen_sets(args))):
+        parser.error(f"name a file, or any of: {', '.join(BUNDLED)}")
+    if args.scorer:
+        lm = ConfidenceLM.from_pretrained(args.probes[0], scorer=args.scorer)
+        measure(sets, {args.scorer: (lm.scorer, lm.settings.calibrator)})
+        return
+    fitted = [Checkpoint.find(name) for name in args.probes]
+    probes = [Probe.load(checkpoint.folder) for checkpoint in fitted]
+    if len({(c.weights, probe.layers) for c, probe in zip(fitted, probes, strict=True)}) > 1:
+        parser.error("the probes must read the same layers of the same model")
+    cache, layers = Cache(args.cache or True), probes[0].layers
+    with open_reader(fitted[0], cache, layers=layers, dtype=args.dtype) as reader:
+        measure(
+            sets,
+            {
+                checkpoint.name: (ProbeScorer(reader, probe), checkpoint.settings.calibrator)
+                for checkpoint, probe in zip(fitted, probes, strict=True)
+            },
+        )
 
 
 if __name__ == "__main__":

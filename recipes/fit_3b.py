@@ -1,31 +1,49 @@
-"""Fit lovec-3b: `lovec fit` on SmolLM3-3B, with the train rows of RAGTruth's QA task besides.
+"""Fit lovec-3b's probe: on lovec's own data, and on answers that people labelled.
 
-python recipes/fit_3b.py --ragtruth ragtruth.jsonl.gz --output runs/lovec-3b
+python recipes/fit_3b.py --ragtruth ragtruth.jsonl.gz --truthfulqa truthfulqa.jsonl.gz --output DIR
+
+With --model, it gives any other chat model the same data. States are cached, so a stopped run
+goes on, and a fit on more data reads only what is new.
 """
 
 import argparse
 import sys
 
+from lovec.cache import Cache
+from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.errors import exit_on_error
-from lovec.evaluation.truth import best_thresholds
-from lovec.fitting import fit
-from lovec.fitting.corpus import Source
-from lovec.fitting.ragtruth import read_ragtruth
+from lovec.fitting.corpus import Source, bundled_sources
+from lovec.fitting.run import fit_probe, staged_output
+from lovec.fitting.states import middle_layers, open_reader
+from recipes.labelled_answers import balanced, read_labelled, read_ragtruth, sample_questions
+from recipes.truth_figures import best_thresholds
 
-MODEL = "HuggingFaceTB/SmolLM3-3B"
+
+def read_sources(ragtruth: str, truthfulqa: str) -> list[Source]:
+    """Return all that lovec-3b is fitted on."""
+    return [
+        *bundled_sources(),
+        Source("TruthfulQA", balanced(read_labelled(truthfulqa, "train"), each=2)),
+        Source("RAGTruth", sample_questions(read_ragtruth(ragtruth, "train")), natural=True),
+    ]
 
 
 @exit_on_error()
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--ragtruth", required=True, help="see docs/fit.md for its format")
-    parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--tokens", type=int, default=10**7, help="of our data (default: all)")
-    parser.add_argument("--output", required=True)
+    parser.add_argument("--ragtruth", metavar="FILE", required=True)
+    parser.add_argument("--truthfulqa", metavar="FILE", required=True)
+    parser.add_argument("--model", default="lovec-3b", help="the model to read with")
+    parser.add_argument("--dtype", help="such as bfloat16 (default: 4 bits on a CPU)")
+    parser.add_argument("--cache", metavar="DIR", help="where states are kept: about 3 GB")
+    parser.add_argument("--output", metavar="DIR", required=True)
     args = parser.parse_args(arguments)
-    examples = [row.example() for row in read_ragtruth(args.ragtruth, "train")]
-    more = [Source("RAGTruth", examples, natural=True)]
-    report = fit(args.model, args.output, tokens=args.tokens, more=more)
+    sources, checkpoint = read_sources(args.ragtruth, args.truthfulqa), Checkpoint.find(args.model)
+    with (
+        staged_output(args.output, overwrite=False) as folder,
+        open_reader(checkpoint, Cache(args.cache or folder.parent), dtype=args.dtype) as reader,
+    ):
+        report = fit_probe(reader, middle_layers(checkpoint), sources, folder, progress=True)
     answers, spans = best_thresholds(report.scored["RAGTruth"])
     print(f"{report}\n\nFor evaluate_3b.py: --thresholds {answers} {spans}")
 

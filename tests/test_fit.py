@@ -21,7 +21,7 @@ from lovec.errors import BackendError, ContextWindowError
 from lovec.fitting import fit
 from lovec.fitting.examples import Example
 from lovec.scorers.probe import Probe
-from lovec.scorers.reading import read
+from lovec.scorers.reading import read, read_end
 
 TOKENS = 3000
 QUESTION = "What do the animals eat?"
@@ -61,6 +61,7 @@ def base(make_tiny):
 def ratings(tmp_path_factory):
     animals, foods = ("cow", "goat", "horse", "rabbit", "deer"), ("hay", "grass", "oats", "leaves")
     rows = [rated(*words) for words in product(animals, foods, ("at dawn", "in winter", "daily"))]
+    rows += [row | {"context": f"Farm {n} has animals."} for n, row in enumerate(rows)]
     return write(tmp_path_factory.mktemp("ratings") / "mine.jsonl", rows)
 
 
@@ -89,25 +90,9 @@ def test_a_fit_learns_the_users_ratings_and_marks_the_wrong_word(fitted, probed)
     assert "plastic" in false.text[false.spans[0].start : false.spans[0].end]
 
 
-def test_a_fit_has_a_finder_and_a_probe_of_version_1_opens_without_one(fitted, probed, tmp_path):
-    chances = runtime.run(probed.scorer.finder.weigh(QUESTION, ["Cows eat hay.", "It rains."]))
-    assert np.shape(chances) == (2, 2)
-    assert np.all((np.array(chances) > 0) & (np.array(chances) < 1))
-    assert f"{fitted[1].found:.0%} of questions" in str(fitted[1])
-
-    file = shutil.copytree(fitted[0], tmp_path / "old") / "probe.safetensors"
-    with safe_open(file, "numpy") as stored:
-        header = json.loads(stored.metadata()["lovec"]) | {"format_version": 1}
-    arrays = {name: array for name, array in load_file(file).items() if name != "finder"}
-    save_file(arrays, file, {"lovec": json.dumps(header)})
-    old = ConfidenceLM.from_pretrained(file.parent, device="cpu")
-    assert old.scorer.finder is None
-    assert old.tag(QUESTION, "Cows eat hay.") == probed.tag(QUESTION, "Cows eat hay.")
-
-
 def test_held_out_figures_are_at_chance_for_a_model_that_knows_nothing(fitted):
     _, report = fitted
-    assert 0.3 < report.figures["twins"].auroc < 0.7
+    assert 0.3 < report.figures["twins"].auroc < 0.7  # Figures that leaked would be near 1.
     assert report.warning.startswith("These scores are poor")
 
 
@@ -139,11 +124,10 @@ def test_a_stopped_fit_goes_on_to_the_same_probe(base, ratings, fitted, tmp_path
     with pytest.raises(BackendError):
         fit(base, tmp_path, **options)
     assert not (tmp_path / "probe.safetensors").exists()
-    next((tmp_path / "unfinished-fit").glob("*.npy")).write_bytes(b"torn")
     read_so_far.clear()
     fit(base, tmp_path, **options)
     resumed, whole = (Probe.load(f).heads["closed_book"].truth for f in (tmp_path, fitted[0]))
-    assert np.corrcoef(resumed[:-1], whole[:-1])[0, 1] > 0.99
+    assert np.corrcoef(resumed[0, :-1], whole[0, :-1])[0, 1] > 0.99
 
 
 def test_the_cue_leaves_the_prose_alone_and_both_ways_to_score_agree(fitted, probed):
@@ -181,9 +165,19 @@ def test_offsets_are_those_of_the_text_as_it_was_given(probed, text):
 
 @pytest.mark.parametrize("text", ["…", "🐄", "x", "```\n1 + 1\n```"])
 @pytest.mark.parametrize("context", [None, ["Cows eat hay."]])
-def test_a_sentence_with_few_or_no_words_gets_a_score(probed, text, context):
-    (statement,) = probed.tag(QUESTION, [text], context=context)
-    assert 0 < statement.confidence < 1
+def test_a_sentence_with_few_or_no_words_leaves_the_next_ones_verdict(probed, text, context):
+    odd, false = probed.tag(QUESTION, [text, "The cow eats plastic daily."], context=context)
+    assert odd.text == text
+    assert false.confidence < 0.5
+
+
+def test_a_prompts_end_is_read_as_a_sentence_is(probed):
+    (claim,) = Example(question=QUESTION, sentences=[{"text": "Cows eat hay."}]).claims()
+    sentence = runtime.run(read(claim, probed.model)).sentence
+    text = claim.view(probed.model).transcript(claim.text).text
+    end = runtime.run(read_end(probed.model, text, 2))
+    np.testing.assert_allclose(end, sentence[-2:], atol=0.05)
+    assert not np.allclose(end, sentence[:2], atol=0.05)
 
 
 def test_a_saved_copy_scores_the_same(probed, tmp_path):
@@ -250,5 +244,5 @@ def test_bad_ratings_are_refused_before_anything_is_written(base, tmp_path, chan
 
 def test_an_answer_past_the_window_is_named(base, tmp_path):
     row = rated("cow", "hay", "daily") | {"context": "hay " * 3000}
-    with pytest.raises(ContextWindowError, match="your ratings, the answer to 'What does a cow"):
+    with pytest.raises(ContextWindowError, match="The answer to 'What does a cow"):
         fit(base, tmp_path / "out", data=[write(tmp_path / "mine.jsonl", [row])], tokens=TOKENS)

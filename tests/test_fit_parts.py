@@ -7,27 +7,31 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 
+from lovec import Passage
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.data.bundled import bundled_path
-from lovec.evaluation.truth import best_thresholds, ragtruth_figures, twin_figures
-from lovec.fitting.corpus import packaged, within
+from lovec.fitting.corpus import bundled_sources, within_budget
 from lovec.fitting.examples import Example
-from lovec.fitting.ragtruth import read_ragtruth
-from lovec.fitting.regression import logistic, tall_ridge, wide_ridge
+from lovec.fitting.regression import classifier, logistic, ridge
 from lovec.fitting.report import Figures, Scored
-from lovec.scorers import Score
+from lovec.scorers import Claim, Score
 from lovec.scorers.probe import Probe, doubtful_spans
+from lovec.scorers.reading import Reading
 from lovec.scorers.signals import linear
 from lovec.types.records import read_lines
 from lovec.types.statement import Span
+from recipes.labelled_answers import balanced, read_labelled, read_ragtruth
+from recipes.truth_figures import best_thresholds, ragtruth_figures, twin_figures
+from tests.helpers import ROOT
 
 
-@pytest.mark.parametrize(("ridge", "columns"), [(wide_ridge, 80), (tall_ridge, 6)])
-def test_a_ridge_and_its_held_out_values_are_those_of_refitting(ridge, columns):
+@pytest.mark.parametrize("columns", [80, 6], ids=["wide", "tall"])
+def test_a_ridge_and_its_held_out_values_are_those_of_refitting(columns):
     random = np.random.default_rng(0)
     rows = random.normal(3, 2, (50, columns)).astype(np.float32)
     targets, weights, groups = random.random(50), random.uniform(0.5, 2, 50), np.arange(50) % 5
-    found = ridge(rows, targets, weights, groups, 0.5)
+    weights[:3] = 0
+    found = ridge(rows, targets, groups, weights, 0.5)
     scaled, base = (rows - rows.mean(0)) / rows.std(0), np.average(targets, weights=weights)
 
     def refitted(used):
@@ -38,6 +42,49 @@ def test_a_ridge_and_its_held_out_values_are_those_of_refitting(ridge, columns):
     assert found.held_out[groups == 2] == pytest.approx(
         refitted(groups != 2)[groups == 2], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("columns", [400, 4], ids=["wide", "tall"])
+def test_a_classifier_gives_the_log_odds_of_new_rows(columns):
+    random = np.random.default_rng(0)
+    signal = random.normal(0, 2, 2300)
+    rows = (signal[:, None] + random.normal(0, 0.1, (2300, columns))).astype(np.float32)
+    labels = random.random(2300) < 1 / (1 + np.exp(-signal))
+    found = classifier(rows[:300], labels[:300], np.arange(300))
+    slope, bias = np.polyfit(signal[300:], linear(found.weights, rows[300:]), 1)
+    assert (slope, bias) == pytest.approx((1, 0), abs=0.3)
+
+
+def stored_probe_scores(probe, passages):
+    """The sentence and the states for which the fixtures' `scores.json` was written."""
+    chat = [{"role": "user", "content": "How big is it?"}]
+    claim = Claim("The hall seats 220 people.", chat, tuple(passages))
+    offsets = np.array([(0, 3), (3, 8), (8, 14), (14, 18), (18, 25), (25, 26)])
+    states = np.sin(np.arange(120, dtype=np.float32)).reshape(10, 3, 4)
+    return probe.judge(claim, Reading(states[:6], states[6:], offsets))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_probe_scores_as_it_did_in_the_release_that_wrote_it(version):
+    folder = ROOT / f"tests/fixtures/probe-v{version}"
+    for then in json.loads((folder / "scores.json").read_text()):
+        now = stored_probe_scores(Probe.load(folder), map(Passage, then["passages"]))
+        assert now.confidence == pytest.approx(then["confidence"], abs=1e-5)
+        spans = [(span.start, span.end, span.confidence) for span in now.spans]
+        np.testing.assert_allclose(spans, then["spans"], atol=1e-5)
+
+
+def test_words_in_a_passages_metadata_are_not_missing_from_it():
+    probe = Probe.load(ROOT / "tests/fixtures/probe-v2")
+    plain, titled, spelled = (
+        stored_probe_scores(probe, [passage]).confidence
+        for passage in (
+            Passage("It seats 220."),
+            Passage("It seats 220.", metadata={"title": "Hall"}),
+            Passage("title: Hall\nIt seats 220."),
+        )
+    )
+    assert plain != titled == spelled
 
 
 def test_the_logistic_regression_is_the_usual_one():
@@ -61,15 +108,17 @@ def test_spans_are_runs_of_doubtful_words_worst_first():
 
 
 def test_no_test_question_is_fitted_on():
-    fitted_on = {(e.question, e.context) for source in packaged() for e in source.examples}
+    fitted_on = {(e.question, e.context) for source in bundled_sources() for e in source.examples}
     for name in ("twins", "twins_with_context", "varied_answers"):
         rows = read_lines(bundled_path(f"data/{name}.jsonl"), Example)
         assert not fitted_on & {(e.question, e.context) for e in rows if e.split == "test"}
 
 
 def test_a_budget_takes_whole_twins_from_every_source_and_more_only_adds():
-    sources = packaged()
-    small, large = (within(sources, n, lambda text: len(text) // 4, " (") for n in (5000, 20000))
+    sources = bundled_sources()
+    small, large = (
+        within_budget(sources, n, lambda text: len(text) // 4, " (") for n in (5000, 20000)
+    )
     for less, more, whole in zip(small, large, sources, strict=True):
         assert 0 < len(less.examples) < len(more.examples) < len(whole.examples)
         assert less.examples == more.examples[: len(less.examples)]
@@ -97,6 +146,21 @@ def test_twin_figures():
     assert twin_figures(scored)["worst span hits"] == 0.5
 
 
+def test_labelled_answers_become_ratings_and_are_balanced_by_question(tmp_path):
+    rows = [
+        {"question": "Why?", "split": split, "sentences": [{"text": text, "supported": true}]}
+        for text, true, split in [
+            ("A.", True, "train"),
+            ("B.", False, "train"),
+            ("C.", False, "train"),
+            ("D.", True, "test"),
+        ]
+    ]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    true, false = balanced(read_labelled(file, "train"), each=1)
+    assert (true.answer, true.ratings, false.ratings) == ("A.", [10], [0])
+
+
 def test_ragtruth_marks_become_ratings_and_f1(tmp_path):
     row = {"task": "qa", "split": "test", "question": "When?", "context": ["It opens at 9."]}
     rows = [
@@ -105,7 +169,7 @@ def test_ragtruth_marks_become_ratings_and_f1(tmp_path):
         row | {"answer": "At 8.", "spans": [], "task": "summary"},
     ]
     (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    wrong, right = (marked.example() for marked in read_ragtruth(file, "test"))
+    wrong, right = read_ragtruth(file, "test")
     assert [(s.factuality, s.spans) for s in wrong.sentences] == [(10, []), (0, [(6, 10)])]
     scored = [
         Scored(wrong, wrong.sentences[0], Score(0.9)),

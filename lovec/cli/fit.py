@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--backend", choices=("4bit", "transformers"), help="default: 4bit on a CPU, if it can"
     )
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: the best there is)")
     parser.add_argument("--overwrite", action="store_true", help="replace a probe in DIR")
     args = parser.parse_args(arguments)
 

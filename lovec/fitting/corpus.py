@@ -9,12 +9,17 @@ from typing import NamedTuple
 from lovec.data.bundled import bundled_path
 from lovec.errors import InputError
 from lovec.fitting.examples import Example
-from lovec.retrieval.grounded import INSTRUCTION
 from lovec.types.rated import to_rated
 from lovec.types.records import read_lines
 
 MOST_SENTENCES = 8000
-"""Of a user's. The fit's memory grows with the square of their number."""
+"""The limit on a user's sentences. A fit's memory grows with the square of their number."""
+
+_INSTRUCTION = (
+    "Answer briefly from the context, with any steps and commands that are needed. If the context "
+    "lacks part of the answer, say which part."
+)
+"""What a writer that answers from documents is told. A probe must work with it and without."""
 
 _TEMPLATE_TOKENS = 12
 """About what a chat template adds to a prompt, after the start that all prompts share."""
@@ -40,23 +45,28 @@ class Source(NamedTuple):
 
 TWINS = "twins"
 GROUNDED_TWINS = "twins with passages"
+MYTHS = "myths and denials"
+FAULTS = "twins of common faults"
+KINDS = "refusals and greetings"
 USERS = "your ratings"
 
 
-def packaged() -> list[Source]:
-    """The train and dev rows of the package's data."""
+def bundled_sources() -> list[Source]:
+    """Return the train and dev rows of the package's data."""
     return [
         Source(TWINS, _read("twins"), 32),
         Source("short twins", _read("twins_short"), 15, easy=True),
+        Source(MYTHS, _read("twins_myths"), 5, easy=True),
         Source(GROUNDED_TWINS, _instructed(_read("twins_with_context"), every=2), 17),
-        Source("support answers", _instructed(_read("twins_support"), every=1), 10, weight=2),
-        Source("refusals and greetings", _instructed(_read("kinds"), every=2), 4),
+        Source("support answers", _instructed(_read("twins_support"), every=2), 10, weight=2),
+        Source(FAULTS, _instructed(_read("twins_faults"), every=8), 10),
+        Source(KINDS, _instructed(_read("kinds"), every=2), 6),
         Source("SmolLM3's answers", _read("varied_answers"), 22, natural=True),
     ]
 
 
-def users(files: Sequence[str | Path]) -> Source:
-    """The train and dev rows of a user's ratings files."""
+def user_source(files: Sequence[str | Path]) -> Source:
+    """Return the train and dev rows of a user's ratings files."""
     examples: list[Example] = []
     for file in files:
         rows = [row for row in read_lines(file, Example) if row.split != "test"]
@@ -78,17 +88,23 @@ def _read(name: str) -> list[Example]:
 def _instructed(examples: list[Example], every: int) -> list[Example]:
     """Give one in `every` of the answers from passages the instruction of grounded answers."""
     return [
-        example.model_copy(update={"instruction": INSTRUCTION})
-        if example.context and zlib.crc32((example.item or example.question).encode()) % every == 0
+        example.model_copy(update={"instruction": _INSTRUCTION})
+        if example.context and zlib.crc32(example.question.encode()) % every == 0
         else example
         for example in examples
     ]
 
 
-def within(
+def within_budget(
     sources: Sequence[Source], budget: int, count: Callable[[str], int], cue: str
 ) -> list[Source]:
-    """A seeded choice of whole groups from each source. A larger budget only adds to it."""
+    """Return a seeded choice of whole groups from each source. A larger budget only adds to it.
+
+    Args:
+        budget: About how many tokens the model may read.
+        count: Counts the tokens of a text.
+        cue: The words that are read after each sentence.
+    """
 
     def cost(group: list[Example]) -> int:
         prompts = {(example.question, example.context or "") for example in group}

@@ -1,15 +1,14 @@
 """From what a model made of rated sentences to a probe, and its scores for them when held out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
 from lovec.fitting.corpus import Source
 from lovec.fitting.examples import Example, Sentence
-from lovec.fitting.regression import logistic, tall_ridge, wide_ridge
-from lovec.scorers.base import Claim, Score
+from lovec.fitting.regression import logistic, ridge
+from lovec.scorers.base import Score
 from lovec.scorers.probe import (
     CASES,
     NOT_CLAIMS,
@@ -57,14 +56,6 @@ class Sample:
     reading: Reading
     wording: Wording
 
-    @classmethod
-    def of(
-        cls, source: Source, example: Example, sentence: Sentence, claim: Claim, reading: Reading
-    ) -> Self:
-        states, cue = (part.astype(np.float16) for part in (reading.sentence, reading.cue))
-        half = replace(reading, sentence=states, cue=cue)
-        return cls(source, example, sentence, half, Wording.of(claim, reading))
-
     @property
     def weight(self) -> float:
         return self.source.weight * (_NOT_A_CLAIM_WEIGHT if self.sentence.factuality is None else 1)
@@ -102,7 +93,7 @@ class Sample:
         return wrong
 
 
-def fit_probe(
+def fit_heads(
     samples: Sequence[Sample], layers: Sequence[int], cue: str
 ) -> tuple[Probe, list[tuple[Sample, Score]]]:
     """The probe, and each rated sentence's score from heads that did not see its group."""
@@ -114,13 +105,13 @@ def fit_probe(
             for sample in samples
             if sample.truth is not None and bool(sample.example.passages) == with_passages
         ]
-        heads[case], scores = _fit_heads(own)
+        heads[case], scores = _fit_case(own)
         held_out += zip(own, scores, strict=True)
     probe = Probe(tuple(layers), samples[0].reading.cue.shape[-1], cue, heads, _fit_kinds(samples))
     return probe, [pair for pair in held_out if pair[0].sentence.factuality is not None]
 
 
-def _fit_heads(samples: Sequence[Sample]) -> tuple[Heads, list[Score]]:
+def _fit_case(samples: Sequence[Sample]) -> tuple[Heads, list[Score]]:
     """Each head learns from held-out verdicts of those before it, so as to be calibrated."""
     truths = np.array([sample.truth for sample in samples])
     weights = np.array([sample.weight for sample in samples])
@@ -134,9 +125,9 @@ def _fit_heads(samples: Sequence[Sample]) -> tuple[Heads, list[Score]]:
     doubts = list(map(Wording.doubts, wordings, token_doubts))
 
     pools = np.stack(list(map(focused, (sample.reading for sample in samples), token_doubts)))
-    both = wide_ridge(pools, np.stack([natural, truths], axis=1), weights, groups, _TRUTH_PENALTY)
+    both = ridge(pools, np.stack([natural, truths], axis=1), groups, weights, _TRUTH_PENALTY)
     leaning = weights * np.where(natural, 1, _OTHER_SORT)
-    second = wide_ridge(pools, truths, leaning, groups, _TRUTH_PENALTY)
+    second = ridge(pools, truths, groups, leaning, _TRUTH_PENALTY)
     gates, first = both.held_out.T
 
     signals = [
@@ -165,11 +156,11 @@ def _fit_doubt(
     """The head's weights, and for each sentence the held-out doubts of its tokens."""
     lengths = [len(sample.reading.sentence) for sample in samples]
     wrong = np.concatenate([sample.wrong_tokens() for sample in samples])
-    fit = tall_ridge(
+    fit = ridge(
         np.concatenate([token_states(sample.reading) for sample in samples]),
         np.nan_to_num(wrong),
-        weights.repeat(lengths) * ~np.isnan(wrong),
         groups.repeat(lengths),
+        weights.repeat(lengths) * ~np.isnan(wrong),
         _DOUBT_PENALTY,
     )
     return fit.weights, np.split(fit.held_out, np.cumsum(lengths)[:-1])
@@ -179,12 +170,11 @@ def _fit_kinds(samples: Sequence[Sample]) -> dict[Kind, np.ndarray]:
     """A claim that is taken for none passes unchecked, so the bar is set where few would."""
     known = [sample for sample in samples if sample.sentence.known_kind]
     targets = np.array([[s.sentence.known_kind == kind for kind in NOT_CLAIMS] for s in known])
-    fit = wide_ridge(
+    fit = ridge(
         np.stack([pooled(sample.reading) for sample in known]),
         targets.astype(float),
-        np.ones(len(known)),
         np.array([sample.example.group for sample in known]),
-        _KIND_PENALTY,
+        penalty=_KIND_PENALTY,
     )
     bars = np.quantile(fit.held_out[~targets.any(axis=1)], 1 - _CLAIMS_MISTAKEN, axis=0)
     fit.weights[:, -1] -= np.maximum(bars, 0.4)

@@ -1,4 +1,4 @@
-"""Linear fits that also predict each row as if its group had been left out."""
+"""The regressions behind every head. Each also predicts a row as if its group had been left out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,64 +14,97 @@ _TINY = 1e-6
 
 
 class Fit(NamedTuple):
-    """Weights, with the bias last, and the held-out prediction for each row."""
+    """Weights for `linear`, with the bias last, and the held-out prediction for each row."""
 
     weights: np.ndarray
     held_out: np.ndarray
 
 
-def wide_ridge(
-    rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray, penalty: float
+def ridge(
+    rows: np.ndarray,
+    targets: np.ndarray,
+    groups: np.ndarray,
+    weights: np.ndarray | None = None,
+    penalty: float = 1.0,
 ) -> Fit:
-    """Ridge regression on standardised rows that have more columns than there are rows.
+    """Fit a ridge regression on standardised columns.
 
     Args:
-        penalty: For each column.
+        rows: (row, column) features.
+        targets: A value for each row, or (row, target) values for several fits at once.
+        groups: A whole number for each row. Rows that share one are held out together.
+        weights: How much each row counts. A row of weight 0 is only predicted.
+        penalty: The penalty for each column, so that one value suits models of any width.
     """
-    mean, spread = rows.mean(axis=0), rows.std(axis=0) + _TINY
-    scaled = (rows - mean) / spread
+    weights = np.ones(len(rows)) if weights is None else weights
+    mean, spread = rows.mean(axis=0, dtype=np.float32), rows.std(axis=0, dtype=np.float32) + _TINY
     base = np.average(targets, weights=weights, axis=0)
-    kernel = (scaled @ scaled.T).astype(np.float64) / rows.shape[1]
-    inverse = linalg.inv(kernel + np.diag(penalty / weights))
-    dual = inverse @ (targets - base)
-    held_out = np.empty(targets.shape)
-    for group in np.unique(groups):  # Leaving a group out has a closed form.
+    scaled = rows - mean
+    scaled /= spread
+    solve = _solve_wide if len(rows) < rows.shape[1] else _solve_tall
+    slopes, held_out = solve(scaled, targets - base, groups, weights, penalty * len(mean))
+    slopes = slopes.T / spread
+    bias = np.asarray(base - slopes @ mean)[..., None]
+    return Fit(np.concatenate([slopes, bias], axis=-1).astype(np.float32), held_out + base)
+
+
+def _solve_wide(
+    rows: np.ndarray, targets: np.ndarray, groups: np.ndarray, weights: np.ndarray, penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes and held-out predictions in the dual form, where leaving a group out is a formula."""
+    kernel = (rows @ rows.T).astype(np.float64)
+    kernel[np.diag_indices(len(rows))] += penalty / np.maximum(weights, _TINY**2)
+    lower = linalg.lapack.dpotri(linalg.cholesky(kernel, lower=True), lower=True)[0]
+    inverse = lower + np.tril(lower, -1).T
+    dual, held_out = inverse @ targets, np.empty(targets.shape)
+    for group in np.unique(groups):
         own = np.flatnonzero(groups == group)
         held_out[own] = targets[own] - np.linalg.solve(inverse[np.ix_(own, own)], dual[own])
-    slopes = dual.T.astype(np.float32) @ scaled / spread / rows.shape[1]
-    return Fit(np.concatenate([slopes, (base - slopes @ mean)[..., None]], axis=-1), held_out)
+    return rows.T @ dual.astype(np.float32), held_out
 
 
-def tall_ridge(
-    rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray, penalty: float
-) -> Fit:
-    """`wide_ridge` for many rows, held out in five folds. A row may have the weight 0."""
-    mean, spread = rows.mean(axis=0, dtype=np.float32), rows.std(axis=0, dtype=np.float32) + _TINY
-    base = np.average(targets, weights=weights)
+def _solve_tall(
+    rows: np.ndarray, targets: np.ndarray, groups: np.ndarray, weights: np.ndarray, penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes from the normal equations, and predictions that are held out in five folds."""
     folds = [np.flatnonzero(groups % _FOLDS == fold) for fold in range(_FOLDS)]
     squares, products = [], []
     for own in (fold[weights[fold] > 0] for fold in folds):
         roots = np.sqrt(weights[own], dtype=np.float32)
-        scaled = (rows[own] - mean) / spread * roots[:, None]
-        squares.append(scaled.T @ scaled)
-        products.append((roots * (targets[own] - base)).astype(np.float32) @ scaled)
+        weighted = rows[own] * roots[:, None]
+        squares.append(weighted.T @ weighted)
+        products.append(weighted.T @ (targets[own].T * roots).T.astype(np.float32))
 
     def solve(used: Sequence[int]) -> np.ndarray:
-        square = sum((squares[i] for i in used), np.eye(len(mean)) * penalty * len(mean))
-        factor = linalg.cho_factor(square)
-        slopes = linalg.cho_solve(factor, sum(products[i] for i in used)) / spread
-        return np.append(slopes, base - slopes @ mean).astype(np.float32)
+        square = sum((squares[i] for i in used), np.eye(rows.shape[1]) * penalty)
+        slopes = linalg.cho_solve(linalg.cho_factor(square), sum(products[i] for i in used))
+        return np.asarray(slopes, np.float32)
 
-    held_out = np.empty(len(rows))
+    held_out = np.empty(targets.shape)
     for fold, own in enumerate(folds):
-        held_out[own] = linear(solve([i for i in range(_FOLDS) if i != fold]), rows[own])
-    return Fit(solve(range(_FOLDS)), held_out)
+        held_out[own] = rows[own] @ solve([i for i in range(_FOLDS) if i != fold])
+    return solve(range(_FOLDS)), held_out
+
+
+def classifier(
+    rows: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    weights: np.ndarray | None = None,
+    penalty: float = 1.0,
+) -> Fit:
+    """Fit a `ridge` to labels from 0 to 1, and scale it to give log-odds (Platt scaling)."""
+    weights = np.ones(len(rows)) if weights is None else weights
+    fit = ridge(rows, labels.astype(float), groups, weights, penalty)
+    slope, bias = logistic(fit.held_out[:, None], labels.astype(float), weights)
+    scaled = np.append(slope * fit.weights[:-1], slope * fit.weights[-1] + bias)
+    return Fit(scaled.astype(np.float32), slope * fit.held_out + bias)
 
 
 def logistic(
     rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, penalty: float = 1.0
 ) -> np.ndarray:
-    """The weights of a logistic regression on a few columns, for targets from 0 to 1."""
+    """Return the weights of a logistic regression on a few columns, for targets from 0 to 1."""
     mean, spread = rows.mean(axis=0), np.maximum(rows.std(axis=0), 0.05)
     scaled = (rows - mean) / spread
 

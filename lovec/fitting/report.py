@@ -52,14 +52,9 @@ class Figures(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """For each source of data, its sentences with their held-out scores. It prints as a table.
-
-    Attributes:
-        found: The share of held-out questions for which the finder's best fact is the answer.
-    """
+    """For each source of data, its sentences with their held-out scores. It prints as a table."""
 
     scored: Mapping[str, Sequence[Scored]] = field(repr=False)
-    found: float | None = None
 
     @property
     def figures(self) -> dict[str, Figures]:
@@ -93,7 +88,4 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [list(map(str.ljust, row, widths)) for row in rows]
         lines.insert(1, ["-" * width for width in widths])
-        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        if self.found is None:
-            return table
-        return f"{table}\n\nOf four facts, it finds the answer to {self.found:.0%} of questions."
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)

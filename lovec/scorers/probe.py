@@ -15,7 +15,6 @@ from lovec.backends.view import Model
 from lovec.checkpoints.checkpoint import PROBE_FILE
 from lovec.errors import ModelLoadError
 from lovec.scorers.base import Claim, Score
-from lovec.scorers.finder import FACT_POOLS, Finder
 from lovec.scorers.reading import Reading, read
 from lovec.scorers.signals import (
     POOLS,
@@ -30,17 +29,13 @@ from lovec.scorers.signals import (
     token_states,
     word_signals,
 )
-from lovec.text.kinds import kind_of
 from lovec.types.statement import Kind, Span
 
 FORMAT_VERSION = 2
-"""Version 1 has no finder."""
+"""Version 1 is the same. Files of version 2 may also hold an array `finder`, which is not read."""
 
 CASES = ("closed_book", "passages")
 NOT_CLAIMS: tuple[Kind, ...] = ("refusal", "no_claim")
-
-_NOTHING_FALSE = 0.9
-"""The least confidence of a sentence that makes no claim."""
 
 _DOUBTFUL_SENTENCE = 0.8
 """Below this, a sentence's worst word is marked even if no word is doubtful by itself."""
@@ -98,7 +93,7 @@ class Probe:
         cue: The words that are read after each sentence.
         heads: For each of `CASES`.
         kinds: For each of `NOT_CLAIMS`, weights of the pooled states. Above 0 means that kind.
-        finder: The weights of a `Finder`.
+        folder: The folder that it was loaded from, which may hold other heads for the same model.
     """
 
     layers: tuple[int, ...]
@@ -106,7 +101,7 @@ class Probe:
     cue: str
     heads: Mapping[str, Heads]
     kinds: Mapping[Kind, np.ndarray]
-    finder: np.ndarray | None = None
+    folder: Path | None = None
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -121,12 +116,12 @@ class Probe:
                     f"it is from a newer release (format version {version}; this one reads up to "
                     f"{FORMAT_VERSION}). Upgrade lovec"
                 )
-            return cls._of(_Header.model_validate_json(described), arrays)
+            return cls._of(_Header.model_validate_json(described), arrays, file.parent)
         except (OSError, ValueError, TypeError, SafetensorError) as error:
             raise ModelLoadError(f"Can't read the probe in {file}: {error}") from error
 
     @classmethod
-    def _of(cls, header: _Header, arrays: Mapping[str, np.ndarray]) -> Self:
+    def _of(cls, header: _Header, arrays: Mapping[str, np.ndarray], folder: Path) -> Self:
         def weights(name: str, *shape: int) -> np.ndarray:
             found = arrays.get(name)
             if found is None or found.shape != shape or not np.isfinite(found).all():
@@ -145,21 +140,17 @@ class Probe:
             for case in CASES
         }
         kinds = {kind: weights(kind, POOLS * pool + 1) for kind in NOT_CLAIMS}
-        finder = weights("finder", 2, FACT_POOLS * pool + 2) if "finder" in arrays else None
-        return cls(header.layers, header.width, header.cue, heads, kinds, finder)
+        return cls(header.layers, header.width, header.cue, heads, kinds, folder)
 
     def save(self, folder: Path) -> None:
-        """Write the probe into a model's folder, whole or not at all."""
+        """Write the probe into a model's folder."""
         named = {f"{c}.{n}": w for c in CASES for n, w in self.heads[c]._asdict().items()}
         named |= {str(kind): weights for kind, weights in self.kinds.items()}
-        named |= {} if self.finder is None else {"finder": self.finder}
         header = _Header(
             format_version=FORMAT_VERSION, layers=self.layers, width=self.width, cue=self.cue
         )
         arrays = {name: weights.astype(np.float32) for name, weights in named.items()}
-        partial = folder / f"{PROBE_FILE}.partial"
-        partial.write_bytes(save(arrays, {"lovec": header.model_dump_json()}))
-        partial.replace(folder / PROBE_FILE)
+        (folder / PROBE_FILE).write_bytes(save(arrays, {"lovec": header.model_dump_json()}))
 
     def judge(self, claim: Claim, reading: Reading) -> Score:
         """The score of a sentence that has been read."""
@@ -179,9 +170,7 @@ class Probe:
         ]
         confidence = float(blend(log_odds, gate))
         margin, likeliest = max((float(linear(w, pool)), kind) for kind, w in self.kinds.items())
-        kind = likeliest if margin > 0 else kind_of(claim.text)
-        if kind == "no_claim":
-            return Score(max(confidence, _NOTHING_FALSE), kind=kind)
+        kind = likeliest if margin > 0 else "claim"
         signals = word_signals(confidence, doubts, wording)
         words = blend([linear(word, signals) for word in heads.word], gate)
         return Score(confidence, doubtful_spans(confidence, words, wording.places), kind=kind)
@@ -205,8 +194,7 @@ class ProbeScorer:
     """Scores with a model's own states, so its prose is untouched and it can read anyone's."""
 
     def __init__(self, model: Model, probe: Probe) -> None:
-        self.model, self.probe = model, probe
-        self.finder = None if probe.finder is None else Finder(model, probe.finder)
+        self.model, self.probe, self.folder = model, probe, probe.folder
 
     async def score(self, claim: Claim) -> Score:
         return self.probe.judge(claim, await read(claim, self.model, self.probe.cue))

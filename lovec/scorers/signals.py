@@ -81,7 +81,7 @@ class Wording:
         tokens = np.stack([first, np.maximum(starts.searchsorted(places[:, 1]), first + 1)], axis=1)
         if not claim.passages:
             return cls(places, tokens, np.zeros((len(places), 2)), 0.0)
-        known, pairs = _vocabulary(claim.question, *(passage.text for passage in claim.passages))
+        known, pairs = _vocabulary(claim.question, *(p.full_text for p in claim.passages))
         lacking = [set(stems(text[start:end])) - known for start, end in places]
         missing = [(bool(terms), any(term[0].isdigit() for term in terms)) for terms in lacking]
         new = [pair not in pairs for pair in pairwise(stems(text))]

@@ -2,53 +2,46 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
-from lovec.cache import Cache
+from lovec.calibration.calibrator import Calibrator
 from lovec.evaluation.metrics import auroc, bootstrap, pooled, score_metrics
 from lovec.evaluation.tables import Cell
 from lovec.fitting.examples import Example
 from lovec.fitting.report import PASS, Figures, Scored
-from lovec.model import ConfidenceLM
-from lovec.scorers.base import Score
-from lovec.text.prompts import with_instruction
-from lovec.types.statement import Span
+from lovec.fitting.states import read_each
+from lovec.scorers.base import Scorer
+from lovec.scorers.running import run_scorer
 
-_AT_ONCE = 12
 _THRESHOLDS = np.arange(1, 20) / 20
 
 
 def score_examples(
-    lm: ConfidenceLM, examples: Sequence[Example], cache: Cache, label: str
+    scorer: Scorer, calibrator: Calibrator | None, examples: Sequence[Example]
 ) -> list[Scored]:
-    """The rated sentences, with what `lm.tag` makes of them."""
+    """Return the rated sentences, each scored in its answer as `tag` would score it."""
 
-    def tag(some: list[Example]) -> list[Any]:
-        answers = lm.tag_batch(
-            [with_instruction(example.messages, example.instruction) for example in some],
-            # As one text where it splits into the rated sentences, so that its layout is read too.
-            [example.answer if example.splits_as_rated else example.texts for example in some],
-            contexts=[example.passages for example in some],
-            progress=False,
-        )
-        return [[(s.confidence, [dict(span) for span in s.spans]) for s in a] for a in answers]
+    async def score(example: Example) -> list[Scored]:
+        return [
+            Scored(example, sentence, await run_scorer(scorer, claim, calibrator))
+            for sentence, claim in zip(example.sentences, example.claims(), strict=True)
+            if sentence.factuality is not None
+        ]
 
-    found = cache.map(
-        tag,
-        examples,
-        scope=["truth", lm.fingerprint, repr(lm.settings.calibrator)],
-        key=lambda example: [example.messages, example.passages, example.answer, example.texts],
-        chunk=_AT_ONCE,
-        label=label,
-    )
-    return [
-        Scored(example, sentence, Score(confidence, [Span(**span) for span in spans]))
-        for example, scores in zip(examples, found, strict=True)
-        for sentence, (confidence, spans) in zip(example.sentences, scores, strict=True)
-        if sentence.factuality is not None
-    ]
+    return [one for answer in read_each(score, examples) for one in answer]
+
+
+def label_figures(scored: Sequence[Scored]) -> dict[str, Cell]:
+    """AUROC, and the shares that pass. Answers to one question must be neighbours."""
+    items = [[one.pair for one in item] for _, item in groupby(scored, lambda s: s.example.group)]
+    figures = Figures.of(scored)
+    return {
+        "sentences": len(scored),
+        "AUROC": pooled(items, auroc),
+        f"false at {PASS}+": figures.false_passed,
+        f"true at {PASS}+": figures.true_passed,
+    }
 
 
 def rating_figures(scored: Sequence[Scored]) -> dict[str, Cell]:
@@ -58,18 +51,13 @@ def rating_figures(scored: Sequence[Scored]) -> dict[str, Cell]:
 
 
 def twin_figures(scored: Sequence[Scored]) -> dict[str, Cell]:
-    """A false twin without a span counts as a miss."""
-    items = [[one.pair for one in item] for _, item in groupby(scored, lambda s: s.example.group)]
+    """`label_figures`, and how often a false twin's worst span touches its wrong words."""
     false = [one for one in scored if one.sentence.kind == "twin" and not one.sentence.factuality]
     worst = [(one.sentence, span) for one in false for span in one.score.spans[:1]]
     hits = sum(any(a < at.end and at.start < b for a, b in s.spans) for s, at in worst)
     shares = [(at.end - at.start) / len(s.text) for s, at in worst]
-    figures = Figures.of(scored)
     return {
-        "sentences": len(scored),
-        "AUROC": pooled(items, auroc),
-        f"false at {PASS}+": figures.false_passed,
-        f"true at {PASS}+": figures.true_passed,
+        **label_figures(scored),
         "worst span hits": hits / max(len(false), 1),
         "its share of the sentence": sum(shares) / max(len(shares), 1),
     }

@@ -1,0 +1,148 @@
+"""Reading much text with a model. States are cached, so a stopped run reads nothing twice."""
+
+import io
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from lovec import runtime
+from lovec.backends.base import Backend
+from lovec.backends.view import Model
+from lovec.cache import Cache
+from lovec.checkpoints.checkpoint import Checkpoint, loading
+from lovec.checkpoints.settings import PROBE, Settings
+from lovec.errors import ContextWindowError
+from lovec.fitting.examples import Example
+from lovec.loading.engines import Engine, load
+from lovec.scorers.reading import Reading, normalised, read
+from lovec.text.candidates import Tokens
+from lovec.types.rated import RatedAnswer
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_DEPTHS = (17 / 36, 19 / 36, 21 / 36)
+_AT_ONCE = 32
+
+
+def middle_layers(checkpoint: Checkpoint) -> tuple[int, ...]:
+    """Return the layers that heads read: those at 47%, 53% and 58% of the model's depth."""
+    from transformers import AutoConfig
+
+    with loading(f"the config of {checkpoint.weights}"):
+        config = AutoConfig.from_pretrained(checkpoint.weights, **checkpoint.hub)
+    depth = config.get_text_config().num_hidden_layers
+    return tuple(sorted({max(1, round(share * depth)) for share in _DEPTHS}))
+
+
+@contextmanager
+def open_reader(
+    checkpoint: Checkpoint,
+    cache: Cache,
+    *,
+    layers: Sequence[int] | None = None,
+    backend: Engine | None = None,
+    dtype: str | None = None,
+    device: str | None = None,
+) -> Iterator[Model]:
+    """Load a model to read with, prompted as it will be once it has a probe, and close it after.
+
+    Args:
+        cache: Where its states are kept.
+        layers: The layers to read. By default, `middle_layers`.
+        backend: By default, the engine that will run the model once it has a probe.
+    """
+    layers = layers or middle_layers(checkpoint)
+    options = {name: value for name, value in (("dtype", dtype), ("device", device)) if value}
+    settings = Settings(base_model=checkpoint.weights, trained=False, scorer="unfitted")
+    # A probe that lies beside the model has no part in its states.
+    weights = replace(checkpoint, folder=Path(checkpoint.weights)).fingerprint()
+    engine, prompter = load(
+        replace(checkpoint, settings=settings), backend, {"layers": layers, **options}
+    )
+    try:
+        scope = [weights, type(engine).__name__, dtype, layers]
+        yield with_cache(Model(engine, prompter.changed(scorer=PROBE)), cache, scope)
+    finally:
+        runtime.run(engine.close())
+
+
+def with_cache(model: Model, cache: Cache, scope: object) -> Model:
+    """Return the model with its states cached. `scope` tells its weights and layers from others."""
+    return model._replace(backend=_CachedBackend(model.backend, cache, scope))
+
+
+def read_each(
+    reader: Callable[[Item], Awaitable[Result]], items: Sequence[Item], *, progress: bool = True
+) -> list[Result]:
+    """Return `await reader(item)` for each item.
+
+    Several run at once, in order, so that neighbours share the start of their prompts.
+    """
+    results: dict[int, Result] = {}
+    waiting = enumerate(items)
+
+    async def work() -> None:
+        for index, item in waiting:
+            results[index] = await reader(item)
+            bar.update()
+
+    with tqdm(total=len(items), desc="Reading", disable=not progress, mininterval=1) as bar:
+        runtime.run_all(work() for _ in range(_AT_ONCE))
+    return [results[index] for index in range(len(items))]
+
+
+def read_answers(
+    model: Model, answers: Sequence[RatedAnswer], *, cue: str = "", progress: bool = True
+) -> list[list[Reading]]:
+    """Return a reading of each sentence of each answer, in float16 since all are held at once."""
+
+    async def read_answer(answer: RatedAnswer) -> list[Reading]:
+        readings = []
+        for claim in Example(**answer.model_dump()).claims():
+            try:
+                claim.view(model).require_room(claim.prefix + claim.text)
+            except ContextWindowError as error:
+                raise ContextWindowError(
+                    f"The answer to {answer.question[:80]!r}: {error}"
+                ) from None
+            full = await read(claim, model, cue)
+            halves = (part.astype(np.float16) for part in (full.sentence, full.cue))
+            readings.append(Reading(next(halves), next(halves), full.offsets))
+        return readings
+
+    return read_each(read_answer, answers, progress=progress)
+
+
+class _CachedBackend(Backend):
+    """A backend whose sessions look their states up before they compute them."""
+
+    continues_answers = True
+
+    def __init__(self, backend: Backend, cache: Cache, scope: object) -> None:
+        self.backend, self.cache, self.scope = backend, cache, scope
+        self.context_window = backend.context_window
+
+    def session(self) -> Any:
+        session: Any = self.backend.session()
+        compute = session.states
+
+        async def states(tokens: Tokens, start: int) -> np.ndarray:
+            key = ["states", self.scope, tokens, start]
+            if (stored := self.cache.get(key)) is None:
+                file = io.BytesIO()
+                np.save(file, normalised(await compute(tokens, start)).astype(np.float16))
+                self.cache.put(key, stored := file.getvalue())
+            return np.asarray(np.load(io.BytesIO(stored)))
+
+        methods = ("continue_text", "probabilities", "token_logprobs")
+        return SimpleNamespace(states=states, **{name: getattr(session, name) for name in methods})
+
+    async def close(self) -> None:
+        await self.backend.close()
