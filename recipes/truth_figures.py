@@ -6,11 +6,11 @@ from itertools import groupby
 import numpy as np
 
 from lovec.calibration.calibrator import Calibrator
-from lovec.evaluation.metrics import auroc, bootstrap, pooled, score_metrics
 from lovec.evaluation.tables import Cell
 from lovec.fitting.examples import Example
 from lovec.fitting.report import PASS, Figures, Scored
 from lovec.fitting.states import read_each
+from lovec.metrics import auroc, bootstrap, pooled, score_metrics
 from lovec.scorers.base import Scorer
 from lovec.scorers.running import run_scorer
 

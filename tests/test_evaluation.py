@@ -14,8 +14,8 @@ from lovec.data.questions import Question
 from lovec.evaluation.analyses import Scored, likeliest_table, paired_table
 from lovec.evaluation.experiment import Plan
 from lovec.evaluation.methods import METHODS, Methods, Predictions, measure
-from lovec.evaluation.metrics import score_metrics
 from lovec.evaluation.states import LinearProbe
+from lovec.metrics import score_metrics
 from lovec.probing.reading import read_answers, value_projections
 from lovec.scorers.luq import LUQ
 from lovec.text.prompts import Prompter
@@ -30,7 +30,7 @@ RATED = [("Cats purr.", 10), ("Pigs <b>fly</b>.", 0)]
 
 @pytest.fixture(autouse=True)
 def _few_draws(monkeypatch):
-    monkeypatch.setattr("lovec.evaluation.metrics.RESAMPLES", 5)
+    monkeypatch.setattr("lovec.metrics.RESAMPLES", 5)
     monkeypatch.setattr("lovec.evaluation.analyses.SPLITS", 5)
 
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from lovec.evaluation import metrics
+from lovec import metrics
 from lovec.evaluation.analyses import is_in_order
 
 CONFIDENCES, RATINGS = [0.12, 0.18, 0.95, 1.0], [0.0, 0.4, 0.5, 1.0]

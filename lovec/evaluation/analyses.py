@@ -10,13 +10,13 @@ from statistics import fmean
 
 import numpy as np
 
+from lovec import metrics
 from lovec.calibration.calibrator import Calibrator
 from lovec.calibration.guarantee import Guarantee, Pairs, surest_false
 from lovec.errors import InputError
-from lovec.evaluation import metrics
 from lovec.evaluation.methods import OURS, Predictions
-from lovec.evaluation.metrics import Estimate, pooled
 from lovec.evaluation.tables import Cell, Table
+from lovec.metrics import Estimate, pooled
 from lovec.types.rated import RatedAnswer
 
 SPLITS = 1000

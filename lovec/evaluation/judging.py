@@ -7,9 +7,9 @@ from sklearn.linear_model import Ridge
 
 from lovec.cache import Place
 from lovec.data.questions import Question
-from lovec.evaluation.metrics import Estimate, score_metrics
 from lovec.judges.base import Case, Judge
 from lovec.judges.local import Weights
+from lovec.metrics import Estimate, score_metrics
 from lovec.scorers.features import describe_cases
 from lovec.scorers.nli import NLI, NLI_MODEL
 from lovec.types.rated import RatedAnswer

@@ -11,8 +11,8 @@ from lovec.cache import Cache, Place
 from lovec.calibration.calibrator import Calibrator
 from lovec.checkpoints.settings import TAGGING_INSTRUCTION
 from lovec.errors import InputError, ScoreError
-from lovec.evaluation.metrics import Estimate, score_metrics
 from lovec.evaluation.states import Constant, LinearProbe
+from lovec.metrics import Estimate, score_metrics
 from lovec.model import ConfidenceLM
 from lovec.plain import load_base, load_plain
 from lovec.probing.distributions import weigh_given

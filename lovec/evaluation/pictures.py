@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from lovec.calibration.guarantee import Pairs
 from lovec.evaluation.analyses import Scored
 from lovec.evaluation.methods import OURS
-from lovec.evaluation.metrics import confidence_bins, kept_factuality
+from lovec.metrics import confidence_bins, kept_factuality
 
 _COLUMNS = 4
 _SHARES = np.linspace(0.05, 1, 39)

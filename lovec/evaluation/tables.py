@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from lovec.evaluation.metrics import Estimate
+from lovec.metrics import Estimate
 
 Cell: TypeAlias = Estimate | float | int
 

@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import spearmanr
-from sklearn.metrics import roc_auc_score
+from scipy.stats import rankdata, spearmanr
 
 from lovec.calibration.guarantee import Pairs
 from lovec.text.tags import SCORES
@@ -72,7 +71,9 @@ def spearman(confidences: ArrayLike, ratings: ArrayLike) -> float:
 def auroc(confidences: ArrayLike, ratings: ArrayLike) -> float:
     """The chance that a true sentence has a higher confidence than one that is not."""
     true = np.greater_equal(ratings, TRUE_FROM)
-    return float(roc_auc_score(true, confidences)) if 0 < true.mean() < 1 else math.nan
+    if true.all() or not true.any():
+        return math.nan
+    return float((rankdata(confidences)[true].mean() - (true.sum() + 1) / 2) / (~true).sum())
 
 
 def kept_factuality(confidences: ArrayLike, ratings: ArrayLike, share: float) -> float:
