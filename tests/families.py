@@ -86,7 +86,7 @@ async def session_logprobs(backend):
 
     async def follow(seed):
         cache = backend.session().cache
-        return [await backend.scheduler.logprobs(cache, *step) for step in script(seed)]
+        return [await backend.scheduler.ask(cache, *step) for step in script(seed)]
 
     first, second = await asyncio.gather(follow(1), follow(2))
     return np.concatenate(first + second)

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, ModelLoadError, runtime
-from lovec.backends.local.four_bit import FourBitBackend, conversion, engine, supports
+from lovec.backends.local.four_bit import FourBitBackend, store, supports
 from lovec.backends.local.four_bit.rounding import from_eight_bits, to_eight_bits, to_four_bits
 from lovec.checkpoints.checkpoint import Checkpoint
 
@@ -40,7 +40,7 @@ def load(few_tokens):
 def read(backend, tokens=TOKENS):
     session = backend.session()
     states = runtime.run(session.states(tokens, 0))
-    return states, runtime.run(backend.scheduler.logprobs(session.cache, tokens, len(tokens)))
+    return states, runtime.run(backend.scheduler.ask(session.cache, tokens, len(tokens)))
 
 
 def on_the_grid(folder):
@@ -78,16 +78,6 @@ def test_it_computes_what_transformers_does(make, load, family, changes):
     assert np.abs(logprobs - expected.logits[0].log_softmax(-1).numpy()).mean() < 0.03
 
 
-def test_both_runtimes_agree(folder, load, monkeypatch):
-    first = read(load(folder))
-    monkeypatch.setattr(engine, "_WORTH_SWITCHING", 16)
-    monkeypatch.setattr(engine, "openvino_is_faster", lambda: True)
-    second = read(backend := load(folder))
-    assert backend.scheduler.model.bulk
-    for one, other in zip(first, second, strict=True):
-        assert np.linalg.norm(one - other) < 0.03 * np.linalg.norm(one)
-
-
 def test_rounding_loses_about_what_its_bits_allow():
     matrix = np.random.default_rng(0).normal(size=(8, 256)).astype(np.float32)
     matrix[0] = 0
@@ -102,11 +92,11 @@ def test_a_stopped_conversion_is_done_again_and_a_finished_one_is_not(folder, lo
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(conversion, "write_graphs", stop)
+        patch.setattr(store, "_checksum", stop)
         with pytest.raises(KeyboardInterrupt):
             load(folder)
     expected, _ = read(load(folder))
-    monkeypatch.setattr(conversion, "convert", stop)
+    monkeypatch.setattr(store, "convert", stop)
     assert np.array_equal(read(load(folder))[0], expected)
 
 
@@ -127,11 +117,18 @@ def test_two_processes_convert_once(folder, tmp_path):
     assert outputs[0] == outputs[1] != ""
 
 
-def test_a_damaged_copy_is_named(folder, load):
-    stored = load(folder).scheduler.model.stored.folder
-    os.truncate(stored / "weights.bin", 100)
-    with pytest.raises(ModelLoadError, match=r"damaged.*Delete that folder"):
-        load(folder)
+def flip_a_byte(file):
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+
+
+@pytest.mark.parametrize("damage", [flip_a_byte, os.remove, lambda file: os.truncate(file, 9)])
+def test_a_damaged_copy_is_found_at_load_and_made_again(folder, load, damage):
+    expected, _ = read(load(folder))
+    for name in (store.ARRAYS, store.INDEX, store.CHECKSUM):
+        damage(load(folder).scheduler.model.weights.folder / name)
+        assert np.array_equal(read(load(folder))[0], expected)
 
 
 def test_what_it_cannot_run_is_refused_with_the_reason(make, folder, load):

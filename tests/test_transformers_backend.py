@@ -91,6 +91,7 @@ def test_tagging_takes_one_pass_a_sentence_and_reads_each_token_once(model, pass
 
 def test_a_batch_shares_passes_and_its_common_start_and_drops_finished_rows(model, passes):
     context = ["A long passage. " * 40]
+    model.backend.scheduler.model.pass_size = 1024
     texts = [SENTENCES[:1], SENTENCES, SENTENCES, SENTENCES]
     model.tag_batch(["A?", "B?", "C?", "D?"], texts, contexts=[context] * 4)
     assert [len(rows) for rows in passes] == [1, 3, 3, 3]
@@ -100,8 +101,8 @@ def test_a_batch_shares_passes_and_its_common_start_and_drops_finished_rows(mode
 def test_a_long_prompt_is_read_in_parts_with_the_same_result(model, passes, monkeypatch):
     prompt = "Tell me. " * 50
     whole = model.tag(prompt, SENTENCES)
-    monkeypatch.setattr(scheduler, "_TOKENS_PER_PASS", 32)
-    model.backend.scheduler._latest = None
+    model.backend.scheduler.model.pass_size = 32
+    model.backend.scheduler._reset()
     passes.clear()
     parts = model.tag(prompt, SENTENCES)
     assert max(map(sum, passes)) <= 34
@@ -109,6 +110,7 @@ def test_a_long_prompt_is_read_in_parts_with_the_same_result(model, passes, monk
 
 
 def test_caches_are_freed_with_their_answers(model):
+    model.backend.scheduler.capacity = 4000
     gc.disable()
     try:
         model.generate_batch([f"Q{i}?" for i in range(20)], batch_size=4, max_new_tokens=3)
@@ -119,14 +121,14 @@ def test_caches_are_freed_with_their_answers(model):
 
 def test_a_failed_pass_changes_no_state(model, monkeypatch):
     expected = [s.confidence for s in model.tag("Q?", SENTENCES)]
-    extend, calls = KVCache.extend, iter(range(100))
+    write, calls = KVCache.write, iter(range(100))
 
-    def fail_midway(self, layer, new):
+    def fail_midway(*arguments):
         if next(calls) == 3:
             raise torch.OutOfMemoryError("no memory")
-        return extend(self, layer, new)
+        return write(*arguments)
 
-    monkeypatch.setattr(KVCache, "extend", fail_midway)
+    monkeypatch.setattr(KVCache, "write", fail_midway)
     with pytest.raises(BackendError, match="no memory"):
         model.tag("Q?", SENTENCES[::-1])
     assert [s.confidence for s in model.tag("Q?", SENTENCES)] == pytest.approx(expected, abs=1e-4)

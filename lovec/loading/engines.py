@@ -1,63 +1,56 @@
-"""Starting an engine in this process."""
-
-from __future__ import annotations
+"""Choosing an engine, and starting it in this process."""
 
 import shutil
-from collections.abc import Callable
+import warnings
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, get_args
 
 from lovec import runtime
 from lovec.backends.base import Backend
-from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer
+from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.checkpoints.settings import SETTINGS_FILE
-from lovec.errors import InputError
+from lovec.errors import InputError, ModelLoadError
 from lovec.loading.tags import require_tags, warn_if_uncalibrated
 from lovec.text.prompts import Prompter
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
-
-
 Engine = Literal["transformers", "4bit", "vllm"]
+
+_COUNTS = ("threads", "context_window")
 
 
 def load(
     checkpoint: Checkpoint, engine: str | None, options: dict[str, Any]
 ) -> tuple[Backend, Prompter]:
-    """Load a model into this process."""
-    make: Callable[..., Backend]
-    read_tokenizer: Callable[[str], PreTrainedTokenizerBase] = load_tokenizer
-    engine = engine or _default_engine(checkpoint, options)
+    """Load a model into this process. If it does not fit the GPU and none was named, use the CPU.
+
+    Args:
+        checkpoint: The model's files.
+        engine: One of `Engine`, or None for the default.
+        options: The engine's options. Those that are None count as not given.
+    """
+    from lovec.backends.local.files import read_tokenizer
+
+    options = {name: value for name, value in options.items() if value is not None}
+    if engine not in (None, *get_args(Engine)):
+        raise InputError(f"backend must be 'transformers', '4bit' or 'vllm', not {engine!r}.")
+    for name in options.keys() & _COUNTS:
+        if not isinstance(options[name], int) or options[name] < 1:
+            raise InputError(f"{name} must be a whole number from 1 up, not {options[name]!r}.")
     if checkpoint.settings.has_probe:
         from lovec.scorers.probe import Probe
 
-        if engine == "vllm":
-            raise InputError(
-                "vLLM gives no hidden states for the probe. Serve the model with it, and pass "
-                f"scorer='{checkpoint.name}' to from_server."
-            )
-        options = {**options, "layers": Probe.load(checkpoint.folder).layers}
-    if engine == "4bit":
-        from lovec.backends.local.four_bit import FourBitBackend, tokenizer_of
-
-        make, read_tokenizer = FourBitBackend.load, tokenizer_of
-        options = {name: v for name, v in options.items() if (name, v) != ("device", "cpu")}
-        if unknown := ", ".join(sorted(options.keys() - {"layers", "threads"})):
-            raise InputError(f"The 4-bit engine runs on the CPU, and takes no {unknown}.")
-    elif engine == "transformers":
-        from lovec.backends.local.transformers import TransformersBackend
-
-        make = TransformersBackend.load
-    elif engine == "vllm":
-        from lovec.backends.local.vllm import VLLMBackend
-
-        make = VLLMBackend
-    else:
-        raise InputError(f"backend must be 'transformers', '4bit' or 'vllm', not {engine!r}.")
-    tokenizer = read_tokenizer(checkpoint.weights)
-    prompter = Prompter(checkpoint.settings, tokenizer)
-    backend = make(checkpoint, tokenizer, **options)
+        options["layers"] = Probe.load(checkpoint.folder).layers
+    prompter = Prompter(checkpoint.settings, tokenizer := read_tokenizer(checkpoint))
+    backend = None
+    try:
+        backend = _start(checkpoint, tokenizer, engine, options)
+    except ModelLoadError as error:
+        is_placed = options.keys() & {"device", "device_map"}
+        if is_placed or "CUDA" not in str(error) or "out of memory" not in str(error):
+            raise
+    if backend is None:  # Outside the handler, whose traceback holds the GPU's memory.
+        warnings.warn(f"The GPU is too full for {checkpoint.name}: using the CPU.", stacklevel=3)
+        backend = _start(checkpoint, tokenizer, engine, {**options, "device": "cpu"})
     if not checkpoint.settings.trained:
         warn_if_uncalibrated(prompter, f"{checkpoint.name} has no {SETTINGS_FILE} from training")
     elif engine == "vllm":  # The transformers backend checks an adapter weight by weight.
@@ -68,14 +61,27 @@ def load(
     return backend, prompter
 
 
-def _default_engine(checkpoint: Checkpoint, options: dict[str, Any]) -> Engine:
-    """4 bits for a model with a probe, unless there is a GPU or an option for transformers."""
-    if not checkpoint.probe or options.keys() - {"threads", "device"}:
-        return "transformers"
-    from lovec.backends.local.four_bit import supports
+def _start(
+    checkpoint: Checkpoint, tokenizer: Any, engine: str | None, options: dict[str, Any]
+) -> Backend:
+    from lovec.backends.local.four_bit import FourBitBackend, supports
 
-    on_cpu = options["device"] == "cpu" if options.get("device") else not _has_gpu()
-    return "4bit" if on_cpu and supports(checkpoint.weights) else "transformers"
+    if engine == "vllm":
+        from lovec.backends.local.vllm import VLLMBackend
+
+        return VLLMBackend(checkpoint, tokenizer, **options)
+    device = options.get("device", "cpu" if "threads" in options else None)  # Threads are a CPU's.
+    ours = {name: value for name, value in options.items() if name in (*_COUNTS, "layers")}
+    others = sorted(options.keys() - ours.keys() - ({"device"} if device == "cpu" else set()))
+    if engine is None and "layers" in options and not others and (device or not _has_gpu()):
+        engine = "4bit" if supports(checkpoint) else None
+    if engine != "4bit":
+        from lovec.backends.local.transformers import TransformersBackend
+
+        return TransformersBackend.load(checkpoint, tokenizer, **{**options, "device": device})
+    if others:
+        raise InputError(f"The 4-bit engine runs on the CPU, and takes no {', '.join(others)}.")
+    return FourBitBackend.load(checkpoint, tokenizer, **ours)
 
 
 def _has_gpu() -> bool:

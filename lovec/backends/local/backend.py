@@ -2,9 +2,12 @@
 
 import random
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import psutil
 
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.local.kv_cache import KVCache
@@ -24,10 +27,18 @@ _LOGITS_AT_ONCE = 64
 
 
 def checked_layers(layers: Sequence[int], depth: int) -> tuple[int, ...]:
-    """The layers to watch, if a model of `depth` blocks has them."""
+    """Return the layers to watch. Raise if a model of `depth` blocks lacks one."""
     if wrong := [layer for layer in layers if not 0 <= layer <= depth]:
         raise ModelLoadError(f"The model has layers 0 to {depth}, and no layer {wrong[0]}.")
     return tuple(layers)
+
+
+def cache_memory() -> int:
+    """Return the bytes that KV caches may take: a quarter of the machine's or the container's."""
+    total: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    return total // 4
 
 
 class LocalBackend(Backend):
@@ -35,6 +46,7 @@ class LocalBackend(Backend):
 
     Attributes:
         layers: The layers whose states its sessions give.
+        context_window: The model's own `window`, or the `capacity` of its caches if that is less.
     """
 
     continues_answers = True
@@ -43,13 +55,14 @@ class LocalBackend(Backend):
         self,
         engine: Engine,
         tokenizer: "PreTrainedTokenizerBase",
-        context_window: int | None,
+        window: int | None,
+        capacity: int,
         ends: int | list[int] | None,
     ) -> None:
         self.tokenizer = tokenizer
-        self.scheduler = Scheduler(engine)
+        self.scheduler = Scheduler(engine, capacity)
         self.layers = engine.layers
-        self.context_window = context_window
+        self.context_window = window and min(window, capacity)
         self.end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
     def session(self) -> "_Session":
@@ -73,7 +86,7 @@ class _Session:
         draw = random.random if decoding.seed is None else random.Random(decoding.seed).random
         sent = len(tokens)
         for _ in range(decoding.max_new_tokens):
-            (logprobs,) = await self.backend.scheduler.logprobs(self.cache, tokens)
+            (logprobs,) = await self.backend.scheduler.ask(self.cache, tokens)
             token = _choose(logprobs, decoding.temperature, draw)
             if token in self.backend.end_tokens:
                 return
@@ -92,7 +105,7 @@ class _Session:
         found: dict[Tokens, dict[int, float]] = {}
         for fork in sorted(forks, key=len, reverse=True):  # A pass gives the forks on the way too.
             if fork not in found:
-                rows = await self.backend.scheduler.logprobs(
+                rows = await self.backend.scheduler.ask(
                     self.cache, tree.prompt + fork, count=len(fork) + 1
                 )
                 for depth, row in enumerate(rows):
@@ -105,14 +118,15 @@ class _Session:
         if not self.backend.layers:
             raise InputError("The model was loaded without layers to give the states of.")
         _check_start(tokens, start, 0)
-        return await self.backend.scheduler.states(self.cache, tuple(tokens), len(tokens) - start)
+        count = len(tokens) - start
+        return await self.backend.scheduler.ask(self.cache, tuple(tokens), count, states=True)
 
     async def token_logprobs(self, tokens: Tokens, start: int) -> list[float]:
         _check_start(tokens, start, 1)
         found: list[float] = []
         for first in range(start, len(tokens), _LOGITS_AT_ONCE):
             wanted = tokens[first : first + _LOGITS_AT_ONCE]
-            rows = await self.backend.scheduler.logprobs(
+            rows = await self.backend.scheduler.ask(
                 self.cache, tuple(tokens[: first + len(wanted) - 1]), count=len(wanted)
             )
             found += [float(row[token]) for row, token in zip(rows, wanted, strict=True)]

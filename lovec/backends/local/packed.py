@@ -5,7 +5,7 @@ leave at any step, and one can go back a few tokens without the others.
 """
 
 from collections.abc import Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from transformers import AttentionInterface
 
-from lovec.backends.local.kv_cache import Row
+from lovec.backends.local.kv_cache import Row, Span, split_by_depth, store_states, stored_states
 from lovec.backends.local.stock import input_device, rotary_limits
-from lovec.backends.local.watching import store_states, watching
+from lovec.backends.local.watching import starting_at, watching
 
 ATTENTION = "lovec_packed"
 
@@ -29,7 +29,7 @@ EXACT_FAMILIES = frozenset(
 )
 """Those whose tokens meet only in plain attention, which is told of any window. Each is tested."""
 
-_step: ContextVar[Sequence[Row]] = ContextVar("step")
+_spans: ContextVar[Sequence[Span]] = ContextVar("spans")
 
 
 def is_exact(model: Any) -> bool:
@@ -48,28 +48,40 @@ def is_exact(model: Any) -> bool:
 class PackedEngine:
     """Runs a transformers model whose attention is set to `ATTENTION`."""
 
+    max_rows = 1024
+
     def __init__(self, model: Any, layers: Sequence[int] = ()) -> None:
-        self.model, self.layers = model, tuple(layers)
+        self.model, self.layers, self._top = model, tuple(layers), max(layers, default=0)
+        is_slow = input_device(model).type == "cpu" and model.dtype == torch.float32
+        self.pass_size = 128 if is_slow else 1024
+        self.stops_early = 0 < self._top < model.config.get_text_config().num_hidden_layers
 
     @torch.inference_mode()
     def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-        model = self.model
-        ids = [token for _, tokens in rows for token in tokens]
-        positions = [len(cache.tokens) + i for cache, tokens in rows for i in range(len(tokens))]
-        device, step = input_device(model), _step.set(rows)
-        logits = torch.empty(0, 1)
-        try:
-            with watching(model, self.layers, stop=all(c.shallow for c, _ in rows)) as states:
-                logits = model(
-                    input_ids=torch.tensor([ids], device=device),
-                    position_ids=torch.tensor([positions], device=device),
-                    logits_to_keep=torch.tensor(keep or [0], device=device),
-                    use_cache=False,
-                ).logits[0]
-        finally:
-            _step.reset(step)
-        store_states(states, rows)
+        tokens, lower, upper = split_by_depth(rows)
+        logits, in_one_go = torch.empty(0, 1), lower == upper
+        if lower:
+            with watching(self.model, self.layers, stop=not in_one_go) as states:
+                logits = self._run(tokens, lower, keep if in_one_go else [])
+            for layer, (found,) in states.items():
+                store_states(lower, layer, found.numpy())
+        if upper and not in_one_go:
+            stream = torch.from_numpy(stored_states(upper, self._top))
+            with starting_at(self.model, self._top, stream):
+                logits = self._run([0] * len(stream), upper, keep)
         return np.asarray(logits[: len(keep)].float().log_softmax(dim=-1).cpu())
+
+    def _run(self, tokens: list[int], spans: list[Span], keep: list[int]) -> torch.Tensor:
+        positions = [place for _, start, end in spans for place in range(start, end)]
+        (context := copy_context()).run(_spans.set, spans)
+        logits: torch.Tensor = context.run(
+            self.model,
+            input_ids=torch.tensor([tokens], device=input_device(self.model)),
+            position_ids=torch.tensor([positions], device=input_device(self.model)),
+            logits_to_keep=keep or [0],  # A tensor would be on the first of several GPUs.
+            use_cache=False,
+        ).logits[0]
+        return logits
 
 
 def _attention(
@@ -83,13 +95,13 @@ def _attention(
     softcap: float | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    rows = _step.get()
-    sizes = [len(tokens) for _, tokens in rows]
+    spans = _spans.get()
+    sizes = [end - start for _, start, end in spans]
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    parts = zip(rows, query.split(sizes, 2), torch.cat([key, value]).split(sizes, 2), strict=True)
+    parts = zip(spans, query.split(sizes, 2), torch.cat([key, value]).split(sizes, 2), strict=True)
     outputs = [
-        _attend(queries, cache.extend(layer, new), scale, sliding_window, softcap)
-        for (cache, _), queries, new in parts
+        _attend(queries, cache.write(layer, start, new), scale, sliding_window, softcap)
+        for (cache, start, _), queries, new in parts
     ]
     return torch.cat(outputs, dim=2).transpose(1, 2), None
 

@@ -1,8 +1,9 @@
-"""Continuous batching: whatever is waiting for the model goes into its next forward pass."""
+"""Continuous batching: the requests that wait for the model share its forward passes."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 from weakref import WeakSet
 
@@ -13,10 +14,9 @@ from lovec.backends.local.worker import Worker
 from lovec.errors import BackendError
 from lovec.text.candidates import Tokens, shared_length
 
-_TOKENS_PER_PASS = 768
-"""Bounds the memory of a pass, and how long a cancelled call can keep the model busy."""
+_FEW = 8
+"""Up to this many tokens are a step of an answer under way, and not worth copying from a cache."""
 
-_WORTH_SHARING = 16
 _SETTLING_TURNS = 3
 
 
@@ -25,16 +25,22 @@ class Engine(Protocol):
 
     Attributes:
         layers: The layers whose states it stores in the caches.
+        stops_early: Whether it can stop after the deepest of them, and go on from there later.
+        pass_size: The most tokens of prompts in a pass. A new request waits for the pass under way.
+        max_rows: The most sequences in a pass.
     """
 
     layers: tuple[int, ...]
+    stops_early: bool
+    pass_size: int
+    max_rows: int
 
     def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-        """Extend each cache. Return the log-probabilities at `keep`, counted across rows."""
+        """Extend each cache. Return log-probabilities at `keep`, which skips the shallow rows."""
 
 
 def forward(model: Engine, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-    """One pass. The caches count their new tokens only once it has succeeded."""
+    """Run one pass. The caches count their new tokens only once it has succeeded."""
     logprobs = model.forward(rows, keep)
     for cache, tokens in rows:
         cache.advance(tokens)
@@ -50,10 +56,11 @@ class _Job:
     count: int
     wants_states: bool
     result: asyncio.Future[np.ndarray]
+    started: bool = False
 
     @property
-    def unread(self) -> Tokens:
-        """The tokens whose logits nobody wants, which may therefore come from a cache."""
+    def reusable(self) -> Tokens:
+        """The tokens that may come from a cache: all but those whose logits are wanted."""
         return self.tokens if self.wants_states else self.tokens[: -self.count]
 
     def fail(self, cause: Exception) -> None:
@@ -64,35 +71,38 @@ class _Job:
 
 
 class Scheduler:
-    """Runs a model for many sequences at once, in a worker thread."""
+    """Runs a model for many sequences at once, in a worker thread.
 
-    def __init__(self, model: Engine) -> None:
+    Args:
+        model: The engine.
+        capacity: How many tokens the caches of the running requests may hold together. Further
+            requests wait. A sixteenth as many are kept of ended requests, for later ones to copy.
+    """
+
+    def __init__(self, model: Engine, capacity: int) -> None:
         self.model: Engine | None = model
-        self._start()
+        self.capacity = capacity
+        self._reset()
 
-    def _start(self) -> None:
+    def _reset(self) -> None:
         self._worker = Worker()
         self._waiting: list[_Job] = []
         self._caches: WeakSet[KVCache] = WeakSet()
-        self._latest: KVCache | None = None  # Outlives its answer: the next may start alike.
+        self._recent: list[KVCache] = []  # Keeps them alive, latest first.
         self._running: asyncio.Task[None] | None = None
 
-    async def logprobs(self, cache: KVCache, tokens: Tokens, count: int = 1) -> np.ndarray:
-        """(count, vocabulary) log-probabilities of what follows each of the last tokens."""
-        return await self._ask(cache, tokens, count, wants_states=False)
-
-    async def states(self, cache: KVCache, tokens: Tokens, count: int) -> np.ndarray:
-        """The (count, layer, width) states of the last tokens."""
-        return await self._ask(cache, tokens, count, wants_states=True)
-
-    async def _ask(
-        self, cache: KVCache, tokens: Tokens, count: int, *, wants_states: bool
+    async def ask(
+        self, cache: KVCache, tokens: Tokens, count: int = 1, *, states: bool = False
     ) -> np.ndarray:
+        """Return the (count, vocabulary) log-probabilities after each of the last `count` tokens.
+
+        With `states`, return those tokens' (count, layer, width) states instead.
+        """
         if self.model is None:
             raise BackendError("The model is closed.")
         if self._worker.is_inherited():  # The calls under way are another process's.
-            self._start()
-        job = _Job(cache, tokens, count, wants_states, asyncio.get_running_loop().create_future())
+            self._reset()
+        job = _Job(cache, tokens, count, states, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         self._caches.add(cache)
         if self._running is None or self._running.done():
@@ -100,8 +110,8 @@ class Scheduler:
         return await job.result
 
     def close(self) -> None:
-        """Let go of the model."""
-        self.model = self._latest = None
+        """Free the model and the kept caches."""
+        self.model, self._recent = None, []
 
     async def _run(self) -> None:
         while self._waiting:
@@ -109,15 +119,17 @@ class Scheduler:
                 await asyncio.sleep(0)
             if jobs := [job for job in self._waiting if not job.result.done()]:
                 await self._serve(jobs)
-            self._waiting = [job for job in self._waiting if not job.result.done()]
+            # Prompts take turns: one that was just read from goes to the back.
+            turn = {cache: place for place, cache in enumerate(reversed(self._recent))}
+            waiting = (job for job in self._waiting if not job.result.done())
+            self._waiting = sorted(waiting, key=lambda job: turn.get(job.cache, -1))
 
     async def _serve(self, jobs: list[_Job]) -> None:
         try:
             served = await self._worker.run(self._step, jobs, list(self._caches))
         except Exception as cause:
             if len(jobs) == 1:
-                jobs[0].fail(cause)
-                return
+                return jobs[0].fail(cause)
             served = None  # Leave this block first: the traceback holds the pass's memory.
         if served is None:
             for job in jobs:  # Each goes alone, so that only the one at fault fails.
@@ -129,50 +141,62 @@ class Scheduler:
             elif not job.result.done():
                 job.result.set_result(values)
 
-    def _step(self, jobs: list[_Job], donors: list[KVCache]) -> list[tuple[_Job, np.ndarray]]:
-        """One forward pass. A long prompt is read over several; only finished jobs are returned."""
+    def _step(self, jobs: list[_Job], caches: list[KVCache]) -> list[tuple[_Job, np.ndarray]]:
+        """Run one pass, and return the jobs that it finishes. A long prompt takes several."""
         if (model := self.model) is None:
             raise BackendError("The model is closed.")
-        rows: list[Row] = []
-        taken: set[KVCache] = set()
-        starters: list[_Job] = []
-        finished: list[tuple[_Job, slice]] = []
-        keep: list[int] = []
-        size = 0
         for job in jobs:
-            if size >= _TOKENS_PER_PASS:
-                break
-            cache, unread = job.cache, job.unread
-            if cache in taken:
+            job.started = job.started or self._start(job, jobs, caches, model.stops_early)
+        unread = {job: len(job.tokens) - job.cache.done for job in jobs if job.started}
+        steps = sum(0 < count <= _FEW for count in unread.values())
+        # Answers under way get a token a pass, so while there are any, passes are kept short.
+        budget = max(model.pass_size // 8, 4 * steps) if steps else model.pass_size
+        rows: list[Row] = []
+        keep: list[int] = []
+        finished, size = [], 0
+        for job, count in unread.items():
+            if count > 0 and (len(rows) == model.max_rows or (count > _FEW and budget <= 0)):
                 continue
-            taken.add(cache)
-            if job.wants_states and cache.tokens[: len(unread)] == unread:
-                finished.append((job, slice(0)))
-                continue
-            cache.keep(unread, shallow=job.wants_states)
-            if len(unread) - len(cache.tokens) >= _WORTH_SHARING:
-                cache.keep(unread, donors, shallow=job.wants_states)
-                common = (shared_length(unread, other.tokens) for other in starters)
-                if max(common, default=0) - len(cache.tokens) >= _WORTH_SHARING:
-                    continue  # Another job is about to read the same start. Copy it next time.
-                starters.append(job)
-            start = len(cache.tokens)
-            end = start + _TOKENS_PER_PASS - size
-            if end >= len(unread):
-                end = len(job.tokens)
-                first = len(keep)
-                keep += range(size + len(unread) - start, size + end - start)
+            start, first = job.cache.done, len(keep)
+            end = len(job.tokens)
+            if count > _FEW and start + budget < len(job.reusable):
+                end = start + budget
+            else:
+                keep += range(size + len(job.reusable) - start, size + count)
                 finished.append((job, slice(first, len(keep))))
-            if end > start:
-                rows.append((cache, job.tokens[start:end]))
-                size += end - start
-        logprobs = np.empty(0)
-        if rows:
-            logprobs = forward(model, rows, keep)
-            self._latest = rows[-1][0]
+            if count > 0:
+                rows.append((job.cache, job.tokens[start:end]))
+                size += 0 if job.cache.shallow else end - start
+                budget -= end - start if count > _FEW else 0
+        logprobs = forward(model, rows, keep) if rows else np.empty(0)
+        self._remember([cache for cache, _ in rows])
         return [
-            (job, job.cache.states(model.layers, len(job.tokens), job.count))
+            (job, job.cache.states(model.layers, len(job.tokens) - job.count, len(job.tokens)))
             if job.wants_states
             else (job, logprobs[part])
             for job, part in finished
         ]
+
+    def _start(self, job: _Job, jobs: list[_Job], caches: list[KVCache], early: bool) -> bool:
+        """Fill the job's cache with all that is already computed. Return False if it must wait."""
+        source, tokens, shallow = job.cache, job.reusable, job.wants_states and early
+        running = [other for other in jobs if other.started]
+        held = sum(len(other.tokens) for other in jobs if other.started or other.cache.tokens)
+        is_full = held and not source.tokens and held + len(job.tokens) > self.capacity
+        if is_full or any(other.cache is source for other in running):
+            return False
+        if (own := source.overlap(tokens, shallow=shallow)) < 2 * (len(tokens) - _FEW):
+            if any(shared_length(o.tokens, tokens) > o.cache.done + _FEW for o in running):
+                return False  # Another job is about to read the same start. Copy it afterwards.
+            best = max(caches, key=lambda cache: cache.overlap(tokens, shallow=shallow))
+            source = best if best.overlap(tokens, shallow=shallow) > own + 2 * _FEW else source
+        # States that the cache has are only looked up, so what follows them can stay.
+        stays = job.wants_states and source.tokens[: len(tokens)] == tokens and source is job.cache
+        job.cache.prepare(source.tokens if stays else tokens, source, shallow=shallow)
+        return True
+
+    def _remember(self, used: list[KVCache]) -> None:
+        """Keep the latest caches alive: the very latest, and others as far as their share goes."""
+        recent = list(dict.fromkeys([*reversed(used), *self._recent]))
+        totals = accumulate(len(cache.tokens) + 64 for cache in recent)
+        self._recent = recent[: max(1, sum(total <= self.capacity // 16 for total in totals))]

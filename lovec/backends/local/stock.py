@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from lovec.backends.local.kv_cache import KVCache, Row
-from lovec.backends.local.watching import store_states, watching
+from lovec.backends.local.kv_cache import KVCache, Row, store_states
+from lovec.backends.local.watching import watching
 from lovec.text.candidates import Tokens, shared_length
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
@@ -59,6 +59,8 @@ class _Past:
 class StockEngine:
     """Runs a transformers model as its own `generate` would."""
 
+    stops_early, pass_size, max_rows = False, 768, 1024
+
     def __init__(self, model: Any, layers: Sequence[int] = ()) -> None:
         self.model, self.layers = model, tuple(layers)
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -92,7 +94,9 @@ class StockEngine:
             if count or self.layers:  # Otherwise the pass that needs these tokens reads them.
                 with watching(self.model, self.layers) as states:
                     logits = self._read(cache, cache.tokens + new, count)
-                store_states(states, [(cache, new)])
+                for layer, passes in states.items():
+                    span = cache, cache.done, cache.done + len(new)
+                    store_states([span], layer, torch.cat(passes)[-len(new) :].numpy())
                 found += logits[-count:] if count else []
         if not found:
             return np.empty((0, 0), np.float32)

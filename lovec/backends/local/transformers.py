@@ -1,4 +1,4 @@
-"""The default backend: transformers and peft, in this process, on CPU, CUDA or MPS."""
+"""The general backend: transformers and peft, in this process, on CPU, CUDA or MPS."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from lovec.backends.local.backend import LocalBackend, checked_layers
+from lovec.backends.local.backend import LocalBackend, cache_memory, checked_layers
 from lovec.backends.local.packed import ATTENTION, PackedEngine, is_exact
 from lovec.backends.local.stock import StockEngine
 from lovec.backends.local.watching import stack_of
@@ -19,13 +19,18 @@ class TransformersBackend(LocalBackend):
     """A transformers model that batches all the calls under way."""
 
     def __init__(
-        self, model: Any, tokenizer: PreTrainedTokenizerBase, layers: Sequence[int] = ()
+        self,
+        model: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        layers: Sequence[int] = (),
+        context_window: int | None = None,
     ) -> None:
         layers = checked_layers(layers, len(stack_of(model)[1])) if layers else ()
         packed = model.config._attn_implementation == ATTENTION
         engine = PackedEngine(model, layers) if packed else StockEngine(model, layers)
         ends = getattr(model, "generation_config", model.config).eos_token_id
-        super().__init__(engine, tokenizer, _context_window(model.config), ends)
+        capacity = context_window or _capacity(model)
+        super().__init__(engine, tokenizer, _context_window(model.config), capacity, ends)
 
     @classmethod
     def load(
@@ -36,10 +41,15 @@ class TransformersBackend(LocalBackend):
         device: str | None = None,
         dtype: str | torch.dtype | None = None,
         layers: Sequence[int] = (),
+        threads: int | None = None,
+        context_window: int | None = None,
         **options: Any,
     ) -> Self:
-        """A backend on a model from disk or the Hub."""
-        return cls(load_model(checkpoint, device, dtype, **options), tokenizer, layers)
+        """Load a model from disk or the Hub. `options` go to transformers' `from_pretrained`."""
+        if threads:
+            torch.set_num_threads(threads)
+        model = load_model(checkpoint, device, dtype, **options)
+        return cls(model, tokenizer, layers, context_window)
 
     @classmethod
     @contextmanager
@@ -53,8 +63,19 @@ class TransformersBackend(LocalBackend):
             model.train(training).set_attn_implementation(attention)
 
 
+def _capacity(model: Any) -> int:
+    """Return how many tokens' keys and values fit in memory: on GPUs, in half of what is free."""
+    text = model.config.get_text_config(decoder=True)
+    width = model.get_input_embeddings().weight.shape[1]
+    if heads := getattr(text, "num_key_value_heads", None):
+        width = heads * (getattr(text, "head_dim", None) or width // text.num_attention_heads)
+    gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
+    memory = sum(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus) // 2 if gpus else cache_memory()
+    return int(memory // (2 * getattr(text, "num_hidden_layers", 1) * width * model.dtype.itemsize))
+
+
 def _context_window(config: Any) -> int | None:
-    """None for a model without positions, such as a recurrent one."""
+    """Return the model's own window, or None if it has no positions, as a recurrent one."""
     text = config.get_text_config(decoder=True)
     names = ("max_position_embeddings", "max_seq_len", "max_target_positions")
     return next((size for name in names if (size := getattr(text, name, None) or 0) > 0), None)

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from lovec.backends.local.kv_cache import STATES, Row
 from lovec.errors import ModelLoadError
 
 States = dict[int, list[torch.Tensor]]
@@ -46,13 +45,27 @@ def watching(model: Any, layers: Sequence[int], *, stop: bool = False) -> Iterat
         yield found
 
 
-def store_states(states: States, rows: Sequence[Row]) -> None:
-    """Give each row's cache its share of the last tokens' states."""
-    sizes = [len(tokens) for _, tokens in rows]
-    for layer, passes in states.items():
-        parts = torch.cat(passes)[-sum(sizes) :].split(sizes)
-        for (cache, _), part in zip(rows, parts, strict=True):
-            cache.extend((STATES, layer), part.numpy())
+@contextmanager
+def starting_at(model: Any, layer: int, states: torch.Tensor) -> Iterator[None]:
+    """Skip the blocks below `layer`, and put its (token, width) `states` in their place."""
+    blocks = stack_of(model)[1]
+    skipped = blocks[:layer]
+    for number in range(layer):
+        blocks[number] = _Replay(states)
+    try:
+        yield
+    finally:
+        for number, block in enumerate(skipped):
+            blocks[number] = block
+
+
+class _Replay(torch.nn.Module):
+    def __init__(self, states: torch.Tensor) -> None:
+        super().__init__()
+        self.states = states
+
+    def forward(self, stream: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return self.states[None].to(stream)
 
 
 def stack_of(model: Any) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
+from lovec.backends.local.files import weight_files
 from lovec.backends.local.packed import ATTENTION, is_exact
 from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
 from lovec.errors import ModelLoadError
@@ -36,10 +37,11 @@ def load_model(
     """The model on `device`, by default the best there is. `options` go to transformers."""
     with loading(f"the model {checkpoint.weights}"):
         place = torch.device(device) if device else best_device()
+        weight_files(checkpoint)
         model: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights,
             dtype=dtype or default_dtype(place),
-            **{"device_map": place, **options},
+            **{"device_map": place, **checkpoint.hub, **options},
         )
         if exact := is_exact(model):
             model.set_attn_implementation(ATTENTION)

@@ -22,6 +22,9 @@ _workers: list["weakref.ref[Worker]"] = []
 _queues: weakref.WeakKeyDictionary[threading.Thread, SimpleQueue[Any]] = weakref.WeakKeyDictionary()
 _forking = threading.local()
 
+dropped_before_fork: weakref.WeakKeyDictionary[object, dict[Any, Any]] = weakref.WeakKeyDictionary()
+"""For each engine, the objects that own threads. A child could neither use nor free them."""
+
 
 class Worker:
     """One thread, so that torch keeps one pool of its own. It ends with this object."""
@@ -83,6 +86,7 @@ def _hold() -> None:
         worker._torn = not worker._busy.acquire(timeout=_LONGEST_WAIT)
         if not worker._torn:
             _forking.held.append(worker._busy)
+    dropped_before_fork.clear()
 
 
 def _let_go() -> None:

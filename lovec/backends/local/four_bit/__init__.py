@@ -1,6 +1,5 @@
-"""The fast CPU backend: Llama-like models in 4 bits, on ONNX Runtime and OpenVINO."""
+"""The fast CPU backend: Llama-like models in 4 bits, on ONNX Runtime."""
 
-import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,10 +7,11 @@ from typing import TYPE_CHECKING, Self
 
 import psutil
 
-from lovec.backends.local.backend import LocalBackend, checked_layers
-from lovec.backends.local.four_bit.architecture import Architecture, model_file
-from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
-from lovec.errors import InputError, ModelLoadError
+from lovec.backends.local.backend import LocalBackend, cache_memory, checked_layers
+from lovec.backends.local.files import read_json
+from lovec.backends.local.four_bit.architecture import Architecture
+from lovec.checkpoints.checkpoint import Checkpoint, loading
+from lovec.errors import ModelLoadError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -19,26 +19,12 @@ if TYPE_CHECKING:
 __all__ = ["FourBitBackend", "supports"]
 
 
-def supports(weights: str) -> bool:
-    """Whether the engine can run this folder or Hub id, going by its config.json."""
-    try:
-        with loading(weights):
-            Architecture.read(model_file(weights, "config.json"))
-    except ModelLoadError:
-        return False
-    return True
-
-
-def tokenizer_of(weights: str) -> "PreTrainedTokenizerBase":
-    """`load_tokenizer`, but one of the generic class loads without torch, and seconds sooner."""
-    from transformers import PreTrainedTokenizerFast
-
-    with loading(f"the tokenizer of {weights}"):
-        config = json.loads(model_file(weights, "tokenizer_config.json").read_bytes())
-        if config.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend"):
-            tokenizer: PreTrainedTokenizerBase = PreTrainedTokenizerFast.from_pretrained(weights)
-            return tokenizer
-    return load_tokenizer(weights)
+def supports(checkpoint: Checkpoint | str) -> bool:
+    """Whether the engine can run this model, going by its config.json."""
+    checkpoint = Checkpoint.find(checkpoint) if isinstance(checkpoint, str) else checkpoint
+    with suppress(ModelLoadError), loading(checkpoint.weights):
+        return checkpoint.adapter is None and bool(Architecture.read(checkpoint))
+    return False
 
 
 class FourBitBackend(LocalBackend):
@@ -52,48 +38,38 @@ class FourBitBackend(LocalBackend):
         *,
         layers: Sequence[int] = (),
         threads: int | None = None,
+        context_window: int | None = None,
     ) -> Self:
-        """A backend on a model from disk or the Hub.
+        """Load a model from disk or the Hub.
 
         Args:
             checkpoint: A full model, without an adapter.
             tokenizer: Its tokenizer.
             layers: The layers whose states the sessions give.
             threads: By default `OMP_NUM_THREADS`, or else one for each usable core.
+            context_window: The most tokens of a request. By default, what memory allows.
         """
-        threads = default_threads() if threads is None else threads
-        if not isinstance(threads, int) or threads < 1:
-            raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
         if checkpoint.adapter is not None:
             raise ModelLoadError(
                 "The 4-bit engine would round an adapter away. Use backend='transformers'."
             )
         with loading(f"the model {checkpoint.weights}"):
-            from lovec.backends.local.four_bit.cache import converted
             from lovec.backends.local.four_bit.engine import FourBitEngine
+            from lovec.backends.local.four_bit.store import load_weights
 
-            config_file = model_file(checkpoint.weights, "config.json")
-            shape = Architecture.read(config_file)
+            shape, threads = Architecture.read(checkpoint), threads or default_threads()
             layers = checked_layers(layers, shape.depth)
-            stored = converted(checkpoint.weights, config_file, shape, threads)
-            engine = FourBitEngine(shape, stored, layers, threads)
-            return cls(engine, tokenizer, shape.context_window, _end_tokens(checkpoint.weights))
+            engine = FourBitEngine(shape, load_weights(checkpoint, shape, threads), layers, threads)
+            values = 2 * shape.depth * shape.kv_heads * shape.head_width + len(layers) * shape.width
+            config = read_json(checkpoint, "generation_config.json")
+            ends = (config or read_json(checkpoint, "config.json")).get("eos_token_id")
+        capacity = context_window or cache_memory() // (4 * values)
+        return cls(engine, tokenizer, shape.context_window, capacity, ends)
 
 
 def default_threads() -> int:
-    """`OMP_NUM_THREADS` if it is set, or else the physical cores that this process may use."""
+    """Return `OMP_NUM_THREADS` if it is set, or else the physical cores that this process has."""
     with suppress(KeyError, ValueError):
         return max(1, int(os.environ["OMP_NUM_THREADS"]))
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(usable or 1, psutil.cpu_count(logical=False) or usable or 1)
-
-
-def _end_tokens(weights: str) -> int | list[int] | None:
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        config = model_file(weights, "generation_config.json").read_bytes()
-    except (EntryNotFoundError, FileNotFoundError):
-        config = model_file(weights, "config.json").read_bytes()
-    ends: int | list[int] | None = json.loads(config).get("eos_token_id")
-    return ends

@@ -2,24 +2,17 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from lovec.backends.local.files import model_file
+from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.errors import ModelLoadError
 
 _GROUPS = (128, 64)  # The larger is faster, where the model's widths allow it.
 
 _FAMILIES = ("granite", "llama", "mistral", "qwen2", "qwen3", "smollm3")
-
-
-def model_file(weights: str, name: str) -> Path:
-    """A file of a model's folder, or of its repository on the Hub."""
-    from huggingface_hub import hf_hub_download
-
-    folder = Path(weights).expanduser()
-    return folder / name if folder.is_dir() else Path(hf_hub_download(weights, name))
 
 
 @dataclass(frozen=True)
@@ -52,9 +45,9 @@ class Architecture:
         return len(self.rotates)
 
     @classmethod
-    def read(cls, config_file: Path) -> Self:
-        """Raises `ModelLoadError`, with the reason, for a model that is built otherwise."""
-        config = json.loads(config_file.read_bytes())
+    def read(cls, checkpoint: Checkpoint) -> Self:
+        """Read the model's config.json. Raise `ModelLoadError` if the engine can't run it."""
+        config = json.loads(model_file(checkpoint, "config.json").read_bytes())
         try:
             return cls._of(config)
         except (KeyError, ValueError) as error:

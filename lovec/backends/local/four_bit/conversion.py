@@ -1,20 +1,23 @@
 """Converting the publisher's safetensors to 4 bits, one tensor at a time."""
 
-import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from safetensors import safe_open
 from tqdm.auto import tqdm
 
 from lovec.backends.local.four_bit.architecture import Architecture
-from lovec.backends.local.four_bit.graphs import write_graphs
 from lovec.backends.local.four_bit.rounding import to_eight_bits, to_four_bits
-from lovec.backends.local.four_bit.store import ARRAYS, EMBEDDINGS, INDEX, OUTPUT, Index
+
+EMBEDDINGS, OUTPUT = "model.embed_tokens", "lm_head"
+
+Index: TypeAlias = dict[str, tuple[str, tuple[int, ...], int]]
+"""Each array's type, shape and offset. Vectors keep the publisher's names. A matrix `NAME.weight`
+becomes `NAME.q4` with `NAME.q4.scales`, or the same with `q8`."""
 
 _SENSITIVE = ("k_proj", "v_proj")
 """Small matrices whose errors reach every later token. They keep 8 bits."""
@@ -23,20 +26,26 @@ _WEIGHTS_AT_ONCE = 2**17  # They stay in a core's own cache.
 _ALIGNMENT = 64
 
 
-def convert(source: Path, target: Path, title: str, model: Architecture, threads: int) -> None:
-    """Fill the folder `target`, with a progress bar."""
-    tensors = _listed(source)
+def convert(
+    files: Sequence[Path], target: Path, title: str, model: Architecture, threads: int
+) -> Index:
+    """Write the rounded arrays of `files` to `target`, with a progress bar. Return their index."""
+    tensors = {
+        name: (file, math.prod(stored.get_slice(name).get_shape()))
+        for file, stored in ((file, safe_open(file, "pt")) for file in files)
+        for name in stored.offset_keys()
+    }
     if model.tied and f"{EMBEDDINGS}.weight" in tensors:
         tensors.pop(f"{OUTPUT}.weight", None)
     total = sum(size for _, size in tensors.values())
     index: Index = {}
     with (
-        (target / ARRAYS).open("wb") as output,
+        target.open("wb") as output,
         ThreadPool(threads) as pool,
         tqdm(total=total, desc=f"{title} to 4 bits, once", unit="", unit_scale=True) as bar,
     ):
         for name, (file, size) in tensors.items():
-            with safe_open(file, "pt") as stored:  # Opened anew, so that what was read is let go.
+            with safe_open(file, "pt") as stored:  # Opened anew, so that what was read is freed.
                 for key, array in _arrays(name, stored.get_tensor(name), model, pool):
                     if not np.isfinite(array).all():
                         raise ValueError(f"{name} holds weights that are not finite numbers")
@@ -44,24 +53,7 @@ def convert(source: Path, target: Path, title: str, model: Architecture, threads
                     index[key] = array.dtype.str, array.shape, output.tell()
                     output.write(array.data)
             bar.update(size)
-    (target / INDEX).write_text(json.dumps(index), encoding="utf-8")
-    write_graphs(target, model, index)
-
-
-def _listed(source: Path) -> dict[str, tuple[Path, int]]:
-    """Each tensor's file and number of weights."""
-    files = [source / "model.safetensors"]
-    if not files[0].exists():
-        if not (listing := source / "model.safetensors.index.json").exists():
-            raise FileNotFoundError(f"{source} has no safetensors. Use backend='transformers'.")
-        shards = json.loads(listing.read_bytes())["weight_map"].values()
-        files = [source / shard for shard in sorted(set(shards))]
-    tensors = {}
-    for file in files:
-        with safe_open(file, "pt") as stored:
-            for name in stored.keys():  # noqa: SIM118
-                tensors[name] = file, math.prod(stored.get_slice(name).get_shape())
-    return tensors
+    return index
 
 
 def _arrays(

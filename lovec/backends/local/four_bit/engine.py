@@ -1,147 +1,111 @@
-"""A forward pass in 4 bits: all rows through the weights, and each over its own cache."""
+"""The 4-bit forward pass on ONNX Runtime: a graph for the lower blocks, and one for the upper."""
 
-import ctypes
 import os
 from collections.abc import Sequence
-from multiprocessing.pool import ThreadPool
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from lovec.backends.local.four_bit.architecture import Architecture
+from lovec.backends.local.four_bit.conversion import EMBEDDINGS, OUTPUT
+from lovec.backends.local.four_bit.graph import ROW_INPUTS, ROWS, build_graph
 from lovec.backends.local.four_bit.rounding import from_eight_bits
-from lovec.backends.local.four_bit.runtimes import (
-    Attention,
-    on_onnxruntime,
-    on_openvino,
-    openvino_is_faster,
-)
-from lovec.backends.local.four_bit.store import EMBEDDINGS, OUTPUT, Converted
-from lovec.backends.local.kv_cache import STATES, Row
+from lovec.backends.local.four_bit.store import ARRAYS, Weights
+from lovec.backends.local.kv_cache import Row, Span, split_by_depth, store_states, stored_states
+from lovec.backends.local.worker import dropped_before_fork
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime as ort
 
 _REFINED = 64
 """This many of the likeliest tokens get their logits again, from 8-bit weights."""
 
-_LOADED_AT_ONCE = 4
-"""Bounds memory: a graph that is being loaded holds its weights twice."""
-
-_BREAK_EVEN = 8
-"""In a pass of this many tokens, the two runtimes are equally fast."""
-
-_WORTH_SWITCHING = 2048
-"""After this many tokens over or under that, the other runtime would have paid for its loading."""
-
 
 class FourBitEngine:
-    """Runs a converted model. A graph is loaded when first needed, so reading loads fewer.
+    """Runs a 4-bit copy. A graph is loaded when first needed, so scoring alone loads only one."""
 
-    Attributes:
-        bulk: Whether the passes have of late been large, and so run on OpenVINO.
-    """
+    max_rows, stops_early = ROWS, True
 
     def __init__(
-        self, shape: Architecture, stored: Converted, layers: Sequence[int], threads: int
+        self, shape: Architecture, weights: Weights, layers: Sequence[int], threads: int
     ) -> None:
-        self.shape, self.stored, self.layers, self.threads = shape, stored, tuple(layers), threads
-        self.bulk = False
-        self._surplus = 0
-        self._graphs: dict[str, Any] = {}
-        self._first_process = self._process = os.getpid()
+        self.shape, self.weights, self.layers, self.threads = shape, weights, tuple(layers), threads
+        self.pass_size = min(16 * max(threads, 2), 512)
 
     def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-        tokens = np.array([token for _, new in rows for token in new])
-        self._choose_runtime(len(tokens))
-        self._load(max(self.layers) if all(c.shallow for c, _ in rows) else self.shape.depth)
-        positions = np.concatenate([len(cache.tokens) + np.arange(len(new)) for cache, new in rows])
-        angles = positions[:, None, None] * np.array(self.shape.frequencies)
-        values = {
-            "stream": self._rows(EMBEDDINGS, tokens) * self.shape.embedding_scale,
-            "cosines": np.concatenate([np.cos(angles)] * 2, axis=2, dtype=np.float32),
-            "sines": np.concatenate([-np.sin(angles), np.sin(angles)], axis=2, dtype=np.float32),
-        }
-        kept = np.array(keep, dtype=int)
-        for stage in range(self.shape.depth + 1):
-            heads = self._graph(f"stage-{stage}")(values)
-            if stage > 0:
-                values["stream"], *heads = heads
-            if stage in self.layers:
-                self._watch(stage, rows, values["stream"])
-                if stage == max(self.layers) and any(cache.shallow for cache, _ in rows):
-                    going = np.array([not cache.shallow for cache, new in rows for _ in new])
-                    if not (rows := [row for row in rows if not row[0].shallow]):
-                        break
-                    values = {name: array[going] for name, array in values.items()}
-                    heads, kept = [part[going] for part in heads], going.cumsum()[kept] - 1
-            if heads:
-                values["attended"] = self._attend(stage, rows, heads)
-        return self._logprobs(values["stream"][kept]) if keep else np.empty((0, 0), np.float32)
+        tokens, lower, upper = split_by_depth(rows)
+        watched, top = sorted({*self.layers}) or [0], max(self.layers, default=0)
+        if lower:
+            stream = self._embeddings(EMBEDDINGS, tokens) * self.shape.embedding_scale
+            outputs = self._run(range(top), watched, lower, {"stream": stream[None]})
+            for layer, states in zip(watched, outputs, strict=True):
+                store_states(lower, layer, states)
+        if not upper:
+            return np.empty((0, 0), np.float32)
+        inputs = {"stream": stored_states(upper, top)[None], "keep": np.array(keep, np.int64)}
+        return self._logprobs(*self._run(range(top, self.shape.depth), (), upper, inputs))
 
-    def _choose_runtime(self, tokens: int) -> None:
-        if self._process != os.getpid():
-            # A fork has none of the graphs' threads, and freeing the graphs would wait for them.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._graphs))
-            self._graphs, self._process, self.bulk = {}, os.getpid(), False
-        self._surplus = min(max(0, self._surplus + tokens - _BREAK_EVEN), _WORTH_SWITCHING)
-        due = self._surplus == (0 if self.bulk else _WORTH_SWITCHING)
-        if due and self._process == self._first_process and openvino_is_faster():
-            self.bulk = not self.bulk
-            self._graphs.clear()  # Each runtime has a copy of the weights: hold only one.
+    def _run(
+        self, blocks: range, layers: Sequence[int], spans: list[Span], inputs: dict[str, np.ndarray]
+    ) -> list[np.ndarray]:
+        """Run a graph, which extends the caches in place. Return its other outputs."""
+        shape, session = self.shape, self._session(blocks, layers)
+        binding = session.io_binding()
+        outputs = [f"layer-{layer}" for layer in layers] or ["final", "logits"]
+        for name in outputs:
+            binding.bind_output(name)
+        positions = np.concatenate([np.arange(start, end) for _, start, end in spans])
+        angles = positions[None, :, None] * np.array(shape.frequencies)
+        inputs |= {"cosines": np.cos(angles).astype("f4"), "sines": np.sin(angles).astype("f4")}
+        like = np.empty((2 * len(blocks), 1, shape.kv_heads, 0, shape.head_width), np.float32)
+        at = 0
+        for row, (cache, start, end) in enumerate(spans):
+            values = True, at, (at := at + end - start), end - 1, end
+            for (name, dtype), value in zip(ROW_INPUTS.items(), values, strict=True):
+                inputs[f"{name}-{row}"] = np.array([value], dtype)
+            parts = product(blocks, ("keys", "values"))
+            for (block, part), array in zip(parts, cache.room(blocks, like, end), strict=True):
+                inputs[f"{part}-{block}-{row}"] = array
+        for name, array in inputs.items():
+            place = "cpu", 0, array.dtype, array.shape, array.ctypes.data
+            binding.bind_input(name, *place)
+            if name.startswith(("keys", "values")):
+                binding.bind_output(f"new-{name}", *place)
+        session.run_with_iobinding(binding)
+        found = binding.get_outputs_as_ortvaluevector()
+        return [found[i].numpy()[0] for i in range(len(outputs))]
 
-    def _load(self, last_stage: int) -> None:
-        """Load ONNX Runtime's stages side by side: each spends one core on ordering its weights."""
-        if not self.bulk and f"stage-{last_stage}" not in self._graphs:
-            with ThreadPool(min(self.threads, _LOADED_AT_ONCE)) as pool:
-                pool.map(self._graph, [f"stage-{n}" for n in range(last_stage + 1)], chunksize=1)
+    def _session(self, blocks: range, layers: Sequence[int]) -> Any:
+        sessions = dropped_before_fork.setdefault(self, {})  # A child would lack their threads.
+        if (key := (blocks, bool(layers))) not in sessions:
+            options = ort.SessionOptions()
+            options.intra_op_num_threads = self.threads
+            options.log_severity_level = 4  # Errors are raised too.
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.enable_mem_pattern = False
+            for entry in ("force_spinning_stop", "use_external_initializer_file_buffers_directly"):
+                options.add_session_config_entry(f"session.{entry}", "1")
+            memory = self.weights.memory
+            options.add_external_initializers_from_files_in_memory(
+                [ARRAYS], [memory], [len(memory)]
+            )
+            graph = build_graph(self.shape, self.weights, blocks, layers)
+            sessions[key] = ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            self.weights.release()  # The session has its own copy, in the order that it reads.
+        return sessions[key]
 
-    def _graph(self, name: str) -> Any:
-        if name not in self._graphs:
-            self.stored.release()  # The graph before this one has run, and has its own copy.
-            file = self.stored.folder / f"{name}.onnx"
-            if name == "attention":
-                self._graphs[name] = Attention(file, self.threads, self.shape.attention_scale)
-            elif self.bulk:
-                self._graphs[name] = on_openvino(
-                    file, self.threads, self.shape.group, self.stored.arrays
-                )
-            else:
-                self._graphs[name] = on_onnxruntime(file, self.threads)
-        return self._graphs[name]
-
-    def _attend(self, block: int, rows: Sequence[Row], heads: Sequence[np.ndarray]) -> np.ndarray:
-        shape, attention = self.shape, self._graph("attention")
-        attended = np.empty((len(heads[0]), shape.heads * shape.head_width), np.float32)
-        entries = np.empty((2, shape.kv_heads, 0, shape.head_width), np.float32)
-        for (cache, new), part in zip(rows, _parts(rows), strict=True):
-            cached = cache.room(block, entries, len(new))
-            attention([each[part] for each in heads], cached, len(cache.tokens), attended[part])
-        return attended
-
-    def _watch(self, layer: int, rows: Sequence[Row], stream: np.ndarray) -> None:
-        if layer == self.shape.depth:  # transformers gives these after the final norm.
-            size = np.sqrt(np.square(stream).mean(axis=1, keepdims=True) + self.shape.epsilon)
-            stream = stream / size * self.stored.arrays["model.norm.weight"]
-        for (cache, _), part in zip(rows, _parts(rows), strict=True):
-            cache.extend((STATES, layer), stream[part])
-
-    def _logprobs(self, stream: np.ndarray) -> np.ndarray:
+    def _logprobs(self, states: np.ndarray, rough: np.ndarray) -> np.ndarray:
         matrix, scale = EMBEDDINGS if self.shape.tied else OUTPUT, self.shape.logit_scale
-        normed, rough = self._graph("output")({"stream": stream})
         logits: np.ndarray = rough * scale
-        for state, row in zip(normed, logits, strict=True):
+        for state, row in zip(states, logits, strict=True):
             best = row.argpartition(-min(_REFINED, len(row)))[-_REFINED:]
-            row[best] = np.einsum("ij,j", self._rows(matrix, best), state) * scale
+            row[best] = np.einsum("ij,j", self._embeddings(matrix, best), state) * scale
             row -= row.max()
             row -= np.log(np.exp(row).sum())
         return logits
 
-    def _rows(self, matrix: str, tokens: np.ndarray) -> np.ndarray:
-        levels, scales = (self.stored.arrays[matrix + kind] for kind in (".q8", ".q8.scales"))
+    def _embeddings(self, matrix: str, tokens: Any) -> np.ndarray:
+        levels, scales = (self.weights.arrays[matrix + kind] for kind in (".q8", ".q8.scales"))
         return from_eight_bits(levels[tokens], scales[tokens])
-
-
-def _parts(rows: Sequence[Row]) -> list[slice]:
-    """Where each row's tokens lie in the pass."""
-    parts, start = [], 0
-    for _, tokens in rows:
-        parts.append(slice(start, start := start + len(tokens)))
-    return parts

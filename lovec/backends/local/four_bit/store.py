@@ -1,44 +1,104 @@
-"""A converted model's folder: its arrays end to end, their index, and the graphs that use them."""
+"""The 4-bit copies on disk: making one, checking it at load, and deleting old ones.
+
+A copy is a folder with the arrays end to end in one file, their index, and a checksum of both.
+"""
 
 import json
 import mmap
+import os
+import shutil
+import time
+from contextlib import suppress
+from hashlib import file_digest
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
+from filelock import FileLock
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from lovec.errors import ModelLoadError
+from lovec.backends.local.files import model_file, weight_files
+from lovec.backends.local.four_bit.architecture import Architecture
+from lovec.backends.local.four_bit.conversion import Index, convert
+from lovec.checkpoints.checkpoint import Checkpoint
 
-VERSION = 3
-"""Of the folder's format, the rounding and the graphs. Each version has folders of its own."""
+VERSION = 4
+"""The version of the format and the rounding. Each version has folders of its own."""
 
-ARRAYS, INDEX = "weights.bin", "index.json"
-EMBEDDINGS, OUTPUT = "model.embed_tokens", "lm_head"
+ARRAYS, INDEX, CHECKSUM = "weights.bin", "index.json", "checksum"
 
-Index = dict[str, tuple[str, tuple[int, ...], int]]
-"""Each array's type, shape and offset. Vectors keep the publisher's names. A matrix `NAME.weight`
-becomes `NAME.q4` with `NAME.q4.scales`, or the same with `q8`."""
+_DAYS_IF_REPLACED, _DAYS_IF_UNUSED = 7, 90
 
 
-class Converted:
-    """A converted model on disk."""
+class Weights:
+    """A 4-bit copy, mapped into memory. It stays readable even if its folder is deleted.
+
+    Attributes:
+        arrays: The arrays, by the names in `index`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        try:
-            index: Index = json.loads((folder / INDEX).read_bytes())
-            with (folder / ARRAYS).open("rb") as file:
-                self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-            self.arrays: dict[str, np.ndarray] = {
-                name: np.ndarray(shape, dtype, self._memory, offset)
-                for name, (dtype, shape, offset) in index.items()
-            }
-        except (OSError, TypeError, ValueError) as error:
-            raise ModelLoadError(
-                f"The 4-bit copy in {folder} is damaged ({error}). Delete that folder, and it "
-                "will be made again."
-            ) from error
+        self.index: Index = json.loads((folder / INDEX).read_bytes())
+        with (folder / ARRAYS).open("rb") as file:
+            self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self.arrays: dict[str, np.ndarray] = {
+            name: np.ndarray(shape, dtype, self.memory, offset)
+            for name, (dtype, shape, offset) in self.index.items()
+        }
 
     def release(self) -> None:
-        """Give back the pages that were read. They are read again if needed."""
+        """Give back the memory of the pages that were read. They are read again if needed."""
         if hasattr(mmap, "MADV_DONTNEED"):
-            self._memory.madvise(mmap.MADV_DONTNEED)
+            self.memory.madvise(mmap.MADV_DONTNEED)
+
+
+def load_weights(checkpoint: Checkpoint, shape: Architecture, threads: int) -> Weights:
+    """Open the model's 4-bit copy. If it is missing or damaged, make it first."""
+    source, cache_dir = (
+        model_file(checkpoint, "config.json").parent,
+        checkpoint.hub.get("cache_dir"),
+    )
+    name, revision = checkpoint.weights.replace("/", "--"), source.name
+    if is_local := Path(checkpoint.weights).expanduser().is_dir():
+        files = [source / "config.json", *sorted(source.glob("*.safetensors"))]
+        name = f"{source.resolve().name}-{xxh3_128_hexdigest(bytes(source.resolve()))}"
+        marks = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        revision = xxh3_128_hexdigest(repr(marks).encode())
+    cache = Path(cache_dir, "lovec") if cache_dir else huggingface_hub.cached_assets_path("lovec")
+    folder = cache.expanduser() / f"four-bit-{VERSION}" / name / revision
+    if not _is_whole(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not _is_whole(folder):  # Another process may have made it meanwhile.
+                files = [model_file(checkpoint, file) for file in weight_files(checkpoint)]
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                index = convert(files, folder / ARRAYS, checkpoint.weights, shape, threads)
+                (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
+                (folder / CHECKSUM).write_bytes(_checksum(folder))
+    with suppress(OSError):  # A cache may be read-only.
+        os.utime(folder / INDEX)
+        _delete_old(folder, 0 if is_local else _DAYS_IF_REPLACED)
+    return Weights(folder)
+
+
+def _checksum(folder: Path) -> bytes:
+    with (folder / ARRAYS).open("rb") as file:
+        digest = file_digest(file, lambda: xxh3_128((folder / INDEX).read_bytes()))  # type: ignore[arg-type, return-value]
+    return digest.hexdigest().encode()
+
+
+def _is_whole(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return (folder / CHECKSUM).read_bytes() == _checksum(folder)
+    return False
+
+
+def _delete_old(current: Path, days_if_replaced: int) -> None:
+    """Delete the copies that have not been loaded for long: sooner if `current` replaces them."""
+    for other in set(current.parents[2].glob("four-bit-*/*/*/")) - {current}:
+        times = [max(file.stat().st_atime, file.stat().st_mtime) for file in other.iterdir()]
+        days = days_if_replaced if other.parent.name == current.parent.name else _DAYS_IF_UNUSED
+        if time.time() - max(times, default=time.time()) > days * 86400:
+            shutil.rmtree(other, ignore_errors=True)
