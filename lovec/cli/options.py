@@ -108,11 +108,11 @@ def _passage(text: str) -> str | Passage:
         if text.lower().endswith(_DOCUMENTS) and len(text.split()) <= 4:
             warnings.warn(f"There is no file {text}, so that name is the passage.", stacklevel=1)
         return text
-    from lovec.documents.reading import READERS, read_document
+    from lovec.documents.reading import SUFFIXES, read_document
 
     file = Path(text)
-    is_document = file.suffix.lower() in READERS
-    content = "\n\n".join(read_document(file).values()) if is_document else read_text(file)
+    is_document = file.suffix.lower() in SUFFIXES
+    content = "\n\n".join(read_document(file).pages.values()) if is_document else read_text(file)
     if not content.strip():
         raise InputError(f"{file} has no text.")
     return Passage(content.strip(), metadata={"source": text})

@@ -1,58 +1,71 @@
-"""Search by meaning: a small sentence-embedding model."""
+"""Vectors for search by meaning, from a sentence-transformers model."""
 
 import base64
+import hashlib
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from sentence_transformers import SentenceTransformer
+from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 
-from lovec.cache import Cache, Place
-from lovec.checkpoints.checkpoint import load_tokenizer, loading
+from lovec.cache import Cache, CacheFolder
+from lovec.checkpoints.checkpoint import loading
 
-_MOST_TOKENS = 256
-_TEXTS_PER_PASS = 32
-_TEXTS_WORTH_A_BAR = 1000
+_TEXTS_PER_SAVE = 64
+_OPTIONS: dict[str, Any] = {"normalize_embeddings": True, "show_progress_bar": False}
 
 
 class Embedder:
-    """The mean of a model's last states, at length 1."""
+    """Turns texts into vectors of length 1, with the model's own length, pooling and prefixes.
 
-    def __init__(self, name: str, cache: Place) -> None:
-        import torch
-        from transformers import AutoModel
+    Args:
+        name: The model's folder or Hub id.
+        cache: Where the documents' vectors are kept.
+        device: Where the model runs. None takes a GPU if there is one.
+    """
 
-        self.name, self._cache = name, Cache(cache)
-        self._tokenizer = load_tokenizer(name)
+    def __init__(self, name: str, cache: CacheFolder, device: str | None) -> None:
         with loading(f"the embedding model {name}"):
-            self._model: Any = AutoModel.from_pretrained(name, dtype=torch.float32)
-        self._model.requires_grad_(False)
+            model = SentenceTransformer(name, device=device, model_kwargs={"dtype": torch.float32})
+        # A sample of each weight, so that a model that changes under its name gets new vectors.
+        weights = [weight.flatten()[-4:].tolist() for weight in model.parameters()]
+        scope = ["embedding", 2, repr(model), model.prompts, model.max_seq_length, weights]
+        self._cache, self._scope = Cache(cache), hashlib.sha256(repr(scope).encode()).hexdigest()
+        on_cpu = model.device.type == "cpu"
+        if on_cpu and torch.backends.quantized.engine == "x86":
+            for layer in [m for m in model.modules() if isinstance(m, torch.nn.Linear)]:
+                _multiply_in_8_bits(layer)
+        self._model, self._batch_size = model, 1 if on_cpu else 32
 
     def query(self, text: str) -> np.ndarray:
-        vector: np.ndarray = self._embed([text])[0]
-        return vector
+        """Return the vector of a question."""
+        return np.asarray(self._model.encode_query(text, **_OPTIONS))
 
     def documents(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """A vector for each text. They are kept in the cache."""
-        by_length = sorted(texts, key=len)
+        """Return a vector for each text. They are saved as they come, so a killed run resumes."""
+
+        def embed(some: list[str]) -> list[str]:
+            vectors = self._model.encode_document(some, batch_size=self._batch_size, **_OPTIONS)
+            return [base64.b64encode(row).decode() for row in np.asarray(vectors, "<f2")]
+
+        label = "Indexing" if len(texts) > _TEXTS_PER_SAVE else None
         stored = self._cache.map(
-            lambda some: [base64.b64encode(v.astype("<f2")).decode() for v in self._embed(some)],
-            by_length,
-            scope=["embedding", 1, self.name],
-            chunk=_TEXTS_PER_PASS,
-            label="Indexing" if len(texts) >= _TEXTS_WORTH_A_BAR else None,
+            embed, texts, scope=self._scope, chunk=_TEXTS_PER_SAVE, label=label
         )
-        vectors = dict(zip(by_length, map(base64.b64decode, stored), strict=True))
-        return [np.frombuffer(vectors[text], "<f2").astype(np.float32) for text in texts]
+        return [np.frombuffer(base64.b64decode(vector), "<f2") for vector in stored]
 
-    def groups(self, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
-        """For each group of texts, their vectors as rows."""
-        vectors = iter(self.documents([text for group in groups for text in group]))
-        return [np.stack([next(vectors) for _ in group]) for group in groups]
 
-    def _embed(self, texts: list[str]) -> np.ndarray:
-        inputs = self._tokenizer(
-            texts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
-        )
-        states = self._model(**inputs).last_hidden_state * inputs["attention_mask"][..., None]
-        sums = states.sum(dim=1).numpy()
-        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+def _multiply_in_8_bits(layer: torch.nn.Linear) -> None:
+    """Each token gets a scale of its own: a few are so large that they would drown the rest."""
+    bias, layer.bias = 0 if layer.bias is None else layer.bias.detach(), None
+    with warnings.catch_warnings(action="ignore"):  # torch announces a successor.
+        product = quantize_dynamic(torch.nn.Sequential(layer), {"0": per_channel_dynamic_qconfig})
+
+    def forward(rows: torch.Tensor) -> torch.Tensor:
+        scales = rows.abs().amax(-1, keepdim=True).clamp_min_(1e-9)
+        return product(rows / scales).mul_(scales).add_(bias)
+
+    layer.forward = forward

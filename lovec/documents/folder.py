@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import os
 import threading
 import warnings
@@ -11,50 +10,53 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from lovec.cache import Place
-from lovec.documents.files import Listing, Stamp
+from lovec.cache import CacheFolder
+from lovec.documents.files import Listing, list_files
 from lovec.errors import InputError, ModelLoadError, printable
-from lovec.text.facts import facts_in
 from lovec.types.checks import check_text
 from lovec.types.passage import Passage
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from lovec.documents.chunks import Chunk
     from lovec.documents.embeddings import Embedder
+    from lovec.documents.index import Index
 
-EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+EMBEDDING_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 
-_KEYWORD_WEIGHT = 0.015
-"""What a point of BM25 adds to a cosine. One rare word in common is worth 3 to 8 points."""
-
-_UNRELATED = 0.15
-_KEYWORD_HITS = 100
 _LONGEST_QUERY = 2000
+_NAMED = 20
+_SECONDS_TO_WAIT_FOR_AN_UPDATE = 0.5
 
 
-class _Entry(NamedTuple):
-    source: str
-    position: int
-    chunk: Chunk
+class _Snapshot(NamedTuple):
+    """The folder as it was last read. `passages` has each one's file, in the order of `index`."""
+
+    listing: Listing
+    files: dict[str, tuple[list[Passage], str | None]]
+    passages: list[tuple[str, Passage]]
+    vectors: dict[str, np.ndarray]
+    index: Index
 
 
 class FolderRetriever:
-    """Finds the sections of Markdown, text, HTML and PDF files that bear on a query.
+    """Finds the sections of a folder's documents that bear on a query.
 
-    It follows changes to the folder, and threads can share it.
+    It reads PDF, Word, Excel, PowerPoint, CSV, HTML, Markdown, reStructuredText and more. It
+    follows changes to the folder, and threads can share it.
 
     Args:
         path: The folder. Its subfolders are read too.
         k: The most passages for a query.
-        embeddings: The folder or Hub id of a mean-pooled sentence-embedding model, for search
-            by meaning as well as by keywords. None for keywords alone.
-        max_embedded: A folder with more characters of text is searched by keywords alone.
+        embeddings: The folder or Hub id of a sentence-transformers model, for search by meaning
+            as well as by keywords. None for keywords alone.
+        max_embedded: If given, a folder with more characters is searched by keywords alone.
         cache: The folder that keeps embeddings between runs. False keeps none.
+        device: Where the embedding model runs, such as "cpu". By default, a GPU if there is one.
+        follow_links: Whether to read links that lead outside the folder or to hidden files.
 
     Attributes:
-        skipped: Why each unreadable file was left out, by its path in the folder.
+        skipped: Why a file, or a part of it, was left out, by its path in the folder.
 
     Example:
         >>> FolderRetriever("docs/")("Our card got declined")[0].metadata
@@ -67,149 +69,132 @@ class FolderRetriever:
         k: int = 6,
         *,
         embeddings: str | Path | None = EMBEDDING_MODEL,
-        max_embedded: int = 500_000,
-        cache: Place = True,
+        max_embedded: int | None = None,
+        cache: CacheFolder = True,
+        device: str | None = None,
+        follow_links: bool = False,
     ) -> None:
-        from lovec.documents.keywords import Keywords
-
         if not isinstance(path, str | os.PathLike) or path == "":
             raise InputError(f"The documents must be given as a folder's path, not {path!r}.")
-        for name, number in (("k", k), ("max_embedded", max_embedded)):
+        for name, number in (
+            ("k", k),
+            ("max_embedded", 1 if max_embedded is None else max_embedded),
+        ):
             if isinstance(number, bool) or not isinstance(number, int) or number < 1:
                 raise InputError(f"{name} must be 1 or more, not {number!r}.")
         self.path, self.k = Path(path).expanduser().absolute(), k
-        self.embeddings, self.max_embedded, self._cache = embeddings, max_embedded, cache
+        self.embeddings, self.max_embedded, self.cache = embeddings, max_embedded, cache
+        self.device, self.follow_links = device, follow_links
         self.skipped: dict[str, str] = {}
         self._lock = threading.Lock()
-        self._listing: Listing | None = None
-        self._files: dict[str, tuple[Stamp, list[int], str | None]] = {}
-        self._entries: dict[int, _Entry] = {}
-        self._numbers = itertools.count()
-        self._keywords = Keywords()
         self._embedder: Embedder | None = None
-        self._vectors: dict[int, np.ndarray] = {}
-        self._refresh()
+        self._snapshot = self._read(None)
 
     def __call__(self, query: str) -> list[Passage]:
-        """The best passages, best first. Their metadata has `source`, `heading` and `page`."""
+        """Return the best passages first. Their metadata has `source`, `heading` and `page`.
+
+        The search that meets a changed file reads it. Others go on meanwhile, without that file.
+        """
         query = check_text(query, "The query").strip()[:_LONGEST_QUERY]
-        with self._lock:
-            self._refresh()
-            scores = self._keywords.search(query, max(self.k, _KEYWORD_HITS))
-            if query and self._embedder and self._vectors:
-                meaning = self._embedder.query(query)
-                cosines = ((n, float((rows @ meaning).max())) for n, rows in self._vectors.items())
-                scores = {
-                    n: cosine + _KEYWORD_WEIGHT * scores.get(n, 0)
-                    for n, cosine in cosines
-                    if n in scores or cosine > _UNRELATED
-                }
-            best: dict[str, Passage] = {}  # By text, so that a file's copy takes no place.
-            for number in sorted(scores, key=lambda n: (-scores[n], self._entries[n][:2])):
-                if len(best) < self.k and (text := self._entries[number].chunk.text) not in best:
-                    best[text] = _passage(self._entries[number], scores[number])
-            return list(best.values())
+        listing = self._update(_SECONDS_TO_WAIT_FOR_AN_UPDATE)
+        known = self._snapshot
+        vector = self._embedder.query(query) if self._embedder and known.vectors and query else None
+        scores = known.index.scores(query, vector)
+        best: dict[str, Passage] = {}  # By text, so that a file's copy takes no place.
+        for number in (-scores).argsort(kind="stable"):
+            if len(best) == self.k or scores[number] == float("-inf"):
+                break
+            name, passage = known.passages[number]
+            if listing.get(name) == known.listing[name]:
+                best.setdefault(
+                    passage.text,
+                    passage.model_copy(update={"score": float(scores[number])}, deep=True),
+                )
+        return list(best.values())
 
     @property
     def fingerprint(self) -> str:
         """A cache key for what searches find: it changes with the documents and the options."""
-        with self._lock:
-            self._refresh()
-            model = str(self.embeddings) if self._vectors else None
-            described = repr([self.k, model, sorted(self._entries.values())])
+        self._update(-1)
+        known = self._snapshot
+        described = repr([self.k, bool(known.vectors) and str(self.embeddings), known.passages])
         return hashlib.sha256(described.encode()).hexdigest()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # Frameworks deep-copy what they are given.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        make = partial(
-            type(self),
-            embeddings=self.embeddings,
-            max_embedded=self.max_embedded,
-            cache=self._cache,
+        names = ("embeddings", "max_embedded", "cache", "device", "follow_links")
+        return partial(type(self), **{name: getattr(self, name) for name in names}), (
+            self.path,
+            self.k,
         )
-        return make, (self.path, self.k)
 
-    def _refresh(self) -> None:
-        from lovec.documents.reading import READERS
+    def _update(self, patience: float) -> Listing:
+        """Read the changes, unless another thread is at it for `patience` seconds. -1 waits on."""
+        listing = list_files(self.path, self.follow_links)
+        if listing != self._snapshot.listing and self._lock.acquire(timeout=patience):
+            try:
+                self._snapshot = self._read(self._snapshot)
+                return self._snapshot.listing
+            finally:
+                self._lock.release()
+        return listing
 
-        if self._listing and self._listing.is_current():
-            return
+    def _read(self, old: _Snapshot | None) -> _Snapshot:
+        """A snapshot of the folder, which takes from the `old` one all that has not changed."""
+        from lovec.documents.index import Index, searched_text
+        from lovec.documents.reading import read_passages
+
         if not self.path.is_dir():
             raise InputError(f"{self.path} is not a folder. Give the folder of the documents.")
-        listing = Listing(self.path, READERS)
-        self._read_changes(listing.files)
-        problems = {path: why for path, (*_, why) in self._files.items() if why} | listing.problems
-        skipped = {self._source(path): printable(why) for path, why in problems.items()}
-        news = [why for source, why in skipped.items() if self.skipped.get(source) != why]
-        self.skipped = skipped
-        for why in news:
-            warnings.warn(f"Skipped: {why}", stacklevel=3)
-        if not self._entries:
-            raise InputError(
-                f"{self.path} has no readable Markdown, text, HTML or PDF file with any text. "
-                f"{next(iter(skipped.values()), '')}".strip()
+        listing = list_files(self.path, self.follow_links)
+        if old and old.listing == listing:
+            return old
+        files = {
+            name: old.files[name]
+            if old and old.listing.get(name) == stamp
+            else ([], stamp)
+            if isinstance(stamp, str)
+            else read_passages(self.path, name)
+            for name, stamp in listing.items()
+        }
+        skipped = {printable(name): printable(why) for name, (_, why) in files.items() if why}
+        news, self.skipped = (
+            [why for n, why in skipped.items() if self.skipped.get(n) != why],
+            skipped,
+        )
+        if news:
+            more = f"\n...and {len(news) - _NAMED} more: see `skipped`." if news[_NAMED:] else ""
+            warnings.warn(
+                "\n".join(f"Skipped: {why}" for why in news[:_NAMED]) + more, stacklevel=3
             )
-        self._embed()
-        self._listing = listing
+        passages = [(name, passage) for name, (found, _) in files.items() for passage in found]
+        if not passages:
+            raise InputError(
+                f"{self.path} has no readable document. {next(iter(skipped.values()), '')}".strip()
+            )
+        texts = [searched_text(passage) for _, passage in passages]
+        vectors = self._embed(texts, old.vectors if old else {})
+        index = Index(texts, [vectors[text] for text in texts if vectors])
+        return _Snapshot(listing, files, passages, vectors, index)
 
-    def _read_changes(self, stamps: dict[str, Stamp]) -> None:
-        from lovec.documents.chunks import chunk
-        from lovec.documents.reading import read_document
-
-        files = {p: old for p, old in self._files.items() if p in stamps and stamps[p] == old[0]}
-        removed = [n for path, old in self._files.items() if path not in files for n in old[1]]
-        added: dict[int, _Entry] = {}
-        for path in (path for path in stamps if path not in files):
-            try:
-                chunks, problem = chunk(read_document(Path(path))), None
-            except InputError as error:
-                chunks, problem = [], str(error)
-            source = self._source(path)
-            entries = {next(self._numbers): _Entry(source, *found) for found in enumerate(chunks)}
-            files[path] = stamps[path], list(entries), problem
-            added |= entries
-        if added or removed:
-            words = {n: f"{os.path.splitext(e.source)[0]} {e.chunk.text}" for n, e in added.items()}
-            self._keywords.update(words, removed)
-        for number in removed:
-            del self._entries[number]
-        self._entries |= added
-        self._files = files
-
-    def _embed(self) -> None:
+    def _embed(self, texts: list[str], known: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Each text's vector, or none if search is by keywords alone."""
+        if self.embeddings is None or sum(map(len, texts)) > (self.max_embedded or float("inf")):
+            return {}
         from lovec.documents.embeddings import Embedder
 
-        size = sum(len(entry.chunk.body) for entry in self._entries.values())
-        if self.embeddings is None or size > self.max_embedded:
-            self._vectors = {}
-            return
         try:
-            self._embedder = self._embedder or Embedder(str(self.embeddings), self._cache)
+            self._embedder = self._embedder or Embedder(
+                str(self.embeddings), self.cache, self.device
+            )
         except ModelLoadError as error:
             if self.embeddings != EMBEDDING_MODEL:
                 raise
             warnings.warn(f"Searching by keywords alone. {error}", stacklevel=4)
             self.embeddings = None
-            return
-        new = [number for number in self._entries if number not in self._vectors]
-        parts = [_parts(self._entries[number].chunk) for number in new]
-        vectors = self._vectors | dict(zip(new, self._embedder.groups(parts), strict=True))
-        self._vectors = {number: vectors[number] for number in self._entries}
-
-    def _source(self, path: str) -> str:
-        name = Path(path).relative_to(self.path).as_posix()
-        return name.encode(errors="replace").decode()
-
-
-def _parts(chunk: Chunk) -> list[str]:
-    """Its facts, to be embedded singly: one sentence's meaning is lost in a whole section's."""
-    return [fact.text for fact in facts_in(chunk.text)] or [chunk.text.removeprefix("# ")]
-
-
-def _passage(entry: _Entry, score: float) -> Passage:
-    source, position, chunk = entry
-    known = {"source": source, "heading": chunk.heading, "page": chunk.page}
-    metadata = {key: value for key, value in known.items() if value}
-    return Passage(chunk.text, id=f"{source}#{position + 1}", score=score, metadata=metadata)
+            return {}
+        new = [text for text in texts if text not in known]
+        known = known | dict(zip(new, self._embedder.documents(new), strict=True))
+        return {text: known[text] for text in texts}

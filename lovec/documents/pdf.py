@@ -1,89 +1,81 @@
-"""Reading a PDF as Markdown. Type larger than the body's is a heading; a gap ends a paragraph."""
+"""What xberg misses in a PDF: superscripts, filled forms, scans, and tables that span pages."""
 
+import io
 import re
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import pypdfium2 as pdfium
 
-from lovec.errors import InputError
+from lovec.text.tables import TABLE
 
 _PDFIUM = threading.Lock()  # It allows one call at a time, even on different documents.
-_LARGER = 1.12
-_LONGEST_HEADING = 120
-_PARAGRAPH_GAP = 1.3
-_CELL_GAP = 1.5
-_LINE = re.compile(r"\S[^\r\n]*")
+_CONTEXT = 12
+_MOST_CHARACTERS_ON_A_SCAN = 100
+"""A scanner may stamp a date or a page number on its picture."""
 
 
-class _Line(NamedTuple):
-    cells: list[str]
-    size: float
-    bottom: float
+class Layout(NamedTuple):
+    """How a page looks.
+
+    Attributes:
+        superscripts: For each, the characters of its line before it, and those from it on.
+        is_picture: Whether it is a scan or a drawing, with hardly any text.
+    """
+
+    superscripts: list[tuple[str, str]]
+    is_picture: bool
 
 
-def read_pdf(file: Path) -> dict[int | None, str]:
-    """The Markdown of each page, from 1."""
-    with _PDFIUM, closing(pdfium.PdfDocument(file)) as document:
-        pages = [list(_lines(page)) for page in document]
-    sizes: Counter[float] = Counter()
-    for line in (line for lines in pages for line in lines):
-        sizes[line.size] += sum(map(len, line.cells))
-    if not sizes:
-        raise InputError(f"{file} has no text. If it is a scan, run OCR on it.")
-    body = sizes.most_common(1)[0][0]
-    larger = sorted((size for size in sizes if size > body * _LARGER), reverse=True)
-    levels = {size: min(level, 6) for level, size in enumerate(larger, start=1)}
-    return {number: "".join(_markdown(lines, levels)) for number, lines in enumerate(pages, 1)}
+def inspect(data: bytes) -> tuple[bytes, dict[int, Layout]]:
+    """Return the PDF with its form's values printed on its pages, and each page's layout."""
+    layouts, flat = {}, io.BytesIO()
+    with _PDFIUM, closing(pdfium.PdfDocument(data)) as document:
+        document.init_forms()
+        for number, page in enumerate(document, start=1):
+            with closing(page), closing(page.get_textpage()) as text:
+                pictures = page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE])
+                is_bare = text.count_chars() < _MOST_CHARACTERS_ON_A_SCAN
+                is_picture = is_bare and any(pictures if text.count_chars() else page.get_objects())
+                layouts[number] = Layout(list(_superscripts(text)), is_picture)
+                if document.formenv:
+                    page.flatten()
+        if document.formenv:
+            document.save(flat)
+    return flat.getvalue() or data, layouts
 
 
-def _lines(page: pdfium.PdfPage) -> Iterator[_Line]:
-    """A page's lines, each cut into cells where there is a wide gap."""
-    with closing(page), closing(page.get_textpage()) as characters:
-        text = characters.get_text_range()
-
-        def box(offset: int) -> tuple[float, float, float, float]:
-            units = offset if text.isascii() else len(text[:offset].encode("utf-16-le")) // 2
-            index = pdfium.raw.FPDFText_GetCharIndexFromTextIndex(characters, units)
-            return characters.get_charbox(max(index, 0), loose=True)  # type: ignore[no-any-return]
-
-        for found in _LINE.finditer(text):
-            start, end = found.start(), found.start() + len(found[0].rstrip())
-            left, bottom, _, top = box(start)
-            size, cuts = top - bottom, []
-            if box(end - 1)[2] - left > 0.45 * size * (end - start):  # Too wide for mere prose.
-                spaces = re.finditer(" +", text[start:end])
-                gaps = ((start + space.start(), start + space.end()) for space in spaces)
-                cuts = [b for a, b in gaps if box(b)[0] - box(a - 1)[2] > _CELL_GAP * size]
-            cells = [text[a:b].strip() for a, b in pairwise([start, *cuts, end])]
-            yield _Line([cell.replace("\ufffe", "") for cell in cells], round(size * 2) / 2, bottom)
+def repair(pages: dict[int | None, str], layouts: dict[int, Layout]) -> dict[int | None, str]:
+    """Put `^` before each superscript, and give a continued table the header that it began with."""
+    repaired: dict[int | None, str] = {}
+    header = ""
+    for number, layout in layouts.items():
+        text = pages.get(number, "").strip()
+        for before, after in layout.superscripts:
+            start, end = (r"[\s*^]*".join(map(re.escape, part)) for part in (before, after))
+            text = re.sub(rf"({start})[ *]*(?={end})", r"\1^", text)
+        if TABLE.match(text) and not text.startswith(header):
+            first, rule, rest = text.split("\n", 2)
+            if first.count("|") == header.count("|"):
+                text = "\n".join([header, rule, first, rest])
+        last = [table for table in TABLE.finditer(text) if table.end() == len(text)]
+        header = last[0][0].partition("\n")[0] if last else ""
+        repaired[number] = text
+    return repaired
 
 
-def _markdown(lines: list[_Line], levels: dict[float, int]) -> Iterator[str]:
-    steps = [a.bottom - b.bottom for a, b in pairwise(lines) if a.bottom - b.bottom > b.size / 2]
-    usual = min(steps, default=0)
-    previous, columns = None, 0
-    for line, following in zip(lines, [*lines[1:], None], strict=False):
-        text, count = " ".join(line.cells), len(line.cells)
-        near = previous and abs(previous.bottom - line.bottom) <= _PARAGRAPH_GAP * usual
-        continues = bool(previous and near and (previous.size in levels) == (line.size in levels))
-        if 1 < count <= columns:
-            yield f"\n| {' | '.join(line.cells)} |"
-        elif count > 1 and following and len(following.cells) == count:
-            yield f"\n\n| {' | '.join(line.cells)} |\n{'|---' * count}|"
-            columns = count
-        elif line.size in levels and len(text) <= _LONGEST_HEADING and not text.endswith("."):
-            same = continues and previous and previous.size == line.size
-            yield f" {text}" if same else f"\n\n{'#' * levels[line.size]} {text}"
-            columns = 0
-        else:
-            in_paragraph = continues and not columns and previous and previous.size not in levels
-            starts_item = re.match(r"[-•*]\s|\d+[.)]\s", text)
-            yield ("\n" if starts_item else " ") + text if in_paragraph else f"\n\n{text}"
-            columns = 0
-        previous = line
+def _superscripts(text: pdfium.PdfTextPage) -> Iterator[tuple[str, str]]:
+    """Find the figures that are smaller than the character before them, and raised above it."""
+    codes = (pdfium.raw.FPDFText_GetUnicode(text, index) for index in range(text.count_chars()))
+    page = "".join(map(chr, codes))
+    for pair in re.finditer(r"\S(?=(?:\r\n| )?([-−]?\d))", page):  # noqa: RUF001
+        _, bottom, right, top = text.get_charbox(pair.start(), loose=True)
+        left, low, _, high = text.get_charbox(pair.start(1), loose=True)
+        size = top - bottom
+        is_raised = 0.15 * size < low - bottom < size and abs(left - right) < size / 2
+        if is_raised and high - low < 0.9 * size:
+            before = page[max(pair.end() - _CONTEXT, 0) : pair.end()].splitlines()[-1]
+            after = page[pair.start(1) :][:_CONTEXT].splitlines()[0]
+            yield "".join(before.split()), "".join(after.split())

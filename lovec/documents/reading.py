@@ -1,89 +1,148 @@
-"""Reading a document as Markdown."""
+"""Reading a file as Markdown. xberg converts it; Markdown and text are read as they are."""
 
 import re
 import unicodedata
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple
 
-import html_to_markdown
+import xberg
 
-from lovec.documents.pdf import read_pdf
+from lovec import runtime
+from lovec.documents import markup, pdf
+from lovec.documents.chunks import chunk
 from lovec.errors import InputError
-from lovec.types.records import read_text
+from lovec.text.tables import fill_merged_cells
+from lovec.types.passage import Passage
+from lovec.types.records import decode
 
-Pages: TypeAlias = dict[int | None, str]
-"""Markdown by page number, which is None in a document without pages."""
+_TEXT = {".md", ".markdown", ".mdx", ".txt", ".text", ".rst"}
+_HTML = {".html", ".htm", ".xhtml"}
+_PLAIN = {".csv", ".tsv", ".adoc", ".asciidoc"}
+_WITH_PAGES = {".pdf", ".pptx", ".ppt", ".odp"}
+_OTHERS = {
+    ".docx",
+    ".doc",
+    ".odt",
+    ".rtf",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".ods",
+    ".epub",
+    ".eml",
+    ".msg",
+}
+SUFFIXES = _TEXT | _HTML | _PLAIN | _WITH_PAGES | _OTHERS
+"""The kinds of file that are read."""
 
 LARGEST_TEXT_FILE = 20_000_000
 
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n([\w-]+:.*?)\n---[ \t]*$", re.M | re.S)
-_TITLE = re.compile(r"^title:[ \t]*(.+)", re.M)
 _UNSEEN = re.compile(r"\xad|\x1b\[[\d;]*m|data:image/[\w+]+;base64,[\w+/=]+")
 """Soft hyphens, a terminal's colour codes, and pictures that are written out in the text."""
 
-_HTML_OPTIONS = html_to_markdown.ConversionOptions(
-    compact_tables=True,
-    skip_images=True,
-    exclude_selectors=["nav", "[role=navigation]", "a.headerlink"],
-    preprocessing=html_to_markdown.PreprocessingOptions(enabled=False),  # It drops real text.
+_RAISED_FIGURE = re.compile(r"(?<=\d)[⁺⁻]?[⁰¹²³⁴-⁹]+")
+_BETWEEN_CARETS = re.compile(r"\^([^\s^]{1,12})\^")
+
+_CONFIG = xberg.ExtractionConfig(
+    output_format="markdown",
+    escape_markdown=False,
+    use_cache=False,  # It would keep the text of private files on disk.
+    disable_ocr=True,
+    pages=xberg.PageConfig(extract_pages=True),
+    content_filter=xberg.ContentFilterConfig(include_footnotes=True),
+    security_limits=xberg.SecurityLimits(max_table_cells=5_000_000),
+    html_options=xberg.ConversionOptions(
+        sup_symbol="^",
+        compact_tables=True,
+        extract_metadata=False,
+        preprocessing=xberg.PreprocessingOptions(enabled=False),  # It drops real text.
+    ),
 )
 
 
-def read_document(file: Path) -> Pages:
-    """The text of a file whose suffix is in `READERS`."""
+class Document(NamedTuple):
+    """What was read from a file.
+
+    Attributes:
+        pages: Markdown by page or slide number, which is None in a file without pages.
+        problem: What part of the file could not be read, if any.
+    """
+
+    pages: dict[int | None, str]
+    problem: str | None = None
+
+
+def read_passages(root: Path, name: str) -> tuple[list[Passage], str | None]:
+    """Return the passages of a folder's file, and why it, or a part of it, could not be read."""
+    try:
+        pages, problem = read_document(root / name)
+    except InputError as error:
+        return [], str(error)
+    source, passages = name.encode(errors="replace").decode(), []
+    for number, found in enumerate(chunk(pages), start=1):
+        known = {"source": source, "heading": found.heading, "page": found.page}
+        metadata = {key: value for key, value in known.items() if value}
+        passages.append(Passage(found.text, id=f"{source}#{number}", metadata=metadata))
+    return passages, problem
+
+
+def read_document(file: Path) -> Document:
+    """Read a file as Markdown. Raises `InputError` if it gives no text."""
+    if file.suffix.lower() not in SUFFIXES:
+        raise InputError(f"Can't read {file}: files of its kind are not read.")
     if not file.is_file():
         raise InputError(f"Can't read {file}: it is not a file, or it links to none.")
     try:
-        pages = READERS[file.suffix.lower()](file)
-    except InputError:
-        raise
+        texts, scans = _read(file, file.suffix.lower())
     except Exception as error:  # Each parser has errors of its own.
         raise InputError(f"Can't read {file}: {error}") from error
-    if not any(map(str.strip, pages.values())):
-        raise InputError(f"{file} has no text.")
-    return {number: _plain(text) for number, text in pages.items()}
+    numbers = ", ".join(map(str, scans))
+    problem = (
+        f"Can't read page {numbers} of {file}: it is a picture. Run OCR on it." if scans else None
+    )
+    if not any(map(str.strip, texts.values())):
+        raise InputError(problem or f"{file} has no text.")
+    return Document({number: _normalized(text) for number, text in texts.items()}, problem)
 
 
-def _plain(text: str) -> str:
-    """One spelling for accents and spaces, and nothing that a reader would not see."""
+def _read(file: Path, suffix: str) -> tuple[dict[int | None, str], list[int]]:
+    """The Markdown of each page, and the numbers of the pages that are pictures."""
+    if suffix in _TEXT | _HTML | _PLAIN and file.stat().st_size > LARGEST_TEXT_FILE:
+        raise ValueError(f"it has over {LARGEST_TEXT_FILE:,} bytes. Split it.")
+    data = file.read_bytes()
+    if suffix in _TEXT:
+        return {None: markup.visible_text(decode(data, "It"), suffix, _html)}, []
+    if suffix in _HTML:
+        return {None: _html(data)}, []
+    if suffix in _PLAIN:
+        return {None: _convert(decode(data, "It").encode(), suffix).content}, []
+    data, layouts = pdf.inspect(data) if suffix == ".pdf" else (data, {})
+    found = _convert(data, suffix)
+    texts: dict[int | None, str] = {
+        page.page_number: f"{page.content}\n\n{page.speaker_notes or ''}"
+        for page in (found.pages or () if suffix in _WITH_PAGES else ())
+    }
+    texts = pdf.repair(texts, layouts) if layouts else texts or {None: found.content}
+    scans = [number for number, layout in layouts.items() if layout.is_picture]
+    return {number: fill_merged_cells(text) for number, text in texts.items()}, scans
+
+
+def _html(page: bytes | str) -> str:
+    return _convert(markup.visible_html(page).encode(), ".html").content
+
+
+def _convert(data: bytes, suffix: str) -> xberg.ExtractedDocument:
+    # Bytes, and never a path, which xberg would take for a URL to fetch if it looked like one.
+    source = xberg.ExtractInput(kind="bytes", bytes=data, filename=f"document{suffix}")
+    result = runtime.run(xberg.extract(source, _CONFIG))
+    if not result.results:
+        raise ValueError(result.errors[0].message)
+    return result.results[0]
+
+
+def _normalized(text: str) -> str:
+    """One spelling for accents, spaces and superscripts, and nothing that a reader can't see."""
     text = _UNSEEN.sub("", unicodedata.normalize("NFC", text).replace("\xa0", " "))
-    return "\n".join(line.rstrip() for line in text.split("\n"))
-
-
-def _text(file: Path) -> str:
-    if file.stat().st_size > LARGEST_TEXT_FILE:
-        raise InputError(f"{file} has over {LARGEST_TEXT_FILE:,} bytes. Split it.")
-    return read_text(file)
-
-
-def _markdown(file: Path) -> Pages:
-    return {None: _titled(_text(file))}
-
-
-def _html(file: Path) -> Pages:
-    return {None: _titled(html_to_markdown.convert(_text(file), _HTML_OPTIONS).content or "")}
-
-
-def _titled(markdown: str) -> str:
-    """Of front matter only the title stays, as a heading. One in the text replaces it."""
-    if not (front := _FRONT_MATTER.match(markdown)):
-        return markdown
-    title, body = _TITLE.search(front[1]), markdown[front.end() :]
-    if not title or body.lstrip().startswith("# "):
-        return body
-    return "# " + title[1].strip("\"' ") + "\n" + body
-
-
-def _refuse(file: Path) -> Pages:
-    raise InputError(f"{file} is not Markdown, text, HTML or PDF. Export it as one of those.")
-
-
-READERS: dict[str, Callable[[Path], Pages]] = {
-    **dict.fromkeys([".md", ".markdown", ".mdx", ".txt", ".text", ".rst"], _markdown),
-    **dict.fromkeys([".html", ".htm", ".xhtml"], _html),
-    ".pdf": read_pdf,
-    **dict.fromkeys([".doc", ".docx", ".odt", ".rtf", ".pages", ".epub"], _refuse),
-    **dict.fromkeys([".ppt", ".pptx", ".xls", ".xlsx", ".ods", ".csv", ".tsv"], _refuse),
-}
-"""By suffix. Other kinds of document are listed so that none is left out in silence."""
+    # Tokenizers turn 10⁵ into 105.
+    text = _RAISED_FIGURE.sub(lambda raised: "^" + unicodedata.normalize("NFKC", raised[0]), text)
+    return "\n".join(line.rstrip() for line in _BETWEEN_CARETS.sub(r"^\1", text).split("\n"))

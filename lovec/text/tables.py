@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 TABLE = re.compile(r"(^(?=.*\|).*\n(?=.*\|)[ \t|:]*+-[ \t|:\r-]*+(?:\n(?=.*\|).*)+)", re.MULTILINE)
 
@@ -28,6 +28,17 @@ def spell_tables(text: str) -> str:
         return "\n".join(f"- {'; '.join(cells)}" for _, cells in named_rows(table[0]))
 
     return TABLE.sub(spell, text)
+
+
+def fill_merged_cells(text: str) -> str:
+    """The text with each row whose only empty cell is its first given the first cell above it."""
+
+    def fill(above: str, row: str) -> str:
+        first, *others = _cells(row.removesuffix("|"))
+        is_merged = not first and others and all(others) and "---" not in above
+        return f"| {' | '.join([_cells(above)[0], *others])} |" if is_merged else row
+
+    return TABLE.sub(lambda table: "\n".join(accumulate(table[0].split("\n"), fill)), text)
 
 
 def _cells(row: str) -> list[str]:

@@ -1,0 +1,89 @@
+"""What a reader sees of Markdown, reStructuredText and HTML."""
+
+import copy
+import html
+import re
+from collections.abc import Callable
+
+from bs4 import BeautifulSoup, Tag
+
+_FRONT_MATTER = re.compile(r"\A\s*(---|\+\+\+)[ \t]*\n([\w-]+ *[:=].*?)\n\1[ \t]*$", re.M | re.S)
+_TITLE = re.compile(r"^title *[:=][ \t\"']*(.*[^\s\"'])", re.M)
+
+_CODE = r"(?P<keep>^[ \t]*(?P<fence>```+|~~~+)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]+`)"
+_COMMENTS = (
+    r"<!--(?s:(?!<!--).)*?-->",
+    r"\{/\*(?s:(?!\{/\*).)*?\*/\}",
+    r"\{%-? *comment *-?%\}(?s:(?!\{%-? *comment).)*?\{%-? *endcomment *-?%\}",
+)
+_LOCAL_LINK = r"!?\[(?P<label>[^][]*)\]\((?!https?:|mailto:|tel:)[^()\n]*\)"
+_LAYOUT_TAG = r"</?(?:div|span|details|summary|section|p|style(?s:(?!<style).)*?</style)\b[^<>]*>"
+_HTML = r"(?P<table>^<table(?s:(?!<table).)*?</table>)|(?P<entity>&#?\w+;)"
+_NOT_SHOWN = "|".join([_CODE, *_COMMENTS, _LOCAL_LINK, _LAYOUT_TAG, _HTML])
+_MDX_STATEMENT = r"|^(?:import|export) .*(?:\n.+)*"
+
+_RST_TITLE = re.compile(
+    r"^(?:([=~^\"'`#*+:._-])\1{2,}\n *)?(\S.*)\n([=~^\"'`#*+:._-])\3{2,}$", re.M
+)
+_RST_COMMENT = re.compile(r"^\.\.(?: (?!\[|_.*https?:|.*::).*|$)(?:\n+[ \t]+.*)*", re.M)
+
+
+def visible_text(text: str, suffix: str, convert_html: Callable[[str], str]) -> str:
+    """Return Markdown without comments, imports, front matter, or the targets of local links.
+
+    The title in front matter becomes a heading, and so do the titles of reStructuredText, whose
+    other markup is readable as it is. `convert_html` turns an HTML table into Markdown.
+    """
+
+    def shown(found: re.Match[str]) -> str:
+        table = found["table"] and f"\n{convert_html(found[0])}\n"
+        return table or found["keep"] or found["label"] or html.unescape(found["entity"] or "")
+
+    if suffix == ".rst":
+        return _rst_headings(_RST_COMMENT.sub("", re.sub(r"(?m)(?<=\S)[ \t]+$", "", text)))
+    front = _FRONT_MATTER.match(text)
+    not_shown = _NOT_SHOWN + (_MDX_STATEMENT if suffix == ".mdx" else "")
+    body = text[front.end() if front else 0 :]
+    body = re.sub(not_shown, shown, body, flags=re.M)
+    title = front and _TITLE.search(front[2])
+    return f"# {title[1]}\n{body}" if title and not body.lstrip().startswith("# ") else body
+
+
+def _rst_headings(text: str) -> str:
+    """A title's level is the order in which its kind of underline first appears."""
+    levels: dict[tuple[str, str], int] = {}
+
+    def heading(title: re.Match[str]) -> str:
+        level = levels.setdefault((title[1], title[3]), len(levels) + 1)
+        return f"{'#' * min(level, 6)} {title[2]}"
+
+    return _RST_TITLE.sub(heading, text)
+
+
+def visible_html(data: bytes | str) -> str:
+    """Return a page without navigation, with closed tabs opened and merged cells written out."""
+    page = BeautifulSoup(data, "html.parser")
+    if page.title and not page.h1:
+        page.insert(0, page.new_tag("h1", string=page.title.get_text()))
+    for element in page.select("head, title, nav, [role=navigation], a.headerlink"):
+        element.extract()
+    for image in page.select("img"):
+        image.replace_with(str(image.get("alt", "")))
+    for element in page.select("[hidden], [style]"):
+        del element["hidden"], element["style"]
+    for table in page.select("table"):
+        _split_merged_cells([r for r in table.select("tr") if r.find_parent("table") is table])
+    return str(page)
+
+
+def _split_merged_cells(rows: list[Tag]) -> None:
+    """Copy a cell into each row and column that it spans."""
+    grid: list[dict[int, Tag]] = [{} for _ in rows]
+    for index, row in enumerate(rows):
+        for cell in row.find_all(["td", "th"], recursive=False):
+            first = next(n for n in range(len(grid[index]) + 1) if n not in grid[index])
+            spans = (str(cell.extract().attrs.pop(name, "")) for name in ("rowspan", "colspan"))
+            down, across = (int(span) or 1 if span.isdecimal() else 1 for span in spans)
+            for below in grid[index : index + down]:
+                below.update(dict.fromkeys(range(first, first + min(across, 50)), cell))
+        row.extend([copy.copy(cell) for _, cell in sorted(grid[index].items())])
