@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeAlias, cast
 
+from pydantic import SecretStr
+
 from lovec import runtime
 from lovec.backends.base import Backend
 from lovec.backends.view import Model
@@ -142,7 +144,14 @@ class ConfidenceLM:
         tokenizer: str | Path | None = None,
         api: Api | None = None,
         device: str | None = None,
-        **options: Any,
+        api_key: str | SecretStr | None = None,
+        timeout: float | None = None,
+        max_retries: int | None = None,
+        max_concurrency: int | None = None,
+        context_window: int | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
     ) -> Self:
         """Use a model on an OpenAI-compatible server.
 
@@ -154,15 +163,36 @@ class ConfidenceLM:
             tokenizer: The base model's folder or Hub id, if settings and server don't name it.
             api: `vllm`, `llama.cpp` or `chat`. By default, it is asked.
             device: Where the scorer's own model runs. By default, the best one.
-            options: `api_key`, `timeout`, `max_retries`, `max_concurrency`, `context_window`
-                and `extra_body`.
+            api_key: This server's key. `OPENAI_API_KEY` is the default only for OpenAI itself and
+                for the server that `OPENAI_BASE_URL` names.
+            timeout: The longest wait for the server's next bytes, in seconds (600).
+            max_retries: Further tries after a timeout, a failed connection, a 429 or a 5xx (2).
+            max_concurrency: The most requests under way at once (64).
+            context_window: The model's window in tokens. vLLM, llama.cpp and Ollama tell their own.
+            extra_body: Fields to add to every request. They override lovec's; None removes one.
+            headers: HTTP headers to add to every request, such as Azure's `api-key`.
+            query: Parameters to add to every URL, beside those that `base_url` has.
+
+        Raises:
+            BackendError: If the server can't be reached, or refuses the key.
+            ModelLoadError: If it lacks the model, or has not applied the adapter of `settings`.
         """
+        options = {
+            "api_key": api_key,
+            "timeout": timeout,
+            "max_retries": max_retries,
+            "max_concurrency": max_concurrency,
+            "context_window": context_window,
+            "extra_body": extra_body,
+            "headers": headers,
+            "query": query,
+        }
         known = read_settings(settings)
         choice = choose_scorer(_unwrap(scorer), known.scorer if known else None, device=device)
         if known or choice.name:
             known = choice.apply(known or Settings(trained=False))
         lm = cls(*connect(base_url, model, known, tokenizer, api, options), model)
-        lm._origin = [base_url, model, lm.backend.continues_answers, options.get("extra_body")]
+        lm._origin = [base_url, model, lm.backend.continues_answers, extra_body]
         lm._device = device
         return lm._build_scorer(choice, owns_writer=True)
 

@@ -282,11 +282,22 @@ def test_an_adapter_that_was_not_applied_is_noticed(server):
     server.adapter_applied = False
     with pytest.raises(ModelLoadError, match="was not applied"):
         connect(server, settings=Settings())
-    with pytest.warns(UncalibratedWarning, match="did not apply its adapter"):
+    with pytest.warns(UncalibratedWarning, match="did not apply its adapter") as caught:
         connect(server)
+    assert caught[0].filename == __file__
 
 
-@pytest.mark.parametrize("options", [{"timeout": 0}, {"api": "grpc"}, {"apikey": KEY}], ids=len)
+@chat_api
+@pytest.mark.parametrize("depth", [0, 5])
+def test_a_warning_names_the_users_line_however_deep_the_call(server, depth):
+    library = {"__name__": "langchain_lovec.any", "connect": ConfidenceLM.from_server}
+    exec("def deep(n, *a): return deep(n - 1, *a) if n else connect(*a, scorer='tags')", library)
+    with pytest.warns(UncalibratedWarning) as caught:
+        library["deep"](depth, server.url, "lovec")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("options", [{"timeout": 0}, {"api": "grpc"}, {"headers": KEY}], ids=len)
 def test_bad_options_are_named(server, options):
     with pytest.raises(InputError, match=next(iter(options))) as caught:
         connect(server, **options)

@@ -52,7 +52,7 @@ def connect(
         settings: The served model's settings. Without them, it is tried whether it writes tags.
         tokenizer: The base model's folder or Hub id, if the settings and the server don't name it.
         api: The kind of server. By default, its list of models tells.
-        options: The fields of `ServerOptions`.
+        options: The fields of `ServerOptions`. None stands for the default.
         otherwise: The settings for a model that turns out not to be a LoVeC model. By default,
             those that ask it for tags.
     """
@@ -65,8 +65,9 @@ def connect(
         raise InputError(f"api must be 'vllm', 'llama.cpp' or 'chat', not {api!r}.")
     if api is None and settings is not None and not settings.writes_tags:
         api = "chat"
+    given = {name: value for name, value in options.items() if value is not None}
     try:
-        connection = Connection(base_url, model, ServerOptions(**options))
+        connection = Connection(base_url, model, ServerOptions(**given))
     except ValidationError as error:
         raise InputError(f"Bad server option. {describe(error)}") from None
     fallback = settings or otherwise or Settings.untrained()
@@ -83,15 +84,14 @@ def connect(
                 f"It has: {', '.join(map(str, cards))}."
             )
         base = cards.get(cards.get(model, Card()).parent or model, Card())
-        window = base.max_model_len or (base.meta.n_ctx if base.meta else None)
         connected = None
         if (chosen := api or served) and chosen != "chat":
             named = tokenizer or (settings.base_model if settings else None)
             if (loaded := _tokenizer(named, base, required=bool(api))) is not None:
-                connected = _steered(connection, loaded, chosen, window, settings, fallback)
+                connected = _steered(connection, loaded, chosen, base.window, settings, fallback)
         if connected is None:
-            ollamas = runtime.run(ollama.context_window(connection, list(cards.values())))
-            backend = ChatBackend(connection, ollamas or window, is_ollama=bool(ollamas))
+            runtime.run(ollama.learn_window(connection, list(cards.values())))
+            backend = ChatBackend(connection, connection.ollama_window or base.window)
             connected = backend, Prompter(fallback, None)
             reason = f"{model} is behind a chat API (for a lovec model, pass settings= and api=)"
             warn_if_uncalibrated(connected[1], reason)

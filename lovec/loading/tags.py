@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 import warnings
+from itertools import takewhile
 
 from lovec import runtime
 from lovec.backends.base import Backend, Transcript
@@ -11,6 +14,14 @@ from lovec.text.prompts import Prompter
 from lovec.text.tags import OPEN
 from lovec.text.thoughts import close_thought
 from lovec.types.decoding import Decoding
+
+_NOT_THE_USERS = {
+    *sys.stdlib_module_names,
+    *("lovec", "langchain_lovec", "llama_index_lovec"),
+    *("langchain", "langchain_core", "langgraph", "llama_index", "llama_index_instrumentation"),
+    "pydantic",
+}
+"""The packages that may stand between a user's call and the loading of a model."""
 
 
 async def writes_tags(backend: Backend, prompter: Prompter) -> bool:
@@ -33,7 +44,13 @@ def require_tags(backend: Backend, prompter: Prompter, name: str) -> None:
 
 
 def warn_if_uncalibrated(prompter: Prompter, reason: str) -> None:
-    """Warn of a model that is only asked for tags, unless it was calibrated as such."""
+    """Warn of a model that is only asked for tags, unless it was calibrated as such.
+
+    The warning names the user's own line, through however many of lovec's calls it came.
+    """
     settings = prompter.settings
     if settings.scorer is None and (settings.trained or settings.calibrator is None):
-        warnings.warn(f"Scores are uncalibrated: {reason}.", UncalibratedWarning, stacklevel=4)
+        frames = traceback.walk_stack(sys._getframe())
+        packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+        level = 1 + len(list(takewhile(_NOT_THE_USERS.__contains__, packages)))
+        warnings.warn(f"Scores are uncalibrated: {reason}.", UncalibratedWarning, stacklevel=level)

@@ -4,17 +4,16 @@ import logging
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Self
 
-from lovec.backends.base import Backend, Chunk, Transcript
+from lovec.backends.base import Chunk, Transcript
 from lovec.backends.server import ollama
-from lovec.backends.server.connection import Connection, Json
+from lovec.backends.server.base import ServerBackend
+from lovec.backends.server.connection import Json
 from lovec.backends.server.errors import ServerError
 from lovec.backends.server.replies import choose, is_cut_off, least_tokens, within
 from lovec.backends.server.schema import CallPart, text_of
 from lovec.errors import BackendError, ContextWindowError
 from lovec.text.prompts import Messages, fold_system_messages
-from lovec.types.answer import Usage
 from lovec.types.decoding import Decoding
 
 logger = logging.getLogger(__name__)
@@ -31,30 +30,12 @@ _LIMITS = ("max_completion_tokens", "max_tokens")
 _SMALLEST_WINDOW = 200
 
 
-class ChatBackend(Backend):
-    """A model behind `/chat/completions`. It learns what the server refuses, and leaves it out.
-
-    Args:
-        context_window: The window that the server tells, if it does.
-        is_ollama: Whether the server is Ollama, which must be asked whether a prompt fits.
-    """
+class ChatBackend(ServerBackend):
+    """A model behind `/chat/completions`. It learns what the server refuses, and leaves it out."""
 
     continues_answers = False
-    calls_tools = is_server = True
-
-    def __init__(
-        self, connection: Connection, context_window: int | None = None, *, is_ollama: bool = False
-    ) -> None:
-        self.connection = connection
-        self.context_window = connection.options.context_window or context_window
-        self._ollama_window = context_window if is_ollama else None
-        self._refused: set[str] = set()
-
-    def session(self) -> Self:
-        return self
-
-    async def close(self) -> None:
-        await self.connection.close()
+    calls_tools = True
+    _refused: frozenset[str] = frozenset()
 
     def continue_text(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
         return self._reply(_with_request(transcript, _GO_ON), decoding)
@@ -63,18 +44,14 @@ class ChatBackend(Backend):
         messages = _with_request(transcript, _CHOOSE.format(" | ".join(candidates)))
         return await choose(self._reply(messages, Decoding(max_new_tokens=1024)), candidates)
 
-    async def require_room(self, body: Json) -> None:
-        """Raise `ContextWindowError` if the server would cut this request's prompt in silence."""
-        if self._ollama_window:
-            await ollama.require_room(self.connection, self._ollama_window, body)
-
     async def _reply(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
         """Stream a reply. If the server refuses a field that can be spared, try without it."""
         chosen = self.connection.options.extra_body | decoding.extra_body
         default = decoding.max_new_tokens if decoding.has_limit else None
         limit = next((chosen[name] for name in _LIMITS if chosen.get(name)), default)
-        without = set(self._refused)
-        await self.require_room({"messages": messages, "tools": decoding.tools})
+        needed = {*chosen, "temperature"} if decoding.temperature else set(chosen)
+        without = set(self._refused - needed)
+        await ollama.require_room(self.connection, {"messages": messages, "tools": decoding.tools})
         while True:
             body = self.connection.body(
                 _fields(messages, decoding, limit, without), decoding.extra_body
@@ -86,9 +63,8 @@ class ChatBackend(Backend):
                         yield chunk
                 return
             except ServerError as error:
-                spare = (body.keys() - chosen.keys() | {"system"}) - without
+                spare = (body.keys() - needed | {"system"}) - without
                 spare -= set(_LIMITS) if not body.keys() >= set(_LIMITS) else set()
-                spare -= {"temperature"} if decoding.temperature else set()
                 if not (named := [name for name in error.fields if name in spare]):
                     raise
                 without.add(named[0])
@@ -113,11 +89,7 @@ class ChatBackend(Backend):
                     raise BackendError("The server sent text outside a stream's field 'delta'.")
                 cut_off = is_cut_off(choice.finish_reason) or cut_off
                 reason = choice.finish_reason or reason
-                if counts := event.usage:
-                    usage = Usage(
-                        input_tokens=counts.prompt_tokens or 0,
-                        output_tokens=counts.completion_tokens or 0,
-                    )
+                usage = event.usage or usage
         if usage and not self.context_window:
             _require_whole_prompt(body["messages"], usage.input_tokens)
         yield Chunk(
@@ -137,8 +109,7 @@ def _fields(messages: Messages, decoding: Decoding, limit: int | None, without: 
         "tools": list(decoding.tools) or None,
         "tool_choice": decoding.tool_choice if decoding.tools else None,
     }
-    dropped = without - {"temperature"} if decoding.temperature else without
-    return {name: value for name, value in fields.items() if name not in dropped}
+    return {name: value for name, value in fields.items() if name not in without}
 
 
 def _with_request(transcript: Transcript, request: str) -> Messages:

@@ -4,11 +4,12 @@ import re
 import warnings
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Literal, Self
+from typing import Any, Literal
 
 from transformers import PreTrainedTokenizerBase
 
-from lovec.backends.base import Backend, Chunk, Transcript
+from lovec.backends.base import Chunk, Transcript
+from lovec.backends.server.base import ServerBackend
 from lovec.backends.server.connection import Connection, Json
 from lovec.backends.server.errors import ServerError
 from lovec.backends.server.replies import choose, is_cut_off, within
@@ -31,10 +32,10 @@ class _NoLogprobs(Exception):
     """The server won't give log-probabilities."""
 
 
-class CompletionsBackend(Backend):
+class CompletionsBackend(ServerBackend):
     """A model behind `/completions`. Prompts go as token ids, so the server adds none."""
 
-    continues_answers = is_server = True
+    continues_answers = True
 
     def __init__(
         self,
@@ -43,17 +44,9 @@ class CompletionsBackend(Backend):
         api: Literal["vllm", "llama.cpp"],
         context_window: int | None,
     ) -> None:
-        self.connection = connection
-        self.tokenizer = tokenizer
-        self.api = api
-        self.context_window = connection.options.context_window or context_window
+        super().__init__(connection, context_window)
+        self.tokenizer, self.api = tokenizer, api
         self._top = _TOP_LOGPROBS[api][0]
-
-    def session(self) -> Self:
-        return self
-
-    async def close(self) -> None:
-        await self.connection.close()
 
     def continue_text(self, transcript: Transcript, decoding: Decoding) -> AsyncGenerator[Chunk]:
         fields = {
@@ -105,14 +98,10 @@ class CompletionsBackend(Backend):
 
     def _by_token(self, logprobs: Logprobs) -> dict[int, float]:
         """Return the first position's log-probabilities by token id, from either server's form."""
-        named: list[tuple[int | str | None, float | None]]
-        if logprobs.content:
-            entries = logprobs.content[0].top_logprobs or []
-            named = [(e.token if e.id is None else e.id, e.logprob) for e in entries]
-        else:
-            named = list(((logprobs.top_logprobs or [None])[0] or {}).items())
+        named: dict[Any, float | None] = dict((logprobs.top_logprobs or [None])[0] or {})
+        named |= {e.token if e.id is None else e.id: e.logprob for e in logprobs.listed or ()}
         found = {}
-        for name, logprob in named:
+        for name, logprob in named.items():
             if isinstance(name, str):
                 number = re.fullmatch(r"token_id:([0-9]{1,9})", name)
                 tokens = [int(number[1])] if number else encode(self.tokenizer, name)

@@ -25,24 +25,12 @@ _inherited: list[_Client] = []
 
 
 class ServerOptions(BaseModel):
-    """How to talk to a server.
-
-    Attributes:
-        api_key: This server's key. `OPENAI_API_KEY` is the default only for OpenAI itself and for
-            the server that `OPENAI_BASE_URL` names.
-        timeout: The longest wait for the server's next bytes, in seconds.
-        max_retries: Further tries after a timeout, a failed connection, a 429 or a 5xx.
-        max_concurrency: The most requests under way at once.
-        context_window: The model's window in tokens. vLLM, llama.cpp and Ollama tell their own.
-        extra_body: Fields to add to every request. They override lovec's, and None removes one.
-        headers: HTTP headers to add to every request, such as Azure's `api-key`.
-        query: Parameters to add to every URL, beside those that the base URL has.
-    """
+    """How to talk to a server. `ConfidenceLM.from_server` describes each field."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     api_key: SecretStr | None = None
-    timeout: float = Field(default=120.0, gt=0)
+    timeout: float = Field(default=600.0, gt=0)  # A reasoning model may be silent for minutes.
     max_retries: int = Field(default=2, ge=0)
     max_concurrency: int = Field(default=64, ge=1)
     context_window: int | None = Field(default=None, ge=1)
@@ -66,7 +54,10 @@ class Connection:
 
     Attributes:
         address: The server's URL without a password or query, for messages.
+        ollama_window: The window in tokens, if the server is Ollama.
     """
+
+    ollama_window: int | None = None
 
     def __init__(self, base_url: str, model: str, options: ServerOptions) -> None:
         try:
@@ -79,7 +70,8 @@ class Connection:
         self._query = {name: SecretStr(value) for name, value in url.query_params()} | options.query
         self._is_openais = is_openais(url)
         default_key = os.getenv("OPENAI_API_KEY", "") if self._is_openais else ""
-        self._key = options.api_key or SecretStr(default_key)
+        key = options.api_key.get_secret_value() if options.api_key else default_key
+        self._key = SecretStr(key.strip())
         self._clients: dict[int, _Client] = {}
 
     def body(self, fields: Mapping[str, Any], extra_body: Mapping[str, Any]) -> Json:
@@ -99,21 +91,25 @@ class Connection:
         cards = cards if isinstance(cards, list) else []
         return [Card.model_validate(card) for card in cards if isinstance(card, dict)]
 
-    async def request(self, path: str, body: Json | None = None, *, retry: bool = True) -> Any:
-        """POST `body` to `path`, or GET it if there is no body, and return the reply's JSON."""
+    async def request(self, path: str, body: Json | None = None, *, relayed: bool = False) -> Any:
+        """POST `body` to `path`, or GET it if there is no body, and return the reply's JSON.
+
+        Args:
+            relayed: Whether the request is another client's, which retries and times out itself.
+        """
         client, slots = self._client()
         send = client.get if body is None else partial(client.post, body=body)
         async with slots:
             with self.reporting():
-                return await send(self._url(path), cast_to=object, options=self._sending(retry))
+                return await send(self._url(path), cast_to=object, options=self._sending(relayed))
 
-    async def events(self, path: str, body: Json, *, retry: bool = True) -> AsyncGenerator[Any]:
+    async def events(self, path: str, body: Json, *, relayed: bool = False) -> AsyncGenerator[Any]:
         """Yield the JSON of each event of a streamed reply, unchecked.
 
         A task reads ahead, so that a caller who pauses does not count toward `max_concurrency`.
         """
         queue: asyncio.Queue[list[Any]] = asyncio.Queue()  # An event each, and none at the end.
-        reader = asyncio.create_task(self._read(path, body, retry, queue))
+        reader = asyncio.create_task(self._read(path, body, relayed, queue))
         reader.add_done_callback(lambda task: task.cancelled() or task.exception())
         reader.add_done_callback(lambda _: queue.put_nowait([]))
         try:
@@ -143,46 +139,43 @@ class Connection:
 
     def reporting(self, cause: str = "failed") -> Any:
         """Return a context manager that raises any error as this server's `BackendError`."""
-        secrets = [
-            s.get_secret_value().strip() for s in (self._key, *self.options.headers.values())
-        ]
+        secrets = [s.get_secret_value() for s in (self._key, *self.options.headers.values())]
         return reporting(self.address, self.model, secrets, cause)
 
     def _client(self) -> _Client:
-        """This process's client: after a fork, a shared socket would give it another's replies."""
+        """Return this process's client. After a fork, a shared socket would mix up replies."""
         if (process := os.getpid()) not in self._clients:
             _inherited.extend(self._clients.values())
             client = openai.AsyncOpenAI(
                 base_url=self._base_url.get_secret_value(),
-                api_key=self._key.get_secret_value().strip() or "none",
-                timeout=self.options.timeout,
-                max_retries=self.options.max_retries,
+                api_key=self._key.get_secret_value() or "none",
             )
             self._clients = {process: (client, asyncio.Semaphore(self.options.max_concurrency))}
         return self._clients[process]
 
     def _url(self, path: str) -> str:
-        """Ollama's own routes, under `/api`, lie beside `/v1`."""
+        """Return the URL of a route. Ollama's own, under `/api`, lie beside `/v1`."""
         base = self._base_url.get_secret_value()
         return (base.removesuffix("/v1") if path.startswith("/api/") else base) + path
 
-    def _sending(self, retry: bool) -> openai.RequestOptions:
-        """The options of a request. The client reads headers from `OPENAI_*`, which may be keys."""
+    def _sending(self, relayed: bool) -> openai.RequestOptions:
+        """Return a request's options. Headers from `OPENAI_*` may be keys, and stay with OpenAI."""
         headers: dict[str, Any] = {}
         if not self._is_openais:
             lines = os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines()
             names = [line.partition(":")[0].strip() for line in lines]
             headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], openai.omit)
-            key = self._key.get_secret_value().strip()
+            key = self._key.get_secret_value()
             headers["Authorization"] = f"Bearer {key}" if key else openai.omit
         return {
             "headers": headers | _revealed(self.options.headers),
             "params": _revealed(self._query),
-            "max_retries": self.options.max_retries if retry else 0,
+            "max_retries": 0 if relayed else self.options.max_retries,
+            "timeout": openai.Timeout(None if relayed else self.options.timeout, connect=10),
             "follow_redirects": not self.options.headers,  # They would go to the other host too.
         }
 
-    async def _read(self, path: str, body: Json, retry: bool, queue: asyncio.Queue[Any]) -> None:
+    async def _read(self, path: str, body: Json, relayed: bool, queue: asyncio.Queue[Any]) -> None:
         client, slots = self._client()
         async with slots:
             with self.reporting():
@@ -190,7 +183,7 @@ class Connection:
                     path,
                     body={**body, "stream": True},
                     cast_to=object,
-                    options=self._sending(retry),
+                    options=self._sending(relayed),
                     stream=True,
                     stream_cls=openai.AsyncStream[object],
                 )

@@ -7,10 +7,7 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from lovec.errors import BackendError, ContextWindowError, describe, needs_extra
-
-with needs_extra("server"):
-    import openai
+from lovec.errors import BackendError, ContextWindowError, describe
 
 _OPTIONAL_FIELD = re.compile(
     r"max_completion_tokens|max_tokens|temperature|seed|system|stream_options|logprob|\bstop\b"
@@ -54,6 +51,8 @@ def reporting(
 
     The original error is not chained, since a server may echo the key in it.
     """
+    import openai  # Here, so that this file's errors can be imported without the extra `server`.
+
     try:
         yield
     except Exception as error:

@@ -12,26 +12,28 @@ from lovec.errors import BackendError, ContextWindowError
 _TEMPLATE_TOKENS = 256
 
 
-async def context_window(connection: Connection, cards: Sequence[Card]) -> int | None:
-    """Have Ollama load the model, and return its window. Any other server gives None."""
+async def learn_window(connection: Connection, cards: Sequence[Card]) -> None:
+    """If the server is Ollama, have it load the model, and set `connection.ollama_window`."""
     name = (connection.model if ":" in connection.model else f"{connection.model}:latest").lower()
     if any(name == (card.id or "").lower() for card in cards):
         with suppress(BackendError), connection.reporting():
             await connection.request("/api/generate", {"model": name})
             loaded = (await connection.request("/api/ps"))["models"]
-            return {m["name"].lower(): int(m["context_length"]) for m in loaded}[name]
-    return None
+            windows = {m["name"].lower(): int(m["context_length"]) for m in loaded}
+            connection.ollama_window = windows[name]
 
 
-async def require_room(connection: Connection, window: int, body: Json) -> None:
+async def require_room(connection: Connection, body: Json) -> None:
     """Raise `ContextWindowError` if Ollama would cut the prompt of a chat request.
 
     Only Ollama can count its tokens. Where they may be too many, it is asked for one token with
     cutting turned off. It caches the prompt, so the real request does not read it again.
     """
+    if not (window := connection.ollama_window):
+        return
     messages = [
         {
-            "role": message["role"].replace("developer", "system"),
+            "role": str(message.get("role")).replace("developer", "system"),
             "content": text_of(message.get("content")) + str(message.get("tool_calls") or ""),
         }
         for message in body["messages"]

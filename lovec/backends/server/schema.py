@@ -4,14 +4,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
+    AliasPath,
     BaseModel,
     Field,
     NonNegativeInt,
+    PositiveInt,
     ValidationError,
     WrapValidator,
     model_validator,
 )
 from pydantic import ValidatorFunctionWrapHandler as Handler
+
+from lovec.types.answer import Usage
 
 
 def _or_none(value: object, check: Handler) -> object:
@@ -88,14 +93,12 @@ class _Alternative(_Sent):
     logprob: _Logprob
 
 
-class _Position(_Sent):
-    top_logprobs: list[_Alternative] | None = None
-
-
 class Logprobs(_Sent):
-    """llama.cpp fills in `content`, and vLLM `top_logprobs`."""
+    """The likeliest tokens at the first position. llama.cpp lists them, and vLLM maps them."""
 
-    content: list[_Position] | None = None
+    listed: list[_Alternative] | None = Field(
+        None, validation_alias=AliasPath("content", 0, "top_logprobs")
+    )
     top_logprobs: list[dict[str, _Logprob] | None] | None = None
 
 
@@ -117,16 +120,16 @@ class Choice(_Sent):
         return self
 
 
-class _Counts(_Sent):
-    prompt_tokens: Annotated[NonNegativeInt | None, _Dispensable] = None
-    completion_tokens: Annotated[NonNegativeInt | None, _Dispensable] = None
+class _Usage(Usage):
+    input_tokens: NonNegativeInt = Field(0, validation_alias="prompt_tokens")
+    output_tokens: NonNegativeInt = Field(0, validation_alias="completion_tokens")
 
 
 class Reply(_Sent):
     """A whole reply, or one event of a stream."""
 
     choices: Annotated[list[Choice], Field(max_length=1)] | None = None
-    usage: Annotated[_Counts | None, _Dispensable] = None
+    usage: Annotated[_Usage | None, _Dispensable] = None
     message: Any = None
 
     @model_validator(mode="after")
@@ -140,10 +143,6 @@ class Reply(_Sent):
         return self.choices[0] if self.choices else Choice()
 
 
-class _Meta(_Sent):
-    n_ctx: Annotated[int | None, Field(ge=1)] = None
-
-
 class Card(_Sent):
     """What a server tells of a model."""
 
@@ -151,5 +150,6 @@ class Card(_Sent):
     owned_by: Annotated[str | None, _Dispensable] = None
     parent: Annotated[str | None, _Dispensable] = None
     root: Annotated[str | None, _Dispensable] = None
-    max_model_len: Annotated[int | None, Field(ge=1), _Dispensable] = None
-    meta: Annotated[_Meta | None, _Dispensable] = None
+    window: Annotated[PositiveInt | None, _Dispensable] = Field(
+        None, validation_alias=AliasChoices("max_model_len", AliasPath("meta", "n_ctx"))
+    )
