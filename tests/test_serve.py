@@ -4,25 +4,20 @@ import asyncio
 import http.client
 import json
 import socket
-import threading
-import time
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
 import openai
 import pytest
-import uvicorn
 
-from lovec import AdaptiveRAG, Answer, BackendError, FolderRetriever, InputError
+from lovec import AdaptiveRAG, Answer, BackendError, FolderRetriever, InputError, Statement
 from lovec.cli import main
 from lovec.cli.options import Setup
-from lovec.cli.server.guard import Limits
-from lovec.cli.server.routes import create_app
+from lovec.cli.server.replies import Presenter, without_additions
 from tests.fakes import PASSAGE, QUESTION, RIGHT, tagged
+from tests.serving import eventually, serving
 
 CHAT = {"model": "gpt-4o", "messages": [{"role": "user", "content": QUESTION}]}
 SCORES = [("Cats purr.", 0.9), ("Dogs bark.", 0.2)]
-LIMITS = Limits(api_key=None, max_body=20_000, max_active=4, max_queue=4, is_local=True)
 
 
 @pytest.fixture
@@ -37,13 +32,7 @@ def start(model):
 
         def run(setup=None, **limits):
             decoding = {"max_new_tokens": 50, "temperature": 0}
-            app = create_app(setup or Setup(model, model), decoding, replace(LIMITS, **limits))
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
-            listener = socket.create_server(("127.0.0.1", 0))
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-            threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-            stack.callback(setattr, server, "should_exit", True)
-            return stack.enter_context(openai.OpenAI(base_url=url, api_key="k", max_retries=0))
+            return stack.enter_context(serving(setup or Setup(model, model), decoding, **limits))
 
         yield run
 
@@ -63,13 +52,6 @@ def fetch(*request, **options):
 
 def scores(statements):
     return [(s["text"], round(s["confidence"], 2)) for s in statements]
-
-
-def eventually(holds):
-    deadline = time.monotonic() + 30
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def after_the_first_sentence(model, act):
@@ -112,6 +94,51 @@ def test_the_official_client_gets_scores_plain_and_streamed(start, model):
     assert cut.choices[0].finish_reason == "length"
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": [*CHAT["messages"], {"role": "system", "content": "Be brief."}]},
+        {"max_tokens": -1},
+        {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "none"},
+    ],
+)
+def test_what_ordinary_clients_send_is_answered(start, fields):
+    reply = start().chat.completions.create(**CHAT | fields)
+    assert reply.choices[0].message.content == "Cats purr. Dogs bark."
+
+
+def test_a_stop_string_ends_the_answer_and_its_tokens_are_counted(start):
+    reply = start().chat.completions.create(**CHAT, stop="Dogs")
+    (choice,) = reply.choices
+    assert (choice.message.content, choice.finish_reason) == ("Cats purr.", "stop")
+    assert min(reply.usage.prompt_tokens, reply.usage.completion_tokens) > 0
+
+
+@pytest.mark.parametrize(
+    ("text", "marked"),
+    [
+        ("Dogs bark.", "Dogs bark. {}"),
+        ("| Dogs | bark |", "| Dogs | bark {} |"),
+        ("```\nbark()\n```", "```\nbark()\n```\n\n{}"),
+    ],
+)
+def test_a_mark_leaves_markdown_whole_and_can_be_taken_out(text, marked):
+    content = Presenter(0.7).fields([Statement(text, 0.29)])["content"]
+    assert content == marked.format("⚠️ [confidence 29%]")
+    assert without_additions(content) == text
+
+
+def test_a_reply_grows_with_the_input_alone(scripted):
+    lm = scripted(tagged(*[("Cats purr.", 9)] * 40), context_window=None)
+    context = [f"Cats purr. Passage {i} goes {'on and ' * 200}on." for i in range(10)]
+    with serving(Setup(lm, lm)) as client:
+        checked = {"question": "Q?", "text": "Cats purr. " * 40, "context": context}
+        for request in (checked, "/v1/score"), ({**CHAT, "context": context},):
+            status, reply = fetch(client, *request)
+            assert (status, json.dumps(reply).count('"confidence"')) == (200, 40)
+            assert json.dumps(reply).count("Passage ") <= 11
+
+
 def test_models_score_and_health(start, model, tmp_path):
     model.name = str(tmp_path)
     client = start()
@@ -129,11 +156,18 @@ def test_documents_are_cited_or_the_answer_is_declined(start, scripted, tmp_path
     (tmp_path / "ada.md").write_text(PASSAGE)
     lm, documents = scripted(tagged((RIGHT, 9))), FolderRetriever(tmp_path, embeddings=None)
     client = start(Setup(lm, AdaptiveRAG(lm, documents, grounded=True), documents))
-    (written,) = client.chat.completions.create(**CHAT).choices[0].message.statements
+    message = client.chat.completions.create(**CHAT).choices[0].message
+    with client.chat.completions.stream(**CHAT) as stream:
+        streamed = stream.get_final_completion().choices[0].message
+    assert message.content == streamed.content == f"{RIGHT}\n\nSources:\n- `ada.md`"
+    assert without_additions(message.content) == RIGHT
+    (written,) = message.statements
     (scored,) = fetch(client, {"question": QUESTION, "text": RIGHT}, "/v1/score")[1]["statements"]
     assert written["evidence"]["quote"] == scored["evidence"]["quote"] == PASSAGE
     other = {**CHAT, "messages": [{"role": "user", "content": "Do zebras swim?"}]}
-    assert client.chat.completions.create(**other).choices[0].message.declined
+    (choice,) = client.chat.completions.create(**other).choices
+    assert (choice.message.declined, choice.finish_reason) == (True, "stop")
+    assert "Sources" not in choice.message.content
     (tmp_path / "ada.md").unlink()
     for request in ((CHAT,), ({"question": QUESTION, "text": RIGHT}, "/v1/score")):
         status, body = fetch(client, *request)
@@ -151,10 +185,10 @@ def test_bad_requests_get_errors_in_openais_shape(start):
         ({**CHAT, "tools": [{"type": "function"}]}, 400, "`tools`"),
         ({**CHAT, "response_format": {"type": "json_object"}}, 400, "`response_format`"),
         ({**CHAT, "max_tokens": 0}, 400, "max_tokens"),
-        ({**CHAT, "temperature": float("nan")}, 400, "temperature"),
+        ({**CHAT, "temperature": float("nan")}, 400, "float"),
         (saying([{"type": "image_url", "image_url": {"url": "a.png"}}]), 400, "'text'"),
-        (saying("4", role="tool"), 400, "role"),
-        (saying("\ud800"), 400, "nicode"),
+        (saying("4", role="tool"), 400, "tool_call_id"),
+        (saying("\ud800"), 400, "surrogate"),
         ({**saying("word " * 3000), "stream": True}, 400, "too long"),
         ({"messages": []}, 400, "empty"),
         ("{", 400, "not valid JSON"),
@@ -170,12 +204,14 @@ def test_bad_requests_get_errors_in_openais_shape(start):
     assert fetch(client, CHAT, "/v1/embeddings")[1]["error"]["message"] == "Not Found"
 
 
-def test_the_key_guards_all_but_health(start):
+def test_the_key_guards_all_but_health_and_the_page(start):
     client = start(api_key="sesame")
     with pytest.raises(openai.AuthenticationError):
         client.models.list()
     assert fetch(client, CHAT)[0] == fetch(client, CHAT, Authorization="Bearer é")[0] == 401
     assert fetch(client, None, "/health", "GET")[0] == 200
+    with closing(send(client, None, "/", "GET")) as page:
+        assert "default-src 'self'" in page.getresponse().headers["Content-Security-Policy"]
     assert client.with_options(api_key="sesame").chat.completions.create(**CHAT).choices
 
 

@@ -1,13 +1,16 @@
-"""Errors in OpenAI's shape. Only what the client did wrong is told to it; the rest is logged."""
+"""Errors in OpenAI's shape. A client is told its own mistakes and an upstream server's errors."""
 
+import json
 import logging
 import sqlite3
+from contextlib import suppress
 from typing import Any
 
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from lovec.backends.server.errors import ServerError
 from lovec.cli.terminal import cause
 from lovec.errors import BackendError, ContextWindowError, InputError, LovecError, printable
 
@@ -19,27 +22,35 @@ _log = logging.getLogger("lovec.serve")
 
 
 class ApiError(Exception):
-    """What a client is told."""
+    """An error as a client gets it: its `status`, `headers` and JSON `body`."""
 
     def __init__(
         self, status: int, message: str, code: str | None = None, param: str | None = None
     ) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.headers = status, _HEADERS.get(status, {})
         kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
         text = message[:_LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
         self.body: dict[str, Any] = {
             "error": {"message": text, "type": kind, "param": param, "code": code}
         }
 
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body, self.status, _HEADERS.get(self.status))
+    def response(self) -> Response:
+        """Return the error as an HTTP response."""
+        return Response(json.dumps(self.body), self.status, self.headers, "application/json")
 
 
 def to_api_error(error: Exception) -> ApiError:
+    """Return what a client is told of `error`. Any cause that it is not told is logged."""
     match error:
         case ApiError():
             return error
+        case ServerError() if error.status >= 400:
+            relayed = ApiError(error.status, error.body)
+            relayed.headers = dict(error.headers)
+            with suppress(ValueError):
+                relayed.body = json.loads(error.body)
+            return relayed
         case HTTPException():
             return ApiError(error.status_code, error.detail)
         case RequestValidationError():

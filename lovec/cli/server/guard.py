@@ -1,8 +1,9 @@
-"""What every request passes first: the key, the limits, and a watch for a client that leaves."""
+"""The checks on every request: its key, its size, the queue, and whether its client is there."""
 
 import asyncio
 import hmac
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers
@@ -12,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from lovec.cli.server.errors import ApiError
 
 _SECONDS_FOR_A_BODY = 30
+_SECONDS_TO_READ = 10
 _LOCAL_HOST = re.compile(r"(?:localhost|127(?:\.\d+){3}|\[::1\])(?::\d+)?", re.IGNORECASE)
 
 
@@ -27,10 +29,14 @@ class Limits:
 
 
 class Guard:
-    """ASGI middleware. Only POST requests do work, so only they take a place."""
+    """ASGI middleware that enforces `limits`. Only POST requests count toward the queue.
 
-    def __init__(self, app: ASGIApp, limits: Limits) -> None:
-        self.app, self.limits = app, limits
+    Args:
+        public: The paths that anyone may GET.
+    """
+
+    def __init__(self, app: ASGIApp, limits: Limits, public: Collection[str]) -> None:
+        self.app, self.limits, self.public = app, limits, public
         self._admitted = 0
         self._places = asyncio.Semaphore(limits.max_active)
 
@@ -39,7 +45,7 @@ class Guard:
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
         try:
-            if (request.method, scope["path"]) != ("GET", "/health"):
+            if request.method != "GET" or scope["path"] not in self.public:
                 self._check_caller(request.headers)
             if request.method != "POST":
                 return await self.app(scope, receive, send)
@@ -88,9 +94,15 @@ class Guard:
         replay: asyncio.Queue[Message] = asyncio.Queue()
         replay.put_nowait({"type": "http.request", "body": body})
 
+        async def send_or_drop(message: Message) -> None:
+            """Sending waits only for a client that has let the socket's buffers fill up."""
+            timer = asyncio.get_running_loop().call_later(_SECONDS_TO_READ, gone.cancel)
+            await send(message)
+            timer.cancel()
+
         async def run() -> None:
             async with self._places:
-                await self.app(scope, replay.get, send)
+                await self.app(scope, replay.get, send_or_drop)
 
         work = asyncio.ensure_future(run())
         gone = asyncio.ensure_future(receive())  # After the body, only a disconnect can come.

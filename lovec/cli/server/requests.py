@@ -1,99 +1,128 @@
 """What a request may hold. No field of it chooses a model, a file or a URL."""
 
+import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
 
+from lovec.backends.view import Model
 from lovec.cli.server.errors import ApiError
+from lovec.cli.server.replies import ADDED_FIELDS, Json, without_additions
+from lovec.errors import InputError
 from lovec.text.prompts import Messages, to_messages
 
-_UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    "n": (1,),
-    "tools": (),
-    "functions": (),
-    "tool_choice": ("none", "auto"),
-    "function_call": ("none", "auto"),
-    "response_format": ({"type": "text"},),
-    "modalities": (["text"],),
-    "audio": (),
-    "logprobs": (),
-    "top_logprobs": (),
-    "logit_bias": (),
-    "web_search_options": (),
+LOCAL_TOKENS = 1024
+"""The default and the most for an answer of a local model, unless `--max-new-tokens` is given."""
+
+_LIMITS = ("max_completion_tokens", "max_tokens")
+_ONLY_FORWARDED: dict[str, object] = {
+    "n": 1,
+    "response_format": {"type": "text"},
+    "modalities": ["text"],
+    **dict.fromkeys(["functions", "audio", "logprobs", "top_logprobs", "web_search_options"]),
 }
-"""Fields that would change what a reply is, each with the values that ask for nothing."""
+"""Fields that lovec can't follow when it writes the answer, each with the value that is a no-op."""
+
+_Limit = Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == -1 else v)]
+"""llama.cpp's and LM Studio's clients send -1 for no limit."""
+
+_Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v or [])]
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else [] if value is None else value
+def _to_chat(messages: list[Json]) -> Messages:
+    """Return OpenAI's messages as a checked chat, with each one's text parts joined."""
+    return to_messages([{**m, "content": _text_of(m.get("content"))} for m in messages])
 
 
-_Texts = Annotated[list[str], BeforeValidator(_as_list)]
+def _text_of(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content or ""
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise InputError("Only parts of the type 'text' are supported in a message.")
+    return "\n".join(part["text"] for part in content)
 
 
-class Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str = ""
-    tool_calls: list[Any] | None = Field(default=None, max_length=0)
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _join_parts(cls, content: object) -> object:
-        if not isinstance(content, list):
-            return "" if content is None else content
-        texts = [part.get("text") if isinstance(part, dict) else None for part in content]
-        if not all(isinstance(text, str) for text in texts):
-            raise ValueError("only parts of the type 'text' are supported")
-        return "\n".join(map(str, texts))
+def _clean(message: Any) -> Any:
+    """Take out of an earlier reply what lovec added to it, since clients send it back whole."""
+    if not isinstance(message, dict) or message.get("role") != "assistant":
+        return message
+    kept = {name: value for name, value in message.items() if name not in ADDED_FIELDS}
+    if isinstance(kept.get("content"), str):
+        kept["content"] = without_additions(kept["content"])
+    return kept
 
 
-def _to_chat(messages: list[Message]) -> Messages:
-    return to_messages(
-        [{"role": m.role.replace("developer", "system"), "content": m.content} for m in messages]
-    )
+_Messages = list[Annotated[Json, BeforeValidator(_clean)]]
 
 
-class StreamOptions(BaseModel):
-    include_usage: bool | None = None
+class ChatRequest(BaseModel, extra="allow"):
+    """OpenAI's chat request, with lovec's `context` and `mark_below`. Other fields are kept."""
 
-
-class ChatRequest(BaseModel):
-    """Fields that are neither here nor unsupported, such as `model` and `user`, are ignored."""
-
-    messages: list[Message]
+    messages: _Messages
     context: _Texts = []
+    mark_below: float | None = Field(default=None, ge=0, le=1)
     stream: bool | None = None
-    stream_options: StreamOptions | None = None
-    max_tokens: int | None = Field(default=None, ge=1)
-    max_completion_tokens: int | None = Field(default=None, ge=1)
-    temperature: float | None = Field(default=None, ge=0, le=2)
+    stream_options: Json | None = None
+    max_tokens: _Limit = None
+    max_completion_tokens: _Limit = None
     seed: int | None = None
-    stop: _Texts = Field(default=[], max_length=16)
+    stop: str | Annotated[list[str], Field(max_length=64)] | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _is_supported(cls, fields: Any) -> Any:
-        for name, harmless in _UNSUPPORTED.items() if isinstance(fields, dict) else ():
-            if fields.get(name) and fields[name] not in harmless:
-                message = f"`{name}` is not supported: this server writes one answer, in prose."
-                raise ApiError(400, message, "unsupported_parameter", name)
-        return fields
+    def _is_strict_json(cls, body: Any) -> Any:
+        """Python's parser lets NaN and half a surrogate pair through, which no server takes."""
+        json.dumps(body, allow_nan=False, ensure_ascii=False, default=str).encode()
+        return body
 
     @property
     def chat(self) -> Messages:
+        """The messages as text. It raises `InputError` if they hold more, or no question."""
         return _to_chat(self.messages)
 
-    def decoding(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """The options of `generate`. The server's `max_new_tokens` is the most as well."""
-        most = defaults["max_new_tokens"]
-        temperature = defaults["temperature"] if self.temperature is None else self.temperature
-        return {
-            "max_new_tokens": min(self.max_completion_tokens or self.max_tokens or most, most),
-            "temperature": temperature,
-            "seed": None if self.seed is None else self.seed % 2**62,
-            "stop": [text for text in self.stop if text],
+    def forwarded(self, defaults: Mapping[str, Any]) -> Json:
+        """Return the request as it goes to a server.
+
+        Args:
+            defaults: The `temperature` and `max_new_tokens` that flags set. The last is a cap too.
+        """
+        body = self.model_dump(exclude_unset=True, exclude={"model", "context", "mark_below"})
+        most = defaults.get("max_new_tokens")
+        limits = {n: v for n in _LIMITS if (v := body.pop(n, None))}
+        if most:
+            limits = {n: min(v, most) for n, v in limits.items()} or {"max_tokens": most}
+        if body.get("temperature") is None:
+            body["temperature"] = defaults.get("temperature")
+        return body | limits
+
+    def options(self, defaults: Mapping[str, Any], model: Model) -> Json:
+        """Return the keyword arguments of `generate`, or raise for what `model` can't do."""
+        limit = {"max_new_tokens": LOCAL_TOKENS} if model.continues_answers else {}
+        body = self.forwarded({**limit, **defaults})
+        is_server = getattr(model.backend, "is_server", False)
+        if body.get("tool_choice") == "none" and not model.calls_tools:
+            body |= {"tools": None, "tool_choice": None}
+        refused = {
+            **_ONLY_FORWARDED,
+            **({} if model.calls_tools else {"tools": None}),
+            **({} if is_server else {"logit_bias": None}),
         }
+        for name, harmless in refused.items():
+            if (value := body.pop(name, None)) and value != harmless:
+                message = f"`{name}` is not supported: this server writes one answer, in prose."
+                raise ApiError(400, message, "unsupported_parameter", name)
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        options = {
+            **{name: body[name] for name in ("temperature", "tools") if body.get(name) is not None},
+            "max_new_tokens": body.get("max_completion_tokens", body.get("max_tokens")),
+            "seed": None if self.seed is None else self.seed % 2**62,
+            "stop": [stop for stop in stops if stop],
+            "tool_choice": body.get("tool_choice") if body.get("tools") else None,
+        }
+        used = {*ChatRequest.model_fields, "temperature", "tools", "tool_choice"}
+        others = {name: value for name, value in body.items() if name not in used}
+        return {**options, "extra_body": others if is_server else None}
 
 
 class ScoreRequest(BaseModel, extra="forbid"):
@@ -101,7 +130,7 @@ class ScoreRequest(BaseModel, extra="forbid"):
 
     text: str | list[str]
     question: str | None = None
-    messages: list[Message] | None = None
+    messages: _Messages | None = None
     context: _Texts = []
     model: str | None = None
 
@@ -113,4 +142,5 @@ class ScoreRequest(BaseModel, extra="forbid"):
 
     @property
     def chat(self) -> Messages:
-        return to_messages(self.question or "") if not self.messages else _to_chat(self.messages)
+        """The question or the messages, as a checked chat."""
+        return _to_chat(self.messages) if self.messages else to_messages(self.question or "")

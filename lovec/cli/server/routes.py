@@ -1,26 +1,43 @@
 """The server's routes."""
 
+import json
 import os
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AsyncExitStack, aclosing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
 from lovec import runtime
 from lovec.cli.options import Setup
 from lovec.cli.server.errors import ApiError, to_api_error
 from lovec.cli.server.guard import Guard, Limits
-from lovec.cli.server.replies import Json, completion, events
+from lovec.cli.server.proxy import relay
+from lovec.cli.server.replies import Json, Presenter, chunks, completion, events
 from lovec.cli.server.requests import ChatRequest, ScoreRequest
-from lovec.errors import LovecError
+from lovec.errors import InputError, LovecError
 from lovec.generation.loop import check_taggable
+from lovec.text.prompts import Messages
+from lovec.types.decoding import asks_for_json
 from lovec.types.passage import to_passages
+
+_PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-cache",
+}
 
 
 async def _until_sent() -> AsyncIterator[AsyncExitStack]:
@@ -32,10 +49,53 @@ async def _report(_: Request, error: Exception) -> Response:
     return to_api_error(error).response()
 
 
-def create_app(setup: Setup, decoding: Mapping[str, Any], limits: Limits) -> FastAPI:
-    """The application for one model, which answers whatever model a request names."""
+async def _page(request: Request) -> Response:
+    file, kind = _PAGE_FILES[request.url.path]
+    return FileResponse(Path(__file__).parent / "page" / file, 200, _PAGE_HEADERS, kind)
+
+
+def _query(chat: Messages) -> str:
+    """Return what to search the documents for: the user's last two messages."""
+    return " ".join([message["content"] for message in chat if message["role"] == "user"][-2:])
+
+
+async def _replies(
+    request: ChatRequest, setup: Setup, defaults: Mapping[str, Any], name: str, mark_below: float
+) -> AsyncGenerator[Json]:
+    """Return a generator of the whole reply to a chat request, or of its chunks."""
+    wants_json, model = asks_for_json(request.model_extra or {}), setup.lm.model
+    is_plain_chat = model.calls_tools and setup.documents is None
+    if is_plain_chat or (wants_json and getattr(model.backend, "is_server", False)):
+        chat, passages = None, list(to_passages(request.context))
+        with suppress(InputError):  # What the scorer can't read, such as a picture, has no scores.
+            chat = request.chat
+        if chat and setup.documents is not None:
+            passages = await runtime.in_thread(setup.passages_for, _query(chat), "", passages)
+        body = request.forwarded(defaults)
+        chat = None if wants_json else chat
+        return runtime.aiterate(relay(setup.lm, body, chat, passages, mark_below))
+    options = request.options(defaults, model)
+    stream = setup.answerer.astream(request.chat, context=request.context, **options)
+    presenter = Presenter(mark_below, cites=setup.documents is not None)
+    if not request.stream:
+        return completion(stream, presenter, name)
+    with_usage = bool((request.stream_options or {}).get("include_usage"))
+    return chunks(stream, presenter, name, with_usage=with_usage)
+
+
+def create_app(
+    setup: Setup, decoding: Mapping[str, Any], limits: Limits, mark_below: float = 0
+) -> FastAPI:
+    """Return the application for one model, which answers whatever model a request names.
+
+    Args:
+        decoding: The `temperature` and `max_new_tokens` that flags set.
+        mark_below: The default of a request's `mark_below`.
+    """
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Guard, limits=limits)
+    app.add_middleware(Guard, limits=limits, public={"/health", *_PAGE_FILES})
+    for path in _PAGE_FILES:
+        app.add_route(path, _page)
     for kind in (ApiError, LovecError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _report)
     name = Path(setup.lm.name).resolve().name if os.path.isdir(setup.lm.name) else setup.lm.name
@@ -59,15 +119,14 @@ def create_app(setup: Setup, decoding: Mapping[str, Any], limits: Limits) -> Fas
     async def chat(
         request: ChatRequest, stack: Annotated[AsyncExitStack, Depends(_until_sent)]
     ) -> Response:
-        options = request.decoding(decoding)
-        stream = setup.answerer.astream(request.chat, context=request.context, **options)
-        await stack.enter_async_context(aclosing(stream))
+        marking = mark_below if request.mark_below is None else request.mark_below
+        replies = await _replies(request, setup, decoding, name, marking)
+        await stack.enter_async_context(aclosing(replies))
+        first = await anext(replies)  # Until then, a failure can still have its own status.
         if not request.stream:
-            return JSONResponse(completion(await stream.collect(), name))
-        first = await anext(stream, None)  # Until then, a failure can still have its own status.
-        with_usage = bool(request.stream_options and request.stream_options.include_usage)
+            return Response(json.dumps(first), media_type="application/json")
         return StreamingResponse(
-            events(first, stream, name, with_usage=with_usage),
+            events(first, replies),
             media_type="text/event-stream",
             headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
         )
@@ -75,11 +134,11 @@ def create_app(setup: Setup, decoding: Mapping[str, Any], limits: Limits) -> Fas
     @app.post("/v1/score")
     async def score(request: ScoreRequest) -> Response:
         chat, text = request.chat, check_taggable(request.text)
-        question = " ".join([m["content"] for m in chat if m["role"] == "user"][-2:])
         whole = text if isinstance(text, str) else "\n".join(text)
         given = to_passages(request.context)
-        passages = await runtime.in_thread(setup.passages_for, question, whole, given)
+        passages = await runtime.in_thread(setup.passages_for, _query(chat), whole, given)
         answer = await setup.lm.atag(chat, text, context=passages)
-        return JSONResponse({"model": name, **answer.to_dict()})
+        fields = await runtime.in_thread(lambda: answer.to_dict(compact=True))
+        return JSONResponse({"model": name, **fields})
 
     return app
