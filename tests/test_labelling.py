@@ -148,17 +148,17 @@ def test_evidence_comes_from_wikipedia(serve, server, flags, tmp_path, caplog, m
         "Mercury": {"extract": "Or", "pageprops": {"disambiguation": ""}},
     }
 
-    def page(handler, _):
+    def page(handler):
         (title,) = parse_qs(urlparse(handler.path).query)["titles"]
         return handler.reply({"query": {"pages": [pages.get(title, {"missing": True})]}})
 
     wikipedia = serve()
-    wikipedia.fault = lambda handler, _: handler.refuse(429)
+    wikipedia.lists = lambda handler: handler.refuse(403)
     (tmp_path / "names.txt").write_text("A & B\nMercury\nZzz\n")
     flags = [tmp_path / "names.txt", *flags[1:], "--wikipedia", "--wikipedia-api", wikipedia.url]
-    with pytest.raises(SystemExit, match=r"Can't get 'A & B'.*429"):
+    with pytest.raises(SystemExit, match=r"Can't get 'A & B'.*403"):
         recipe("label", *flags)
-    wikipedia.fault = page
+    wikipedia.lists = page
     recipe("label", *flags)
     assert entities(tmp_path) == ["A & B"]
     assert 'Evidence: "A duo."' in server.bodies[-1]["text"]

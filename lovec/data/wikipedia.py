@@ -1,19 +1,12 @@
 """Articles from Wikipedia's API, as evidence."""
 
-import json
 import logging
 import os
 import string
 from collections.abc import Sequence
-from email.utils import mktime_tz, parsedate_tz
-from http.client import HTTPException
 from importlib.metadata import version
-from itertools import count
-from time import sleep, time
-from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import quote, urlencode
-from urllib.request import Request, urlopen
+from time import sleep
+from urllib.parse import quote
 
 from lovec.cache import Cache
 from lovec.data.questions import Question
@@ -23,11 +16,7 @@ logger = logging.getLogger(__name__)
 
 WIKIPEDIA_API = "https://en.wikipedia.org/w/api.php"
 
-_TIMEOUT = 30
 _PAUSE = 0.35  # Before each request: under 200 a minute.
-_BACKOFF = 5  # Where a refusal names no time.
-_LONGEST_WAIT = 300
-_TRIES, _BLIND_TRIES = 8, 3
 _QUERY = {
     "action": "query",
     "prop": "extracts|pageprops",
@@ -35,7 +24,6 @@ _QUERY = {
     "explaintext": 1,
     "exsectionformat": "plain",
     "redirects": 1,
-    "maxlag": 5,
     "format": "json",
     "formatversion": 2,
 }
@@ -75,15 +63,29 @@ def fetch_article(
     title: str, api: str = WIKIPEDIA_API, *, contact: str | None = None
 ) -> str | None:
     """The plain text of a page. None if there is none, or if it only lists namesakes."""
+    from huggingface_hub.utils import http_backoff
+
     if "|" in title:  # No title has one, and the API would read two titles.
         return None
     agent = f"lovec/{version('lovec')} ({_contact(contact) or 'evidence for rating answers'})"
+    sleep(_PAUSE)
     try:
-        url = f"{api}?{urlencode({**_QUERY, 'titles': title})}"
-        page = _query(Request(url, headers={"User-Agent": agent})).get("pages", [{}])[0]
+        reply = http_backoff(
+            "GET",
+            api,
+            params={**_QUERY, "titles": title},
+            headers={"User-Agent": agent},
+            timeout=30,
+            base_wait_time=5,
+            max_retries=3,
+            retry_on_status_codes=(429, 503),
+        )
+        if "error" in (body := reply.raise_for_status().json()):
+            raise ValueError(body["error"])
+        page = body["query"].get("pages", [{}])[0]
         is_list = "disambiguation" in page.get("pageprops", {})
-    except (OSError, HTTPException, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise RetrievalError(f"Can't get {title!r} from {api}: {error!r}") from error
+    except Exception as error:
+        raise RetrievalError(f"Can't get {title!r} from {api}: {error}") from error
     return None if is_list else page.get("extract") or None
 
 
@@ -91,37 +93,3 @@ def _contact(given: str | None) -> str:
     """In a form that fits a header."""
     contact = " ".join((given or os.environ.get("LOVEC_CONTACT", "")).split())
     return quote(contact, safe=string.punctuation + " ")
-
-
-def _query(request: Request) -> Any:
-    """Ask, after a pause, and again for as long as a busy server says that it is worth it."""
-    wait = _PAUSE
-    for attempt in count(1):
-        sleep(wait)
-        try:
-            with urlopen(request, timeout=_TIMEOUT) as response:
-                reply, headers = json.load(response), response.headers
-        except HTTPError as error:
-            error.close()
-            if error.code not in (429, 503):
-                raise
-            cause, headers = str(error), error.headers
-        else:
-            if "error" not in reply:
-                break
-            cause = str(reply["error"])
-            if reply["error"].get("code") not in ("maxlag", "ratelimited"):
-                raise HTTPException(cause)
-        asked = _seconds(headers.get("Retry-After", ""))
-        wait = _BACKOFF * attempt if asked is None else max(asked, _PAUSE)
-        if wait > _LONGEST_WAIT or attempt >= (_BLIND_TRIES if asked is None else _TRIES):
-            raise HTTPException(f"{cause}. Try again in {wait:.0f} seconds or more.")
-    return reply["query"]
-
-
-def _seconds(retry_after: str) -> float | None:
-    """The header holds a number of seconds or a date."""
-    if retry_after.strip().isdecimal():
-        return float(retry_after)
-    date = parsedate_tz(retry_after)
-    return mktime_tz(date) - time() if date else None
