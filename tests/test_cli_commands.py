@@ -105,9 +105,11 @@ def test_a_dash_reads_the_question_and_a_file_name_the_passage(install, pipe, ca
     main(["tag", QUESTION, RIGHT, "--context", "docs/ada.md", "--json"])
     evidence = Answer.from_json(capsys.readouterr().out.splitlines()[-1])[0].evidence
     assert (evidence.passage.name, evidence.quote) == ("docs/ada.md", PASSAGE)
-    main(["tag", QUESTION, "docs/ada.md", "--context", "gone.md", "--context", "docs"])
-    warnings = capsys.readouterr().err
-    assert all(said in warnings for said in ("use --file", "no file gone.md", "use --docs"))
+    main(["tag", QUESTION, "docs/ada.md"])
+    assert "use --file" in capsys.readouterr().err
+    for name, cause in [("gone.md", "no file gone.md"), ("docs", "use --docs")]:
+        assert main(["tag", QUESTION, RIGHT, "--context", name]) == 2
+        assert cause in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

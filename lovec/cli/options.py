@@ -102,11 +102,10 @@ def _passage(text: str) -> str | Passage:
     if text == "-":
         return read_input("the passage as an argument")
     if os.path.isdir(text):
-        warnings.warn(f"{text} is taken as text. To search that folder, use --docs.", stacklevel=1)
-        return text
+        raise InputError(f"{text} is a folder. To search it, use --docs.")
     if not os.path.exists(text):
         if text.lower().endswith(_DOCUMENTS) and len(text.split()) <= 4:
-            warnings.warn(f"There is no file {text}, so that name is the passage.", stacklevel=1)
+            raise InputError(f"There is no file {text}. To use that name as the passage, pipe it.")
         return text
     from lovec.documents.reading import SUFFIXES, read_document
 
