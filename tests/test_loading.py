@@ -211,7 +211,7 @@ def test_importing_lovec_loads_nothing_heavy():
         ("datasets", "import lovec.training.grpo", "train"),
         ("numpy", "import lovec.evaluation.pictures", "eval"),
         ("vllm", "lovec.ConfidenceLM.from_pretrained('lovec-360m', backend='vllm')", "vllm"),
-        ("openai", "lovec.ConfidenceLM.from_server('http://127.0.0.1', 'm')", "server"),
+        ("openai", "lovec.ConfidenceLM.from_server('http://127.0.0.1', 'm')", "client"),
     ],
 )
 def test_a_missing_extra_gives_its_install_command(missing, code, extra):

@@ -14,7 +14,7 @@ from lovec.backends.server.errors import ServerError, reporting
 from lovec.backends.server.schema import Card, Reply
 from lovec.errors import InputError, needs_extra
 
-with needs_extra("server"):
+with needs_extra("client"):
     import openai
 
 Json: TypeAlias = dict[str, Any]
