@@ -2,7 +2,7 @@
 
 from lovec import ConfidenceLM
 
-lm = ConfidenceLM.from_pretrained("lovec-3b")
+lm = ConfidenceLM.from_pretrained()
 answer = lm.generate("Write a short biography of Roald Dahl.", max_new_tokens=80)
 trusted = answer.filter(0.7)
 

@@ -2,7 +2,7 @@
 
 from lovec import ConfidenceLM
 
-lm = ConfidenceLM.from_pretrained("lovec-3b")
+lm = ConfidenceLM.from_pretrained()
 
 for question in ("Tell me about the Pacific Ocean.", "Who was Zorvath Quillemby?"):
     print(question)

@@ -9,7 +9,7 @@ other_answer = (
     "It was first climbed in 1887 by the Danish poet Karl Jensen."
 )
 
-lm = ConfidenceLM.from_pretrained("lovec-3b")
+lm = ConfidenceLM.from_pretrained()
 for statement in lm.tag(question, other_answer):
     doubtful = [statement.text[span.start : span.end] for span in statement.spans]
     print(f"[{statement.confidence:.2f}] {statement.text}", doubtful or "")

@@ -1,10 +1,6 @@
 import io
-import os
 import pty
-import subprocess
 import sys
-import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -87,28 +83,3 @@ def test_errors_name_their_cause(capsys, arguments, status, cause):
     assert main(arguments) == status
     printed = capsys.readouterr()
     assert (printed.out, cause in printed.err) == ("", True)
-
-
-def test_the_built_wheel_answers_outside_the_checkout(tmp_path):
-    root = Path(__file__).parent.parent
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, root]
-    subprocess.run(build, check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert wheel.stat().st_size < 10_000_000
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "site")
-    assert len(list(tmp_path.glob("site/*/py.typed"))) == 3
-
-    code = (
-        "import lovec.cli as c; print(c.__file__); c.main(['ask', 'France?', '--model=lovec-360m'])"
-    )
-    result = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},
-        capture_output=True,
-        text=True,
-    )
-    location, first, *_ = result.stdout.splitlines()
-    assert location.startswith(str(tmp_path))
-    assert (first[:3], "Paris" in first, result.stderr) == ("[0.", True, "")

@@ -1,22 +1,16 @@
 """The real lovec-3b, on its default engine. `make test-3b` runs it."""
 
-import os
-from contextlib import closing
-
 import pytest
 
-from lovec import AdaptiveRAG, ConfidenceLM, FolderRetriever
+from lovec import AdaptiveRAG, FolderRetriever
 from tests.helpers import ROOT
 
-pytestmark = pytest.mark.skipif(
-    "lovec-3b" not in os.getenv("LOVEC_TEST_ENGINES", ""), reason="It downloads 6 GB."
-)
+pytestmark = pytest.mark.lovec_3b
 
 
 @pytest.fixture(scope="module")
-def model():
-    with closing(ConfidenceLM.from_pretrained("lovec-3b")) as lm:
-        yield lm
+def model(lm_3b):
+    return lm_3b
 
 
 @pytest.fixture(scope="module")
