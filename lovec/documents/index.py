@@ -11,10 +11,10 @@ from tantivy import Filter, Occur, Query
 
 from lovec.types.passage import Passage
 
-WORDS_WEIGHT = 0.1
+WORDS_WEIGHT = 0.15
 """What a point of BM25 adds to a score, whose unit is a standard deviation of the cosines."""
 
-IDENTIFIER_WEIGHT = 6.0
+IDENTIFIER_WEIGHT = 4.0
 """What an identifier adds if one passage has it. If n have it, each gains 1/√n of this."""
 
 _WORD = re.compile(r"(?<!\w)(?:--)?\w++(?:[-.]\w++)*+(?:\+\+|#)?", re.ASCII)
