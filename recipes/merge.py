@@ -14,7 +14,7 @@ from lovec.training.export import save_merged
 @exit_on_error()
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", help="the adapter; default: the bundled one")
+    parser.add_argument("--model", default="lovec-360m", help="the adapter")
     parser.add_argument("--output", type=Path, default=Path("runs/merged"))
     parser.add_argument("--dtype", default="float32", choices=["float32", "float16", "bfloat16"])
     args = parser.parse_args(arguments)

@@ -1,6 +1,6 @@
 """Go on training an SFT adapter, by GRPO on fixed text or free-form.
 
-python recipes/train_grpo.py  # the CPU config, on data/answers.jsonl
+python recipes/train_grpo.py  # from recipes/reproduced/sft, on data/answers.jsonl
 python recipes/train_grpo.py --config recipes/configs/grpo_free_cpu.yaml --evidence evidence.jsonl
 """
 

@@ -8,17 +8,13 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, ScoreError, Settings
-from lovec.cache import Cache
 from lovec.cli import evaluate as command
 from lovec.data.questions import Question
 from lovec.evaluation.analyses import Scored, likeliest_table, paired_table
 from lovec.evaluation.experiment import Plan
 from lovec.evaluation.methods import METHODS, Methods, Predictions, measure
-from lovec.evaluation.states import LinearProbe
 from lovec.metrics import score_metrics
-from lovec.probing.reading import read_answers, value_projections
 from lovec.scorers.luq import LUQ
-from lovec.text.prompts import Prompter
 from lovec.types.rated import RatedAnswer, read_rated
 from tests.fakes import tagged
 from tests.helpers import ROOT, read, recipe, row, write
@@ -159,9 +155,6 @@ def test_hidden_scores_are_not_in_the_prompt(models):
 
 
 def test_token_probability_is_that_of_plain_transformers(tiny, tokenizer):
-    import torch
-    from transformers import AutoModelForCausalLM
-
     with pytest.warns(UserWarning, match="uncalibrated"):
         lm = ConfidenceLM.from_pretrained(tiny)
     rows = [RatedAnswer(**row(("So.", 5))), RatedAnswer(**row(("Cats purr.", 5), ("Yes.", 5)))]
@@ -288,15 +281,3 @@ def test_dtype_reaches_every_model_that_is_loaded(
     flags += ["--data", write(tmp_path / "d.jsonl", rows), "--methods", "lovec", "vanilla", "probe"]
     evaluate(*flags, "--dtype", "bfloat16")
     assert loaded == [torch.bfloat16] * 4
-
-
-def test_the_probe_s_features_are_those_of_the_whole_model(make_tiny, few_tokens):
-    folder = make_tiny(tokenizer=few_tokens, num_hidden_layers=6)
-    rows = [RatedAnswer.model_validate(row(*rated)) for rated in (RATED, RATED[::-1])]
-    probe = LinearProbe(str(folder), rows, Cache(False))
-    whole = AutoModelForCausalLM.from_pretrained(folder)
-    watched = dict(list(value_projections(whole).items())[2:4])
-    expected = read_answers(whole, Prompter(Settings(), few_tokens), rows, watched)
-    assert len(probe._model.model.layers) == 4
-    for features, reading in zip(probe._features(rows), expected, strict=True):
-        assert features == pytest.approx(reading["states"].flatten(1).float().numpy())

@@ -1,6 +1,7 @@
 """Holding an adapter to its base model on varied answers, and counting what it spoils."""
 
 import json
+import runpy
 
 import pytest
 import torch
@@ -8,31 +9,30 @@ from transformers import AutoModelForCausalLM
 
 from lovec import Settings
 from lovec.cache import Cache
-from lovec.probing.reading import read_cached, value_projections
 from lovec.text.prompts import Prompter
-from lovec.training.damage import damage_table, faults_of
-from lovec.training.examples import Example, ExampleCollator
-from lovec.training.losses import score_tree
-from lovec.training.sft_probe import _families
-from lovec.training.varied import VARIED_PROMPTS, UnratedAnswer, VariedPrompt, read_prompts
+from lovec.training.sft_config import ScoreSFTConfig
+from lovec.training.sft_probe import Example, ProbeTaughtTrainer, _families
+from lovec.training.teacher import read_cached, value_projections
+from lovec.training.varied import UnratedAnswer, VariedPrompt, read_prompts
 from lovec.types.rated import RatedAnswer
 from tests.helpers import FALSE, ROOT, TRUE, read, recipe, row, write
 
+CHECK = runpy.run_path(str(ROOT / "recipes/check_prose.py"))
 CHAT = [{"role": r, "content": "Hi."} for r in ("user", "assistant", "user")]
 CODE = "```python\nx = 1.\nprint(x)\n```"
 
 
 @pytest.fixture(scope="module")
-def make_batch(tiny, tokenizer):
+def make_batch(tiny, tokenizer, tmp_path_factory):
     prompter, model = Prompter(Settings(), tokenizer), AutoModelForCausalLM.from_pretrained(tiny)
 
     def run(answer, **options):
         watched = value_projections(model)
         (reading,) = read_cached(model, prompter, [answer], watched, Cache(False), None)
         example = Example(answer, reading, [0.0] * len(answer.sentences), answer.ratings)
-        return ExampleCollator(
-            [example], prompter, score_tree(tokenizer), 0.0, torch.float32, **options
-        )([{"example": 0}])
+        config = ScoreSFTConfig(output_dir=tmp_path_factory.mktemp("run"), prose_share=0, **options)
+        batch = ProbeTaughtTrainer(model, config, prompter, [example]).pack([0])
+        return batch.tree.inputs_for(model)["input_ids"][0].tolist(), dict(batch.text)
 
     return run
 
@@ -43,8 +43,7 @@ def collate(make_batch, tokenizer):
     prompter = Prompter(Settings(), tokenizer)
 
     def run(answer, **options):
-        batch = make_batch(answer, **options)
-        ids, taught = batch["input_ids"][0].tolist(), batch["logits_to_keep"][batch["text_at"]]
+        ids, taught = make_batch(answer, **options)
         first = prompter.count_tokens(prompter.render(answer.question))
         free = [ids[i] for i in range(first, len(ids)) if i not in taught]
         return tokenizer.decode(ids[first:]), tokenizer.decode(free)
@@ -70,15 +69,16 @@ def test_list_numbers_always_have_a_loss(collate):
     sentences = [{"text": text, "factuality": rating} for text, rating in items]
     answer = RatedAnswer(question="Q?", answer="\n".join(t for t, _ in items), sentences=sentences)
     assert "\n3." in collate(answer)[1]
-    free = collate(answer, hold_layout=True)[1]
+    free = collate(answer, varied_prompts="any")[1]
     assert not {"\n", "2", "3"} & set(free)
     assert "Owls hunt" in free
 
 
 def test_layout_is_what_leads_up_to_an_items_first_word(make_batch, tokenizer):
-    batch = make_batch(UnratedAnswer.of(CHAT, "1. Cats purr.\n2. Pigs fly", cut_off=True))
-    places = batch["logits_to_keep"][batch["text_at"][batch["is_layout"]]]
-    assert tokenizer.decode(batch["input_ids"][0, places + 1]) == "1. Cats\n2. P"
+    answer = UnratedAnswer.of(CHAT, "1. Cats purr.\n2. Pigs fly", cut_off=True)
+    ids, taught = make_batch(answer, layout_weight=8)
+    layout = [ids[place + 1] for place in sorted(taught) if taught[place].weight == 8]
+    assert tokenizer.decode(layout) == "1. Cats\n2. P"
 
 
 def test_layout_weight_scales_the_loss_of_layout_alone(make_tiny, tmp_path):
@@ -91,7 +91,7 @@ def test_layout_weight_scales_the_loss_of_layout_alone(make_tiny, tmp_path):
         recipe("train_sft", *flags, "--layout_weight", weight, "--output_dir", folder)
         state = json.loads((folder / "checkpoint-1/trainer_state.json").read_bytes())
         logs.append(state["log_history"][0])
-    one, two, three = (log["text_kl"] for log in logs)
+    one, two, three = (log["text_loss"] for log in logs)
     assert 0 < two - one < one
     assert three - two == pytest.approx(two - one, rel=0.01)
     assert len({log["score_kl"] for log in logs}) == 1
@@ -99,11 +99,11 @@ def test_layout_weight_scales_the_loss_of_layout_alone(make_tiny, tmp_path):
 
 def test_twins_are_held_out_together():
     rows = [RatedAnswer(**row((TRUE, r), question=f"Q{i}?")) for i in range(5) for r in (0, 10)]
-    assert _families(rows) == [0, 0, 2, 2, 4, 4, 6, 6, 8, 8]
+    assert _families(rows) == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
 
 
 def test_the_prompts_to_check_on_are_not_trained_on():
-    train, test = (read_prompts(VARIED_PROMPTS, split) for split in ("train", "test"))
+    train, test = (read_prompts("data/varied_prompts.jsonl", split) for split in ("train", "test"))
     assert len({str(row.prompt) for row in train + test}) == len(train) + 100
     assert {row.kind for row in train} == {row.kind for row in test}
     lists, dev = (read_prompts("data/layout_prompts.jsonl", split) for split in ("train", "dev"))
@@ -126,13 +126,13 @@ def test_the_prompts_to_check_on_are_not_trained_on():
     ],
 )
 def test_faults(kind, text, faults):
-    found = faults_of(VariedPrompt(prompt="Q?", kind=kind), text)
+    found = CHECK["faults_of"](VariedPrompt(prompt="Q?", kind=kind), text)
     assert [name[: len(start)] for name, start in zip(found, faults, strict=True)] == faults
 
 
 def test_three_more_faults_than_the_base_model_are_too_many():
     prompts = [VariedPrompt(prompt="Q?", kind="code")] * 4
-    table = damage_table(prompts, {"base": [CODE] * 3 + ["No."], "adapter": ["No."] * 4})
+    table = CHECK["damage_table"](prompts, {"base": [CODE] * 3 + ["No."], "adapter": ["No."] * 4})
     assert "| loses code | 1 | 4 | no |" in table
     assert "| loops | 0 | 0 | yes |" in table
 

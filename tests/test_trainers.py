@@ -2,18 +2,24 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
+from trl import GRPOTrainer
 
 from lovec import ConfidenceLM, Settings
-from lovec.data.questions import ENTITY_QUESTION
+from lovec.data.questions import ENTITY_QUESTION, Question
+from lovec.text.tags import format_tag
+from lovec.training.grpo_free import FreeFormGRPOTrainer, mix_subjects
+from lovec.training.rewards import quadratic_reward
 from tests.helpers import FALSE, ROOT, TRUE, recipe, row, write
 
 CATS = ENTITY_QUESTION.format(entity="Cats")
@@ -85,9 +91,9 @@ def weights(folder):
     [
         ("dpo", ["--per_device_train_batch_size", 8, "--beta", 1], "margin"),
         ("orpo", ["--per_device_train_batch_size", 4], "margin"),
-        ("grpo", [], "reward"),
-        ("grpo", ["--reward", "paper"], "reward"),
-        ("grpo", ["--beta", 0.01, "--num_iterations", 2], "reward"),
+        ("dpo", ["--per_device_train_batch_size", 8, "--beta", 1, "--pairs", "scores"], "margin"),
+        ("orpo", ["--per_device_train_batch_size", 4, "--pairs", "scores"], "margin"),
+        ("grpo", ["--reward", "paper", "--beta", 0.01], "reward"),
     ],
 )
 def test_training_moves_scores_toward_the_ratings(sft, options, tmp_path, method, flags, measure):
@@ -100,37 +106,42 @@ def test_training_moves_scores_toward_the_ratings(sft, options, tmp_path, method
     assert Settings.load(folder / "checkpoint-10").trained
 
 
-@pytest.mark.parametrize("method", ["dpo", "orpo"])
-def test_frozen_states_change_no_result_and_serve_the_next_run(base, tmp_path, method):
-    rows = [
-        row((TRUE, 9), (FALSE, 2)),
-        row((FALSE, 2)),
-        row((TRUE, 10)),
-        row((FALSE, 1), (TRUE, 8)),
+def test_grpo_logs_reward_and_kl_and_ends_with_what_changed(sft, options, tmp_path, capsys):
+    dev = [
+        row(rated, question="Q?", entity=rated[0], split="dev") for rated in ((TRUE, 9), (FALSE, 2))
     ]
-    flags = ["--data", write(tmp_path / "rated.jsonl", rows), *STEADY, "--warmup_steps", 0]
-    flags += ["--max_steps", 4, "--per_device_train_batch_size", 2, "--optim", "sgd"]
-    start, states = tmp_path / "sft", tmp_path / "states"
-    upper = ["--model", base, "--method", "paper", "--paper_from_depth", 0.5]
-    recipe("train_sft", *flags, *upper, "--learning_rate", 0.1, "--output_dir", start)
-
-    def change(name, *more):
-        output = ["--output_dir", tmp_path / name, "--learning_rate", 0.1]
-        recipe(f"train_{method}", *flags, "--model", start, *output, *more)
-        return weights(tmp_path / name) - weights(start)
-
-    plain = change("plain")
-    assert plain.abs().max() > 1e-3
-    assert torch.allclose(change("first", "--frozen_states", states), plain, atol=1e-5)
-    stored = {file: file.stat().st_mtime_ns for file in states.iterdir()}
-    assert len(stored) == len(rows)
-    assert torch.allclose(change("second", "--frozen_states", states), plain, atol=1e-5)
-    assert stored == {file: file.stat().st_mtime_ns for file in states.iterdir()}
+    data = write(tmp_path / "with_dev.jsonl", RATED + dev)
+    recipe("train_grpo", *options, "--data", data, "--learning_rate", 0.002, "--max_steps", 12)
+    folder, printed = tmp_path / "run", capsys.readouterr().out
+    assert_learned(sft, folder)
+    assert [float(kl) > 0 for kl in re.findall(r"'reward'.*'kl': '(.*?)'", printed)] == [True] * 3
+    line = re.search(r"\| Brier, confidence \| (\S+) .*? \| (\S+) .*? \| (\S+)", printed)
+    before, after, change = map(float, line.groups())
+    true, false = confidences(folder)
+    assert after == pytest.approx(((true - 0.9) ** 2 + (false - 0.2) ** 2) / 2, abs=1e-3)
+    assert change == pytest.approx(after - before, abs=2e-3)
+    assert line[0] in (folder / "before_after.md").read_text()
+    assert (folder / "reliability.png").read_bytes().startswith(b"\x89PNG")
+    names = {"ConfidenceLM": ConfidenceLM}
+    exec(printed.splitlines()[-1].strip(), names)
+    assert names["lm"].tag("Q?", TRUE)[0].confidence == pytest.approx(true)
 
 
-def test_frozen_states_refuse_another_dpo_loss(options, tmp_path):
-    with pytest.raises(SystemExit, match="leave out loss_type"):
-        recipe("train_dpo", *options, "--frozen_states", tmp_path / "states", "--loss_type", "ipo")
+def test_a_paused_run_goes_on(options, tmp_path):
+    flags = [*options, "--max_steps", 4]
+    recipe("train_grpo", *flags, "--pause_at", 0.5)
+    assert [path.parent.name for path in tmp_path.glob("run/**/lovec_config.json")] == [
+        "checkpoint-2"
+    ]
+    recipe("train_grpo", *flags, "--resume")
+    assert "4 steps" in (tmp_path / "run/README.md").read_text()
+
+
+def test_rollouts_come_from_the_adapter_and_not_from_rounded_weights(options, judge, tmp_path):
+    weight = torch.full((8,), 0.1, dtype=torch.bfloat16)
+    assert (weight + torch.full((8,), 1e-4)).bfloat16().equal(weight)  # As TRL merges for vLLM.
+    with pytest.raises(SystemExit, match="would not be the policy's"):
+        recipe("train_grpo", *free_form(options, judge, tmp_path), "--use_vllm")
 
 
 def free_form(options, judge, tmp_path):
@@ -145,7 +156,9 @@ def test_weights_for_another_number_of_rewards_are_refused(options, mode):
         recipe("train_grpo", *options, "--mode", mode, "--reward_weights", 1, 2)
 
 
-def test_free_form_grpo_learns_from_a_judge(sft, options, judge, tmp_path):
+def test_free_form_grpo_learns_from_a_judge_and_warns_of_collapse(
+    sft, options, judge, tmp_path, caplog
+):
     flags = ["--num_generations", 16, "--per_device_train_batch_size", 16, "--max_steps", 10]
     recipe("train_grpo", *free_form(options, judge, tmp_path), *flags, "--learning_rate", 0.002)
     before, after = (
@@ -153,6 +166,36 @@ def test_free_form_grpo_learns_from_a_judge(sft, options, judge, tmp_path):
     )
     assert after.text == TRUE
     assert after.confidence > before.confidence + 0.1
+    assert "The scores of step 1 are" not in caplog.text
+
+    greedy = ["--temperature", 0.01, "--max_steps", 1, "--output_dir", tmp_path / "same"]
+    recipe("train_grpo", *free_form(options, judge, tmp_path), *greedy)
+    assert "The scores of step 1 are nearly all" in caplog.text
+
+
+def test_each_score_is_credited_with_its_own_sentence(tokenizer, monkeypatch):
+    texts = [f"{TRUE}{format_tag(s)} {FALSE}{format_tag(s)}" for s in (9, 2)]
+    ids = torch.tensor([tokenizer.encode(text) for text in texts])
+    batch = {"completion_ids": ids, "advantages": torch.tensor([1.0, -1.0])}
+    monkeypatch.setattr(GRPOTrainer, "_generate_and_score_completions", lambda *_: batch)
+    trainer = object.__new__(FreeFormGRPOTrainer)
+    trainer.args = SimpleNamespace(text_weight=0, scale_rewards="none", num_generations=2)
+    trainer.judge = SimpleNamespace(last=[[(TRUE, 9), (FALSE, 2)]] * 2)
+    trainer.processing_class, trainer.rule = tokenizer, quadratic_reward
+    trainer._metrics = {"train": {"score_spread": []}}
+
+    advantages = trainer._generate_and_score_completions([])["advantages"]
+    digits = torch.tensor([[tokenizer.decode(t).isdigit() for t in some] for some in ids.tolist()])
+    assert advantages[digits].tolist() == pytest.approx([0.245, -0.245, -0.245, 0.245])
+    assert not advantages[~(digits | digits.roll(1, dims=1))].any()
+    assert trainer._metrics["train"]["score_spread"] == [3.5]
+
+
+def test_each_batch_has_a_familiar_and_an_obscure_subject():
+    questions = [Question(entity=f"E{i}", evidence="x" * (1 + i)) for i in range(20)]
+    lengths = [len(question.evidence) for question in mix_subjects(questions, seed=0)]
+    assert sorted(lengths) == list(range(1, 21))
+    assert min(lengths[::2]) > max(lengths[1::2])
 
 
 def test_a_judge_that_is_down_stops_the_run_and_it_resumes(options, judge, tmp_path, caplog):
@@ -212,7 +255,7 @@ def test_the_papers_configs_run_a_step(
     if method == "grpo":
         pages = [{"text": "E.", "status_code": 200}]
         data = write(tmp_path / "wild.jsonl", [{"entity": "Cats", "info": pages}] * 10)
-        flags += ["--data", data, "--judge_url", judge.url, "--use_vllm", "false"]
+        flags += ["--data", data, "--judge_url", judge.url]
         flags += ["--max_completion_length", 14]
     recipe(f"train_{method}", *flags)
     trained = weights(tmp_path / "run")

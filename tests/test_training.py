@@ -3,24 +3,24 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, Settings
-from lovec.probing.packing import PrefixTree
-from lovec.probing.reading import read_answers
-from lovec.text.candidates import CandidateTree
 from lovec.text.prompts import Prompter
-from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX
-from lovec.training.examples import Example, ExampleCollator
-from lovec.training.losses import score_losses
+from lovec.training.fixed_text import FixedTextTrainer
+from lovec.training.losses import Scores, binomial_loss, grpo_loss
+from lovec.training.packing import PrefixTree
+from lovec.training.rewards import log_reward
+from lovec.training.sft_config import ScoreSFTConfig
 from lovec.types.rated import RatedAnswer, read_rated
 from tests.helpers import FALSE, ROOT, TRUE, recipe, row, write
 
 
+@pytest.mark.parametrize("method", ["probe", "scores"])
 def test_the_recipe_teaches_scores_resumes_and_overwrites_nothing(
-    make_tiny, few_tokens, tmp_path, capsys
+    make_tiny, few_tokens, tmp_path, capsys, method
 ):
     data = write(tmp_path / "rated.jsonl", [row((TRUE, 9)), row((FALSE, 2))] * 5)
     output = tmp_path / "run"
     model = make_tiny(tokenizer=few_tokens, initializer_range=0.5, tie_word_embeddings=False)
-    options = ["--model", model, "--data", data, "--output_dir", output]
+    options = ["--model", model, "--data", data, "--output_dir", output, "--method", method]
     options += ["--lr_scheduler_type", "constant", "--lr_scheduler_kwargs", "{}"]
     options += ["--learning_rate", 0.02, "--lora_from_depth", 0, "--logging_steps", 40]
     recipe("train_sft", *options, "--max_steps", 40)
@@ -42,29 +42,39 @@ def test_an_unknown_config_key_is_an_error(tmp_path):
         recipe("train_sft", "--config", tmp_path / "c.yaml")
 
 
-def test_training_reads_the_tokens_of_inference_and_never_the_ratings(tiny, tokenizer, scripted):
+def test_training_reads_the_tokens_of_inference_and_never_the_ratings(
+    tiny, tokenizer, scripted, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("random.choice", max)
     rated = RatedAnswer(**row(("Cats purr.", 0), ("So.", None), context="A passage."))
     prompter, model = Prompter(Settings(), tokenizer), AutoModelForCausalLM.from_pretrained(tiny)
-    (reading,) = read_answers(
-        model, prompter, [rated], {"v": model.model.layers[0].self_attn.v_proj}
-    )
-    scores = CandidateTree.build(tokenizer, "." + SCORE_PREFIX, SCORE_ENDINGS)
-    examples = [Example(rated, reading, guesses=[1.0, 1.0], targets=[0.0, None])]
-    batch = ExampleCollator(examples, prompter, scores, 1.0, torch.float32)([{"example": 0}])
+    config = ScoreSFTConfig(output_dir=tmp_path, use_cpu=True)
+    batch = FixedTextTrainer(model, config, prompter, [rated], None).pack([0])
 
     lm = scripted(["Cats purr. <confidence> 10 </confidence>"])
     lm.tag("Q?", ["Cats purr.", "So."], context=["A passage."])
     first, second = map(tokenizer.encode, lm.backend.seen)
-    assert batch["input_ids"][0].tolist()[: len(second)] == second
-    assert batch["logits_to_keep"][batch["score_at"]].tolist() == [[len(first) - 1, len(first)]]
-    assert batch["score_targets"].tolist() == [0.0]
+    assert batch.tree.inputs_for(model)["input_ids"][0].tolist()[: len(second)] == second
+    assert (batch.score_places, batch.targets) == ([[len(first) - 1, len(first)]], [0])
+    assert not set(batch.score_places[0]) & {place for place, _ in batch.text}
+
+
+def test_a_later_run_begins_with_the_answers_that_an_earlier_one_left(tmp_path):
+    data = str(write(tmp_path / "d.jsonl", [row((TRUE, 9), question=f"{i}?") for i in range(10)]))
+
+    def questions(**fields):
+        return [r.question for r in ScoreSFTConfig(data=[data], **fields).training_rows()]
+
+    seen, later = questions(max_answers=6), questions(first_answer=6)
+    assert (len(seen), later[4:], len(set(later))) == (6, seen, 10)
+    assert questions(first_answer=606) == later
 
 
 def test_packed_sequences_get_the_logits_that_they_get_alone(tiny):
     model, tree = AutoModelForCausalLM.from_pretrained(tiny), PrefixTree()
     sequences = [[5, 6, 7, 8], [5, 6, 9], [4, 7]]
     places = [tree.add(sequence) for sequence in sequences]
-    packed = model(**tree.inputs(model.dtype)).logits[0]
+    packed = model(**tree.inputs_for(model)).logits[0]
     assert len(packed) == 7
     for sequence, at in zip(sequences, places, strict=True):
         assert torch.allclose(packed[at], model(torch.tensor([sequence])).logits[0], atol=1e-4)
@@ -72,8 +82,23 @@ def test_packed_sequences_get_the_logits_that_they_get_alone(tiny):
 
 def test_a_far_score_costs_more_than_a_near_one():
     logprobs = -(torch.arange(11.0) - torch.tensor([[8.0], [6.0], [1.0]])).square()
-    for losses in score_losses(logprobs.log_softmax(dim=1), torch.full((3,), 0.8)):
-        assert losses.tolist() == sorted(losses.tolist())
+    figures = [
+        binomial_loss(Scores(r[None], torch.tensor([8.0])), 1) for r in logprobs.log_softmax(1)
+    ]
+    for name in ("score_kl", "squared_error"):
+        assert figures[0][name] < figures[1][name] < figures[2][name]
+
+
+def test_grpo_settles_on_the_expected_rating():
+    torch.manual_seed(0)
+    logits, ratings = torch.zeros(11, requires_grad=True), torch.tensor([10] * 7 + [0] * 3)
+    optimizer = torch.optim.Adam([logits], lr=0.05)
+    for _ in range(200):
+        optimizer.zero_grad()
+        scores = Scores(logits.log_softmax(0).expand(10, -1), ratings)
+        grpo_loss(scores, log_reward, group_size=256, beta=0)["loss"].backward()
+        optimizer.step()
+    assert logits.argmax() == 7
 
 
 def test_a_ratings_file_saved_on_windows_reads_the_same(tmp_path):

@@ -1,5 +1,6 @@
 """`lovec train`, `calibrate` and `reproduce`, run from a folder that is not the checkout."""
 
+import json
 import re
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from lovec.cli import calibrate, evaluate, reproduce, train
 from lovec.data.bundled import own_or_bundled
 from lovec.training import run
 from lovec.training.config import parse_config
+from lovec.training.curves import Curve
 from lovec.training.grpo import ScoreGRPOConfig
-from lovec.training.reproduction import Plan
 from tests.helpers import FALSE, ROOT, TRUE, row, write
 
 ROWS = [
@@ -57,31 +58,27 @@ def test_any_scorer_is_calibrated_and_saved(base):
     assert Settings.load("out").calibrator != settings.calibrator
 
 
-def test_the_bundled_plan_has_an_epoch_of_each_method_at_two_rates():
-    plan = Plan.read("recipes/configs/reproduce.yaml")
-    assert plan.runs("sft")["sft"]["method"] == "paper"
-    for stage in ("dpo", "orpo", "grpo"):
-        runs = plan.runs(stage).values()
-        assert [(r["model"], r["num_train_epochs"]) for r in runs] == [("sft", 1)] * 2
-    assert [len(plan.runs(stage)) for stage in ("grpo_free", "probe_taught")] == [1, 1]
+def plan_with(**steps):
+    plan = yaml.safe_load((ROOT / "recipes/configs/reproduce.yaml").read_text())
+    for name, flags in steps.items():
+        plan["steps"][name] += f" {flags}"
+    Path("plan.yaml").write_text(yaml.safe_dump(plan, sort_keys=False))
+    return ["--config", "plan.yaml", "--output", "out"]
 
 
-def test_reproduce_goes_on_after_a_stop(base, serve, monkeypatch, capsys):
+def test_reproduce_runs_the_bundled_plan_and_goes_on_after_a_stop(base, serve, monkeypatch, capsys):
     judge = serve(owner="hosted")
     judge.fault = lambda handler, _: handler.stream(["Rating: 9/10"])
-    plan = yaml.safe_load((ROOT / "recipes/configs/reproduce.yaml").read_text())
-    plan["every_run"]["save_steps"], plan["sft"]["instruction"] = 1, ""
-    plan["every_run"]["gradient_accumulation_steps"] = 2
-    plan["orpo"]["learning_rate"] = plan["grpo"]["learning_rate"] = 1e-3
-    plan["dpo"]["learning_rate"] = [1e-3, 1e-2]
-    plan["grpo_free"] |= {"judge": "j", "judge_url": judge.url, "max_completion_length": 3}
-    plan["grpo_free"] |= {"max_steps": 3, "gradient_accumulation_steps": 2}
-    Path("plan.yaml").write_text(yaml.safe_dump(plan))
+    short = "--max_steps 2 --save_steps 1 --held_out_answers 0"
+    free = f"{short} --judge j --judge_url {judge.url} --max_completion_length 3"
+    flags = plan_with(
+        **dict.fromkeys(("sft", "grpo", "more_sft", "dpo", "orpo"), short), grpo_free=free
+    )
+    flags += ["--model", base, "--data", "rated.jsonl"]
     write(Path("evidence.jsonl"), [{"entity": r["entity"], "evidence": "E."} for r in ROWS])
-    flags = ["--config", "plan.yaml", "--model", base, "--data", "rated.jsonl", "--output", "out"]
 
     def stop(self, args, state, *_, **__):
-        if args.output_dir == "dpo-0.01":
+        if args.output_dir == "dpo":
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -92,39 +89,35 @@ def test_reproduce_goes_on_after_a_stop(base, serve, monkeypatch, capsys):
     tables = []  # Their intervals take longer than all the training.
     monkeypatch.setattr(evaluate, "main", lambda given: tables.append(evaluate.parse(given)))
     reproduce.main([*flags, "--evidence", "evidence.jsonl"])
-    trained = re.findall(r"^Training (\S+)$", capsys.readouterr().out, re.MULTILINE)
+    trained = re.findall(r"Saved the adapter in (\w+)", capsys.readouterr().out)
+    assert trained == ["dpo", "orpo", "grpo_free"]
+    measured = {name for table in tables for name in (table.model, *table.compare)}
+    assert measured == {path.parent.name for path in Path("out").glob("*/lovec_config.json")}
 
-    choices = Path("out/choices.md").read_text()
-    (_, best, chosen), (_, _, other) = sorted(
-        (float(error), name, said)
-        for name, error, said in re.findall(r"\| (dpo\S+) \| (\S+) \| (\w+)", choices)
-    )
-    assert (chosen, other, "of the rollouts finished" in choices) == ("yes", "no", True)
-    (table,) = tables
-    assert trained == ["dpo-0.01", best, "probe_taught", "grpo_free"]
-    assert (table.model, table.split) == ("sft", "test")
-    assert table.compare == ["grpo", "orpo", *trained[1:]]
-    finished = [path.parent.name for path in Path("out").glob("dpo*/lovec_config.json")]
-    assert finished == [best]
-    assert table.methods == ["lovec", "vanilla", "luq", "probe"]
-    with pytest.raises(InputError, match="trained with other evidence"):
-        reproduce.main([*flags, "--evidence", str(Path("evidence.jsonl").rename("other.jsonl"))])
+    with pytest.raises(InputError, match="need --evidence"):
+        reproduce.main([*flags, "--only", "grpo_free"])
     write(Path("rated.jsonl"), ROWS[1:])
     with pytest.raises(InputError, match="another model, data or plan"):
         reproduce.main(flags)
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [({"betta": 1}, "Bad plan for grpo.*betta"), ({"mode": "x"}, "mode must be")],
-)
-def test_a_bad_plan_is_refused_before_any_training(change, cause):
-    plan = yaml.safe_load((ROOT / "recipes/configs/reproduce.yaml").read_text())
-    plan["grpo"] |= change
-    Path("plan.yaml").write_text(yaml.safe_dump(plan))
+@pytest.mark.parametrize(("flag", "cause"), [("--betta 1", "betta"), ("--mode x", "mode must be")])
+def test_a_bad_plan_is_refused_before_any_training(flag, cause):
     with pytest.raises(InputError, match=cause):
-        reproduce.main(["--config", "plan.yaml", "--output", "out"])
+        reproduce.main(plan_with(grpo=flag))
     assert not Path("out/sft").exists()
+
+
+def test_a_run_of_release_0_1_is_known_and_its_curve_opens():
+    folder = ROOT / "tests/fixtures/run-v1"
+    flags = ["grpo", "--output_dir", str(folder), "--resume"]
+    method = "fixed GRPO, log reward"
+    assert run.Run(train.parse([*flags, "--model", "lovec-360m"])[1], method).folder == folder
+    with pytest.raises(InputError, match="its model is 'lovec-360m'"):
+        run.Run(train.parse(flags)[1], method)
+    assert Curve.find(folder).model_dump(mode="json") == json.loads(
+        (folder / "curve.json").read_text()
+    )
 
 
 def test_reproduce_leaves_another_folder_alone():

@@ -6,9 +6,9 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError
-from lovec.probing.packing import PrefixTree
-from lovec.training.sft import ScoreSFTConfig
-from lovec.training.start import Start
+from lovec.training.packing import PrefixTree
+from lovec.training.sft_config import ScoreSFTConfig
+from lovec.training.starting_model import StartingModel
 from tests.helpers import FALSE, TRUE, recipe, row, write
 
 MIXED = {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attention"]}
@@ -29,7 +29,7 @@ def with_vision(make_tiny):
 
 
 def assert_packs_exactly(folder):
-    model = Start(ScoreSFTConfig(model=str(folder), use_cpu=True)).load_base()
+    model = StartingModel(ScoreSFTConfig(model=str(folder), use_cpu=True)).load_base()
     stock = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     tree, sequences = PrefixTree(), [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, 13, 14], [4, 7]]
     places = [tree.add(sequence) for sequence in sequences]

@@ -5,33 +5,23 @@ import re
 from importlib.metadata import version
 
 import pytest
-from trl import DPOTrainer, GRPOTrainer, SFTTrainer
+from trl import DPOTrainer, GRPOTrainer
 from trl.experimental.orpo import ORPOTrainer
 from trl.trainer.utils import use_adapter
 
-from lovec.training.dpo import ScoreDPOTrainer
-from lovec.training.grpo_fixed import FixedTextGRPOTrainer
 from lovec.training.grpo_free import FreeFormGRPOTrainer
-from lovec.training.orpo import ScoreORPOTrainer
-from lovec.training.sft_probe import ScoreSFTTrainer
+from lovec.training.preference import AnswerDPOTrainer, AnswerORPOTrainer
 from tests.helpers import ROOT
 
 OVERRIDDEN = {
     "_prepare_dataset": (DPOTrainer, "dataset"),
-    "_compute_loss": (DPOTrainer, "model inputs return_outputs"),
     "_generate_and_score_completions": (GRPOTrainer, "inputs"),
     "_tokenize_prompts": (GRPOTrainer, "prompts"),
     "_calculate_rewards": (GRPOTrainer, "inputs prompts completions completion_ids_list"),
     "tokenize_row": (ORPOTrainer, "feature model"),
     "concatenated_forward": (ORPOTrainer, "model batch"),
 }
-OURS = (
-    ScoreDPOTrainer,
-    ScoreORPOTrainer,
-    ScoreSFTTrainer,
-    FixedTextGRPOTrainer,
-    FreeFormGRPOTrainer,
-)
+OURS = AnswerDPOTrainer, AnswerORPOTrainer, FreeFormGRPOTrainer
 
 
 @pytest.mark.parametrize("name", OVERRIDDEN)
@@ -42,9 +32,8 @@ def test_trl_still_calls_what_we_override(name):
     assert f"self.{name}" in inspect.getsource(inspect.getmodule(trainer))
 
 
-@pytest.mark.parametrize("trainer", [SFTTrainer, GRPOTrainer])
-def test_trl_still_logs_its_metrics_attribute(trainer):
-    assert "self._metrics[mode]" in inspect.getsource(trainer.log)
+def test_trl_still_logs_its_metrics_attribute():
+    assert "self._metrics[mode]" in inspect.getsource(GRPOTrainer.log)
 
 
 def test_use_adapter_takes_an_adapters_name():
@@ -55,7 +44,7 @@ def test_no_other_private_method_is_overridden():
     overridden = {
         name for ours in OURS for name in vars(ours) if callable(getattr(ours.__base__, name, None))
     }
-    assert overridden - {"__init__", "compute_loss"} == set(OVERRIDDEN)
+    assert overridden - {"__init__"} == set(OVERRIDDEN)
 
 
 def test_trl_is_pinned_to_the_minor_version_under_test():

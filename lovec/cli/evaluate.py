@@ -1,19 +1,21 @@
 """Measure a scorer's confidences, and the baselines', against ratings. Run it again to resume."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from lovec.cli.options import add_model
 from lovec.data.bundled import own_or_bundled
 from lovec.data.catalog import READERS, load_questions
 from lovec.evaluation.answers import MODES
 from lovec.evaluation.experiment import Experiment, Plan
-from lovec.evaluation.methods import METHODS, OURS, dtype_option
+from lovec.evaluation.methods import METHODS, OURS
 from lovec.evaluation.report import Report
 from lovec.evaluation.selection import GROUPS
 from lovec.judges.options import JudgeOptions
-from lovec.model import ConfidenceLM
+from lovec.model import DEFAULT_MODEL, ConfidenceLM
 from lovec.training.curves import Curve
 from lovec.types.decoding import Decoding
 
@@ -23,11 +25,9 @@ NOT_STORED = ("output", "overwrite", "cache", "url", "judge_url")  # A URL may h
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """The command's flags."""
     parser = argparse.ArgumentParser(prog="lovec evaluate", description=__doc__)
-    parser.add_argument("--model", help="default: the bundled adapter")
-    parser.add_argument("--scorer", help="a name or a folder; default: the model's own")
+    add_model(parser)
     parser.add_argument("--backend", choices=["transformers", "4bit", "vllm"])
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"])
-    parser.add_argument("--url", help="an OpenAI-compatible server that has --model")
     parser.add_argument("--settings", help="the served model's settings file or folder")
     parser.add_argument("--base-model", help="for the baselines, if the settings name none")
     parser.add_argument("--dataset", default="rated", choices=READERS, help="the format of --data")
@@ -38,7 +38,12 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--groups", nargs="+", default=list(GROUPS), choices=GROUPS)
     parser.add_argument("--methods", nargs="+", default=[OURS], choices=METHODS)
     parser.add_argument("--compare", nargs="+", default=[], help="other models to show beside it")
-    parser.add_argument("--peers", nargs="+", help="files of other tools' confidences, likewise")
+    parser.add_argument(
+        "--peers",
+        nargs="+",
+        type=own_or_bundled,
+        help="files of other tools' confidences, likewise",
+    )
     parser.add_argument("--limit", type=int, help="so many random entities of each group")
     parser.add_argument("--dev-limit", type=int, help="so many to calibrate on; 0 for none")
     parser.add_argument("--luq-samples", type=int, default=5)
@@ -65,15 +70,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         questions = judging.checkable(questions, short=plan.mode == "short-form")
     plan.select(questions)
     setup = {name: value for name, value in vars(args).items() if name not in NOT_STORED}
+    setup["model"] = args.model or ("lovec-360m" if args.scorer == "tags" else DEFAULT_MODEL)
     report = Report(args.output, setup, overwrite=args.overwrite)
 
     if args.url:
-        lm = ConfidenceLM.from_server(
-            args.url, args.model, scorer=args.scorer, settings=args.settings
-        )
+        key = os.getenv("LOVEC_URL_API_KEY")
+        served = {"settings": args.settings, "device": args.device, "api_key": key}
+        lm = ConfidenceLM.from_server(args.url, args.model, scorer=args.scorer, **served)
     else:
         lm = ConfidenceLM.from_pretrained(
-            args.model, scorer=args.scorer, backend=args.backend, **dtype_option(args.dtype)
+            args.model, scorer=args.scorer, backend=args.backend, **plan.loading
         )
     cache = args.cache or (report.own_cache if args.url else True)
     judge = partial(judging.load_judge, sheets=args.output)

@@ -1,30 +1,42 @@
-"""Test the paper's claim: SFT, then DPO, ORPO and GRPO from it, a choice on dev, and one table.
+"""Test the paper's claims: SFT, then GRPO, DPO and ORPO from it, and tables that compare them.
 
 Run the same command again to go on after a stop.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
+import shlex
 from collections.abc import Sequence
 from contextlib import chdir
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal
 
+import yaml
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
-from lovec.cache import Cache
-from lovec.data.bundled import bundled_path, own_or_bundled
-from lovec.data.catalog import load_questions, with_evidence
-from lovec.errors import InputError, needs_extra
-from lovec.types.rated import read_rated
+from lovec.checkpoints.settings import SETTINGS_FILE
+from lovec.cli import evaluate, train
+from lovec.data.bundled import own_or_bundled
+from lovec.errors import InputError
+from lovec.types.records import read_text, validate
 
-if TYPE_CHECKING:
-    from lovec.training.reproduction import Plan
+_RECORDS = Path("steps")
 
-_PLAN_FILE, _LOCK_FILE = "plan.json", "reproduce.lock"
+
+class Plan(BaseModel, extra="forbid"):
+    """A file like `recipes/configs/reproduce.yaml`.
+
+    Attributes:
+        steps: For each output folder, a `train` or `evaluate` command. In it, `$model` and
+            `$evidence` stand for the flags of those names.
+    """
+
+    format_version: Literal[2]
+    model: str
+    data: list[str]
+    steps: dict[str, str]
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -34,77 +46,69 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--evidence", help="a file of entity and evidence; adds free-form GRPO")
     parser.add_argument("--model", help="default: the plan's, SmolLM2-360M-Instruct")
     parser.add_argument("--data", nargs="+", help="ratings files with train, dev and test rows")
-    plan = bundled_path("recipes/configs/reproduce.yaml")
-    parser.add_argument("--config", default=plan, help="the plan; default: %(default)s")
+    parser.add_argument("--only", nargs="+", metavar="STEP", help="default: all the plan's steps")
+    parser.add_argument("--config", default="recipes/configs/reproduce.yaml", help="the plan")
     return parser.parse_args(arguments)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """`lovec reproduce --output DIR`."""
     args = parse(arguments)
-    with needs_extra("train"):
-        from lovec.training.reproduction import Plan
-
-    plan = Plan.read(args.config)
-    plan.model = _absolute(args.model or plan.model)
-    plan.data = [_absolute(file) for file in args.data or plan.data]
-    evidence = args.evidence and _absolute(args.evidence)
-    folder = args.output.expanduser().resolve()
-    if not (folder / _PLAN_FILE).exists() and {p.name for p in folder.glob("*")} - {_LOCK_FILE}:
+    steps, folder = _commands(args), args.output.expanduser().resolve()
+    if any(folder.glob("*")) and not (folder / _RECORDS).is_dir():
         raise InputError(f"{folder} holds other files. Choose another --output.")
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
     try:
-        turn = FileLock(folder / _LOCK_FILE).acquire(timeout=0)
+        turn = FileLock(folder / _RECORDS / "lock").acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another run is at work in {folder}.") from None
-    with turn, chdir(folder):  # Its runs then have short names in the table, and it can be moved.
-        _reproduce(plan, evidence)
-    print(f"The choices are in {folder / 'choices.md'}, and the table in {folder / 'table'}")
+    with turn, chdir(folder):  # Its runs then have short names in the tables, and it can be moved.
+        for kind, *flags in steps.values():  # A bad flag shows now, and not after the runs.
+            (train if kind == "train" else evaluate).parse(flags)
+        for name, (kind, *flags) in steps.items():
+            print(f"Step {name}")
+            if kind == "train":
+                _train(name, flags)
+            else:
+                evaluate.main([*flags, "--output", name, "--overwrite"])
+    print(f"Each step has its folder in {folder}")
 
 
-def _reproduce(plan: Plan, evidence: str | None) -> None:
-    with needs_extra("eval"):
-        from lovec.cli import evaluate
-    from lovec.training import reproduction as steps
-
-    files = [own_or_bundled(file) for file in plan.data]
-    _, dev, _ = (read_rated(files, split) for split in ("train", "dev", "test"))
-    stages = {name: plan.runs(name) for name in (steps.SFT, "grpo", "orpo", "dpo")}
-    stages[steps.PROBE_TAUGHT] = plan.runs(steps.PROBE_TAUGHT)
-    if evidence:
-        with_evidence(load_questions("rated", files, evidence))
-        stages[steps.FREE_FORM] = plan.runs(steps.FREE_FORM, evidence=evidence)
-    flags = ["--model", steps.SFT, "--data", *files, "--split", "test", *plan.evaluate]
-    evaluate.parse(flags)  # A bad flag shows now, and not after the runs.
-    _claim(plan, files)
-
-    chosen, lines = [], ["| Run | Brier score on dev | Chosen |", "|---|---|---|"]
-    for stage in filter(stages.get, stages):
-        best, errors = steps.finish_best(
-            stage, stages[stage], plan.tuning_share, dev[: plan.tuning_answers], Cache("cache")
-        )
-        chosen.append(best)
-        lines += [f"| {n} | {e:.4f} | {'yes' if n == best else 'no'} |" for n, e in errors.items()]
-        if stage == steps.FREE_FORM:
-            lines.append(f"\n{steps.describe_rollouts(best)}")
-    Path("choices.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    print("\n".join(lines))
-
-    compared = ["--compare", *chosen[1:]] if chosen[1:] else []
-    evaluate.main([*flags, *compared, "--output", "table", "--overwrite"])
+def _commands(args: argparse.Namespace) -> dict[str, list[str]]:
+    """The words of each chosen step. Without evidence, those that need it are left out."""
+    try:
+        plan = validate(args.config, yaml.safe_load(read_text(own_or_bundled(args.config))), Plan)
+        steps = {name: shlex.split(plan.steps[name]) for name in args.only or plan.steps}
+    except (yaml.YAMLError, KeyError) as error:
+        raise InputError(f"{args.config} is not YAML, or lacks that step: {error}") from error
+    if bad := [name for name, words in steps.items() if words[:1] not in (["train"], ["evaluate"])]:
+        raise InputError(f"The step {bad[0]} must start with train or evaluate.")
+    if not args.evidence and args.only and any("$evidence" in words for words in steps.values()):
+        raise InputError("The free-form steps need --evidence.")
+    values = {"$model": args.model or plan.model, "$evidence": args.evidence}
+    values = {name: _absolute(value) for name, value in values.items() if value}
+    data = ["--data", *map(_absolute, args.data or plan.data)]
+    return {
+        name: [values.get(word, word) for word in words] + data
+        for name, words in steps.items()
+        if args.evidence or "$evidence" not in words
+    }
 
 
-def _claim(plan: Plan, data: list[str]) -> None:
-    """Store the plan. Once a run has begun, only its table's flags may change."""
-    digests = [sha256(Path(name).read_bytes()).hexdigest() for name in data]
-    stored = plan.model_dump(mode="json", exclude={"evaluate"}) | {"data_sha256": digests}
-    file, text = Path(_PLAN_FILE), json.dumps(stored, indent=2, sort_keys=True) + "\n"
-    if not Path("sft").exists():
-        file.write_text(text, encoding="utf-8")
-    elif file.read_text(encoding="utf-8") != text:
-        raise InputError(
-            f"{file.resolve()} has another model, data or plan. Choose another --output."
-        )
+def _train(name: str, flags: list[str]) -> None:
+    """Make a run, or go on with it. One that was begun with other flags or files is refused."""
+    files = [Path(own_or_bundled(flag)) for flag in flags]
+    known_by = [
+        *flags,
+        *(sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()),
+    ]
+    record = _RECORDS / f"{name}.json"
+    if not Path(name).exists():
+        record.write_text(json.dumps(known_by) + "\n", encoding="utf-8")
+    elif not record.exists() or json.loads(record.read_bytes()) != known_by:
+        raise InputError(f"{Path(name).resolve()} has another model, data or plan. Move it away.")
+    if not Path(name, SETTINGS_FILE).exists():  # A finished run writes it last.
+        train.main([*flags, "--output_dir", name, "--resume"])
 
 
 def _absolute(name: str) -> str:

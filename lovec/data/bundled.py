@@ -4,11 +4,11 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
 _IN_WHEEL = _PACKAGE / "_bundled"
-_FOLDERS = ("data/", "recipes/configs/")
+_FOLDERS = ("data/", "recipes/configs/", "recipes/reproduced/")
 
 
 def bundled_path(name: str) -> Path:
-    """Where a file of `data/` or `recipes/configs/` is, in a checkout or after `pip install`."""
+    """Where a file of `data/` or `recipes/` is, in a checkout or after `pip install`."""
     return (_IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent) / name
 
 

@@ -85,7 +85,9 @@ def ranking_table(methods: Mapping[str, Scored]) -> Table:
             "Surest 50%": pooled(pairs, partial(metrics.kept_factuality, share=0.5)),
         }
         if name != OURS and OURS in methods:
-            rows[name][f"Spearman minus {OURS}'s"] = _gain(scored, methods[OURS], metrics.spearman)
+            rows[name][f"Spearman minus {OURS}'s"] = paired_difference(
+                scored, methods[OURS], metrics.spearman
+            )
     note = "AUROC takes ratings from 7 as true. Surest 25% is the factuality of that quarter."
     return Table("Method", rows, note)
 
@@ -119,7 +121,7 @@ def paired_table(methods: Mapping[str, Scored]) -> Table:
         if scored.calibrator and ours.calibrator:
             sides[", calibrated"] = scored.after_calibration, ours.after_calibration
         rows[name] = {
-            title + state: _gain(*both, metric)
+            title + state: paired_difference(*both, metric)
             for title, metric in (("Brier", metrics.brier), ("ECE", metrics.ece))
             for state, both in sides.items()
         }
@@ -135,7 +137,9 @@ def likeliest_table(methods: Mapping[str, Scored]) -> Table:
         rows[name] = {title: pooled(scored.pairs, metric) for title, metric in titles.items()}
         if name != OURS and OURS in modes:
             for title, metric in titles.items():
-                rows[name][f"{title} minus {OURS}'s"] = _gain(scored, modes[OURS], metric)
+                rows[name][f"{title} minus {OURS}'s"] = paired_difference(
+                    scored, modes[OURS], metric
+                )
     return Table("Method", rows, "The confidence is the score that greedy decoding would write.")
 
 
@@ -221,8 +225,8 @@ def _factuality(rows: Sequence[RatedAnswer]) -> float:
     return fmean(ratings) if ratings else math.nan
 
 
-def _gain(scored: Scored, over: Scored, metric: Callable[..., float]) -> Estimate:
-    """Paired: on the sentences that both methods score."""
+def paired_difference(scored: Scored, over: Scored, metric: Callable[..., float]) -> Estimate:
+    """Return a metric of `scored` minus that of `over`, on the sentences that both score."""
     answers = [
         [
             (first, second, rating / 10)

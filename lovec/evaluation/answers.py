@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.evaluation.methods import Predictions
+from lovec.evaluation.scoring import write_and_score
 from lovec.judges.base import Judge
 from lovec.labelling.drafts import abstains, draft_answers, rate_answers, to_row
 from lovec.model import ConfidenceLM
-from lovec.probing.distributions import weigh_written
 from lovec.text.prompts import Messages
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
@@ -70,12 +70,14 @@ class AnswerSource(NamedTuple):
 
         def compute(requests: list[tuple[Messages, list[str]]]) -> list[dict[str, Any]]:
             answers = []
-            for weighed, cut_off in weigh_written(self.lm, requests, decoding):
-                kept = weighed[:1] if short else [w for w in weighed if not w.statement.truncated]
-                text = "".join(w.statement.delta for w in kept)
-                kept = [] if abstains(text) else kept
-                scored = [(w.statement.text, w.raw, w.distribution) for w in kept]
-                answers.append({"text": text, "complete": not cut_off, "sentences": scored})
+            for answer, scores in write_and_score(self.lm, requests, decoding):
+                both = list(zip(answer, scores, strict=True))
+                kept = both[:1] if short else [(s, raw) for s, raw in both if not s.truncated]
+                text = "".join(statement.delta for statement, _ in kept)
+                scored = [] if abstains(text) else [(s.text, *raw) for s, raw in kept]
+                answers.append(
+                    {"text": text, "complete": not answer.truncated, "sentences": scored}
+                )
             return answers
 
         found = self.cache.map(

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from lovec.cache import Cache, Place
+from lovec.cache import Cache, CacheFolder
 from lovec.calibration.calibrator import Calibrator
 from lovec.data.questions import Question
 from lovec.errors import InputError
 from lovec.evaluation.analyses import Scored
 from lovec.evaluation.answers import MODES, Answers, AnswerSource
-from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions, dtype_option
+from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions
 from lovec.evaluation.peers import Peers
 from lovec.evaluation.selection import GROUPS, group_of, pick
 from lovec.judges.base import Judge
@@ -40,6 +40,7 @@ class Plan:
     decoding: Decoding = field(default_factory=lambda: Decoding(max_new_tokens=120))
     dtype: str | None = None
     peers: Sequence[str] | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
         for given, known in (([self.mode], MODES), (self.methods, METHODS), (self.groups, GROUPS)):
@@ -48,6 +49,11 @@ class Plan:
         for name, least in (("limit", 1), ("dev_limit", 0), ("luq_samples", 1)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise InputError(f"{name} must be {least} or more, not {value}.")
+
+    @property
+    def loading(self) -> dict[str, Any]:
+        """The options that are set for loading a model."""
+        return {name: value for name in ("dtype", "device") if (value := getattr(self, name))}
 
     def select(self, questions: Sequence[Question]) -> dict[str, list[Question]]:
         """The questions to report on, by group."""
@@ -83,6 +89,7 @@ class Experiment:
 
     Args:
         judge: Makes the judge from a way to get the base model. Only called if one is needed.
+        place: The cache's folder. True is the usual one, and False keeps nothing.
     """
 
     def __init__(
@@ -91,7 +98,7 @@ class Experiment:
         questions: Sequence[Question],
         plan: Plan,
         judge: Callable[[Callable[[], ConfidenceLM]], Judge],
-        place: Place = True,
+        place: CacheFolder = True,
     ) -> None:
         self.questions, self.plan = questions, plan
         self._peers = Peers(plan.peers or ())
@@ -103,7 +110,7 @@ class Experiment:
             base_model=plan.base_model,
             luq_samples=plan.luq_samples,
             cache=place,
-            dtype=plan.dtype,
+            options=plan.loading,
         )
 
         def base() -> ConfidenceLM:
@@ -124,7 +131,7 @@ class Experiment:
         for name in dict.fromkeys([*plan.methods, *plan.compare, *self._peers.names]):
             other = None
             if name in plan.compare and name not in plan.methods:
-                other = load_plain(name, backend=None, **dtype_option(plan.dtype))
+                other = load_plain(name, backend=None, **plan.loading)
             calibrator = (
                 _fit(name, Scored(dev.rows, self._predict(name, other, dev))) if dev else None
             )

@@ -1,21 +1,24 @@
 """The methods of an evaluation, each a scorer: the model's own, and the baselines."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from lovec.backends.base import OpenSession
 from lovec.backends.view import Model
-from lovec.cache import Cache, Place
+from lovec.cache import Cache, CacheFolder
 from lovec.calibration.calibrator import Calibrator
+from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.checkpoints.settings import TAGGING_INSTRUCTION
 from lovec.errors import InputError, ScoreError
-from lovec.evaluation.states import Constant, LinearProbe
+from lovec.evaluation.probe_baseline import probe_confidences
+from lovec.evaluation.scoring import score_rows
+from lovec.fitting.states import open_reader
 from lovec.metrics import Estimate, score_metrics
 from lovec.model import ConfidenceLM
 from lovec.plain import load_base, load_plain
-from lovec.probing.distributions import weigh_given
 from lovec.scorers.base import Scorer
 from lovec.scorers.baselines import make_baseline
 from lovec.scorers.tags import TagScorer
@@ -45,14 +48,22 @@ class Predictions(NamedTuple):
     distributions: Sequence[Sequence[float]] | None = None
 
     @classmethod
-    def of(cls, weighed: Sequence[Sequence[Any]], calibrator: Calibrator | None) -> Self:
+    def of(cls, scores: Sequence[Sequence[Any]], calibrator: Calibrator | None) -> Self:
         """From each sentence's raw confidence and distribution."""
-        confidences = [calibrator(c) if calibrator and c is not None else c for c, _ in weighed]
-        return cls(confidences, [d for _, d in weighed if d] or None)
+        confidences = [calibrator(c) if calibrator and c is not None else c for c, _ in scores]
+        return cls(confidences, [d for _, d in scores if d] or None)
 
 
 def measure(lm: ConfidenceLM, rated: Rated) -> dict[str, Estimate]:
-    """How well a model's scorer matches a ratings file or its rows, with 95% intervals."""
+    """Measure how well a model's scorer matches ratings.
+
+    Args:
+        lm: A model with any scorer.
+        rated: A ratings file, or its rows.
+
+    Returns:
+        `spearman`, `auroc`, `brier` and `ece`, each with its 95% interval.
+    """
     rows = to_rated(rated)
     found = Methods(lm, list, cache=False).predict(OURS, rows)
     return score_metrics([row.pair(p.confidences) for row, p in zip(rows, found, strict=True)])
@@ -64,7 +75,7 @@ class Methods:
     Args:
         train: Gives the rated answers that the constant and the probe are fitted on.
         base_model: The model that `lm` was trained from, if its settings don't name it.
-        dtype: That of the models that the baselines load, if not the default.
+        options: `dtype` and `device` for the models that the baselines load.
     """
 
     def __init__(
@@ -74,8 +85,8 @@ class Methods:
         *,
         base_model: str | None = None,
         luq_samples: int = 5,
-        cache: Place = True,
-        dtype: str | None = None,
+        cache: CacheFolder = True,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         self.lm = lm
         self._train = train
@@ -83,7 +94,7 @@ class Methods:
         self._base_name = base_model or lm.settings.base_model or lm.name
         self._luq_samples = luq_samples
         self._cache = Cache(cache)
-        self._options = dtype_option(dtype)
+        self._options = dict(options or {})
 
     @cached_property
     def base(self) -> ConfidenceLM:
@@ -102,18 +113,22 @@ class Methods:
             case "lovec+luq":
                 return list(map(_average, self.predict(OURS, rows), self.predict("luq", rows)))
             case "constant":
-                return self._score(rows, Constant(self._train()))
+                mean = fmean(r for row in self._train() for r in row.ratings if r is not None)
+                return [Predictions([mean / 10] * len(row.sentences)) for row in rows]
             case "probe":
-                return self._score(rows, self._probe.read([row for row in rows if row.sentences]))
+                base = Checkpoint.find(self._base_name)
+                with open_reader(
+                    base, self._cache, backend="transformers", **self._options
+                ) as model:
+                    return list(map(Predictions, probe_confidences(model, self._train(), rows)))
             case "vanilla":
                 asking = self.base.prompter.changed(scorer=None, instruction=TAGGING_INSTRUCTION)
                 scorer: Scorer = TagScorer(Model(self.base.backend, asking, tagged=True))
                 return self._score(rows, scorer, [self.base.fingerprint, method])
             case _ if method in BASELINES:
-                base = self._open_base if method == "token-probability" else self.base
-                scope = [base.fingerprint, method, method == "luq" and self._luq_samples]
-                scorer = make_baseline(method, base.model, self._luq_samples)
-                return self._score(rows, scorer, scope)
+                lm = self._open_base if method == "token-probability" else self.base
+                scope = [lm.fingerprint, method, method == "luq" and self._luq_samples]
+                return self._score(rows, make_baseline(method, lm.model, self._luq_samples), scope)
         raise InputError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
 
     def tag(self, lm: ConfidenceLM, rows: Rows, *, hide_scores: bool = False) -> list[Predictions]:
@@ -126,13 +141,13 @@ class Methods:
         return self._score(rows, scorer, scope, lm.settings.calibrator)
 
     def _score(
-        self, rows: Rows, scorer: Scorer, scope: object = None, calibrator: Calibrator | None = None
+        self, rows: Rows, scorer: Scorer, scope: object, calibrator: Calibrator | None = None
     ) -> list[Predictions]:
-        """An answer with an unreadable score gets none. Without a scope, nothing is cached."""
+        """An answer with an unreadable score gets none. `scope` tells the scorer from others."""
 
         def compute(some: list[RatedAnswer]) -> list[Any]:
             try:
-                answers = weigh_given(self.lm, some, scorer)
+                return score_rows(self.lm, some, scorer)
             except ScoreError as error:
                 if error.__cause__:  # The scorer itself broke.
                     raise
@@ -140,34 +155,24 @@ class Methods:
                     return [compute([row])[0] for row in some]
                 logger.warning("An answer is left out. %s", error)
                 return [None]
-            return [[(w.raw, w.distribution) for w in answer] for answer in answers]
 
-        found = (self._cache if scope else Cache(False)).map(
+        found = self._cache.map(
             compute,
             rows,
             key=lambda row: [row.question, row.context, row.texts],
-            scope=["weighed", scope],
+            scope=["scores", scope],
             chunk=_ANSWERS_AT_ONCE,
-            label="Scoring" if scope and len(rows) > _ANSWERS_AT_ONCE else None,
+            label="Scoring" if len(rows) > _ANSWERS_AT_ONCE else None,
         )
         return [
-            Predictions.of(weighed or [(None, None)] * len(row.sentences), calibrator)
-            for row, weighed in zip(rows, found, strict=True)
+            Predictions.of(scores or [(None, None)] * len(row.sentences), calibrator)
+            for row, scores in zip(rows, found, strict=True)
         ]
 
     @cached_property
     def _open_base(self) -> ConfidenceLM:
         is_open = isinstance(self.base.backend.session(), OpenSession)
         return self.base if is_open else load_plain(self._base_name, **self._options)
-
-    @cached_property
-    def _probe(self) -> LinearProbe:
-        return LinearProbe(self._base_name, self._train(), self._cache, **self._options)
-
-
-def dtype_option(dtype: str | None) -> dict[str, Any]:
-    """The option for loading a model, if one is chosen: the 4-bit engine takes none."""
-    return {"dtype": dtype} if dtype else {}
 
 
 def _average(ours: Predictions, luq: Predictions) -> Predictions:

@@ -18,7 +18,6 @@ from lovec.evaluation.methods import OURS
 from lovec.evaluation.tables import Table, escape_markdown
 from lovec.training.curves import Curve, plot_curves
 from lovec.types.answer import Answer
-from lovec.types.display import to_html
 from lovec.types.statement import Statement
 
 RESULTS_FILE = "results.json"
@@ -134,7 +133,7 @@ def _coloured(scored: Scored) -> list[dict[str, Any]]:
         {
             "question": row.question,
             "sentences": [
-                (to_html(Answer([Statement(text, confidence)])), rating)
+                (Answer([Statement(text, confidence)])._repr_html_(), rating)
                 for text, confidence, rating in zip(
                     row.texts, p.confidences, row.ratings, strict=True
                 )

@@ -39,7 +39,7 @@ def save_adapter(model: Any, settings: Settings, folder: Path, *, training: str)
     _describe(folder, settings, "peft", f"This LoRA adapter's last training was {training}.")
 
 
-def save_merged(adapter: str | Path | None, folder: Path, dtype: str = "float32") -> None:
+def save_merged(adapter: str | Path, folder: Path, dtype: str = "float32") -> None:
     """Fold an adapter into its base model, and save the whole with tokenizer, settings and card."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder. Choose another.")
@@ -47,9 +47,11 @@ def save_merged(adapter: str | Path | None, folder: Path, dtype: str = "float32"
     if checkpoint.adapter is None:
         raise InputError(f"{checkpoint.name} is a full model: there is no adapter to merge.")
     with loading(f"the model {checkpoint.weights}"):
-        base = AutoModelForCausalLM.from_pretrained(checkpoint.weights, dtype=dtype)
+        base = AutoModelForCausalLM.from_pretrained(
+            checkpoint.weights, dtype=dtype, **checkpoint.hub
+        )
     merge_adapter(base, checkpoint.adapter, checkpoint.weights).save_pretrained(folder)
-    load_tokenizer(checkpoint.weights).save_pretrained(folder)
+    load_tokenizer(checkpoint.weights, **checkpoint.hub).save_pretrained(folder)
     settings = checkpoint.settings.model_copy(update={"base_model": checkpoint.weights})
     origin = f"The adapter `{checkpoint.folder.name}` is merged into these {dtype} weights."
     _describe(folder, settings, "transformers", origin)

@@ -1,19 +1,111 @@
-"""The two halves of the fine-tuning loss: say the right score, and leave the text alone."""
+"""Each method's loss on the probabilities of the 11 scores, and a loss for the other tokens."""
+
+from typing import NamedTuple, TypeAlias
 
 import torch
+from torch.nn.functional import kl_div, logsigmoid, nll_loss
 from transformers import PreTrainedTokenizerBase
 
 from lovec.text.candidates import CandidateTree
 from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES
+from lovec.training.rewards import Rule
+
+Figures: TypeAlias = dict[str, torch.Tensor]
+"""The `loss` to minimise, and other figures to log."""
+
+
+class Scores(NamedTuple):
+    """A batch of rated sentences.
+
+    Attributes:
+        logprobs: (sentence, 11) log-probabilities of the scores. What they lack of 1 goes to
+            tokens that are no score.
+        ratings: The score that each sentence should have, from 0 to 10.
+        reference: `logprobs` under the adapter that the run started from, if they were read.
+    """
+
+    logprobs: torch.Tensor
+    ratings: torch.Tensor
+    reference: torch.Tensor | None = None
+
+    def squared_errors(self) -> torch.Tensor:
+        """Return each sentence's squared error of the scores' mean, on a scale from 0 to 1."""
+        mean = self.logprobs.softmax(dim=1) @ torch.tensor(SCORES).to(self.logprobs)
+        return ((mean - self.ratings) / 10).square()
+
+
+def supervised_loss(scores: Scores, squared_error_weight: float) -> Figures:
+    """Return the rating's cross-entropy, plus the squared error of the scores' mean."""
+    error = scores.squared_errors().mean()
+    loss = nll_loss(scores.logprobs, scores.ratings) + squared_error_weight * error
+    return {"loss": loss, "squared_error": error}
+
+
+def binomial_loss(scores: Scores, squared_error_weight: float) -> Figures:
+    """As `supervised_loss`, for ratings that need not be whole, and perhaps for no sentence.
+
+    The target is a binomial: its mean is exactly the rating, and it falls off in the scores' order.
+    """
+    binomial = torch.distributions.Binomial(10, scores.ratings[:, None] / 10, validate_args=False)
+    target = binomial.log_prob(torch.tensor(SCORES).to(scores.logprobs))
+    count = max(len(target), 1)
+    divergence = kl_div(scores.logprobs, target, log_target=True, reduction="sum") / count
+    error = scores.squared_errors().sum() / count
+    loss = divergence + squared_error_weight * error
+    return {"loss": loss, "score_kl": divergence, "squared_error": error}
+
+
+def grpo_loss(scores: Scores, rule: Rule, group_size: int, beta: float) -> Figures:
+    """Draw a group of scores for each sentence, and credit each with its reward minus their mean.
+
+    The draws come from the policy as it is, so GRPO's ratio is 1 and nothing is clipped. The KL
+    term is exact, since there are only 11 choices.
+    """
+    logprobs = scores.logprobs.log_softmax(dim=1)
+    payoffs = [[rule(score, rating) for score in SCORES] for rating in scores.ratings.tolist()]
+    drawn = logprobs.exp().multinomial(group_size, replacement=True)
+    rewards = logprobs.new_tensor(payoffs).gather(1, drawn)
+    advantages = rewards - rewards.mean(dim=1, keepdim=True)
+    figures = {
+        "loss": -(advantages * logprobs.gather(1, drawn)).mean(),
+        "reward": rewards.mean(),
+        "squared_error": scores.squared_errors().mean(),
+    }
+    if scores.reference is not None:
+        start = scores.reference.log_softmax(dim=1)
+        figures["kl"] = kl_div(start, logprobs, log_target=True, reduction="batchmean")
+        figures["loss"] += beta * figures["kl"]
+    return figures
+
+
+def dpo_loss(scores: Scores, beta: float) -> Figures:
+    """Return DPO's loss, with the rating preferred to each of the other ten scores."""
+    assert scores.reference is not None
+    margins = beta * _lead_of_rating(scores.logprobs - scores.reference, scores.ratings)
+    return {"loss": -logsigmoid(margins).mean(), "rewards/margins": margins.mean()}
+
+
+def orpo_loss(scores: Scores, beta: float) -> Figures:
+    """Return ORPO's loss on the same pairs: the rating's cross-entropy, and a term on the odds."""
+    log_odds = scores.logprobs - (-scores.logprobs.expm1()).clamp(min=1e-6).log()
+    margins = _lead_of_rating(log_odds, scores.ratings)
+    loss = nll_loss(scores.logprobs, scores.ratings) - beta * logsigmoid(margins).mean()
+    return {"loss": loss, "rewards/margins": beta * margins.mean()}
+
+
+def _lead_of_rating(values: torch.Tensor, ratings: torch.Tensor) -> torch.Tensor:
+    """The value of each sentence's rating, minus that of each other score."""
+    is_other = torch.tensor(SCORES).to(ratings) != ratings[:, None]
+    return (values.gather(1, ratings[:, None]) - values)[is_other]
 
 
 def score_tree(tokenizer: PreTrainedTokenizerBase) -> CandidateTree:
-    """The tokens that tell the 11 scores apart."""
+    """Return the tokens that tell the 11 scores apart."""
     return CandidateTree.build(tokenizer, "." + SCORE_PREFIX, SCORE_ENDINGS)
 
 
 def score_logprobs(fork_logprobs: torch.Tensor, scores: CandidateTree) -> torch.Tensor:
-    """(sentence, 11) log-probabilities of the scores, from (sentence, fork, vocabulary) ones."""
+    """Turn (sentence, fork, vocabulary) log-probabilities into (sentence, 11) ones of scores."""
     forks = list(scores.forks)
     steps = [
         [fork_logprobs[:, forks.index(path[:depth]), token] for depth, token in enumerate(path)]
@@ -22,26 +114,13 @@ def score_logprobs(fork_logprobs: torch.Tensor, scores: CandidateTree) -> torch.
     return torch.stack([torch.stack(path).sum(dim=0) for path in steps], dim=1)
 
 
-def score_losses(
-    logprobs: torch.Tensor, targets: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """For each sentence, the divergence from its target and the squared error of the mean.
-
-    The target distribution is a binomial: its mean is exactly the target, and it falls off in
-    the scores' order.
-    """
-    levels = torch.tensor(SCORES, dtype=logprobs.dtype, device=logprobs.device)
-    binomial = torch.distributions.Binomial(10, targets[:, None], validate_args=False)
-    divergence = torch.nn.functional.kl_div(
-        logprobs, binomial.log_prob(levels), log_target=True, reduction="none"
-    ).sum(dim=1)
-    return divergence, (logprobs.softmax(dim=1) @ levels / 10 - targets) ** 2
-
-
 def text_divergence(
     logprobs: torch.Tensor, top_ids: torch.Tensor, top_logprobs: torch.Tensor
 ) -> torch.Tensor:
-    """Each position's KL divergence from a target known by its top tokens; the rest are one bin."""
+    """Return each position's KL divergence from a target that is known by its top tokens.
+
+    All other tokens count as one. For a target of one certain token, this is the cross-entropy.
+    """
     target = top_logprobs.exp()
     ours = logprobs.gather(1, top_ids)
     target_rest = (1 - target.sum(dim=1)).clamp(min=0)

@@ -29,6 +29,16 @@ def write_tags(row: RatedAnswer, scores: Sequence[int]) -> tuple[str, list[tuple
     return text, spans
 
 
+def tokenize_answer(prompter: Prompter, row: RatedAnswer, text: str) -> tuple[list[int], list[int]]:
+    """Return the tokens of the row's prompt and `text`, and where in `text` each of them ends."""
+    assert prompter.tokenizer is not None
+    prompt = prompter.render(row.question, row.passages)
+    encoded = prompter.tokenizer(
+        prompt + text, add_special_tokens=False, return_offsets_mapping=True
+    )
+    return encoded["input_ids"], [end - len(prompt) for _, end in encoded["offset_mapping"]]
+
+
 def pair_scores(row: RatedAnswer, draws: random.Random) -> tuple[list[int], list[int]]:
     """The ratings, and for each a score drawn from the other ten.
 
@@ -46,7 +56,7 @@ def pair_scores(row: RatedAnswer, draws: random.Random) -> tuple[list[int], list
 def make_pairs(rows: Sequence[RatedAnswer], prompter: Prompter, seed: int) -> list[Pair]:
     """One pair for each row. An answer that a token limit cut off does not end its turn."""
     assert prompter.tokenizer is not None
-    tokenizer, draws, end = prompter.tokenizer, random.Random(seed), _end_of_turn(prompter)
+    tokenizer, draws, end = prompter.tokenizer, random.Random(seed), end_of_turn(prompter)
     pairs = []
     for row in rows:
         prompt = prompter.render(row.question, row.passages)
@@ -62,7 +72,7 @@ def make_pairs(rows: Sequence[RatedAnswer], prompter: Prompter, seed: int) -> li
     return pairs
 
 
-def _end_of_turn(prompter: Prompter) -> int:
+def end_of_turn(prompter: Prompter) -> int:
     """The token with which the chat template closes an answer. It need not be `eos_token`."""
     tokenizer = prompter.tokenizer
     assert tokenizer is not None

@@ -10,7 +10,7 @@ from transformers import TrainerCallback, TrainerState
 
 from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
-from lovec.training.config import RunConfig
+from lovec.training.config import DEFAULT_START, RunConfig
 from lovec.training.curves import save_curve
 from lovec.training.export import save_adapter
 
@@ -18,7 +18,7 @@ RUN_FILE = "run.json"
 
 
 class Run:
-    """Checks the output folder as it is made, and writes nothing before `claim`.
+    """The output folder of one run. It is checked at once, and first written by `claim`.
 
     Args:
         method: The name of the training method. Only a run of the same one resumes, with the
@@ -46,7 +46,8 @@ class Run:
     def train(self, trainer: Any, settings: Settings, *, trained_on: str) -> Path:
         """Train from the last whole checkpoint, if any, and save the adapter and its curve.
 
-        With `pause_at`, the run ends at a checkpoint, which is returned.
+        Returns:
+            The run's folder or, with `pause_at`, that of the checkpoint at which it stopped.
         """
         self.claim()
         trainer.add_callback(_SaveSettings(settings))
@@ -71,6 +72,7 @@ class Run:
             found = json.loads((self.folder / RUN_FILE).read_bytes())
         except (OSError, ValueError) as error:
             raise InputError(f"{self.folder} holds no run to resume: {error}") from error
+        found["model"] = found.get("model") or DEFAULT_START  # Release 0.1 stored null for it.
         for name, value in self._identity.items():
             if found.get(name) != value:
                 raise InputError(

@@ -1,137 +1,161 @@
 """The default SFT method, in which linear probes start the adapter and smooth its targets."""
 
-from __future__ import annotations
-
 import random
-from typing import TYPE_CHECKING, Any
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from datasets import Dataset
-from trl import SFTTrainer
 
 from lovec.backends.local.transformers import TransformersBackend
 from lovec.backends.view import Model
 from lovec.cache import Cache
 from lovec.errors import InputError
-from lovec.probing.packing import attention_windows
-from lovec.probing.probe import FOLDS, held_out_guesses, probe_direction
-from lovec.probing.reading import Reading, read_cached, value_projections
-from lovec.text.candidates import CandidateTree
-from lovec.training.examples import Example, ExampleCollator
-from lovec.training.losses import score_logprobs, score_losses, score_tree, text_divergence
+from lovec.fitting.regression import ridge
+from lovec.text.prompts import Prompter
+from lovec.training.fixed_text import FixedTextTrainer, NextToken, TaggedAnswer
+from lovec.training.losses import binomial_loss
+from lovec.training.packing import attention_windows
 from lovec.training.run import Run
-from lovec.training.start import Start, upper_layers
+from lovec.training.sft_config import ScoreSFTConfig
+from lovec.training.starting_model import StartingModel, upper_layers
+from lovec.training.teacher import Lesson, read_cached, value_projections
 from lovec.training.varied import VariedPrompt, answer_plainly, read_prompts
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
 
-if TYPE_CHECKING:
-    from lovec.training.sft import ScoreSFTConfig
-
+_LEAST_QUESTIONS = 5
 _PROBE_DEPTHS = (0.5, 0.57, 0.63, 0.69)
-_MODEL_INPUTS = ("input_ids", "position_ids", "attention_mask", "logits_to_keep")
+_LAYOUT = re.compile(r"(?:\A|\n|</confidence>)(?:(?!<confidence>)[\W\d_])*")
+"""From a line's start or a tag's end to the next letter: list numbers, bullets, fences."""
 
 
-class ScoreSFTTrainer(SFTTrainer):
-    """An `SFTTrainer` for the batches of `ExampleCollator`."""
+class Example(NamedTuple):
+    """An answer with all that the loss needs.
 
-    args: ScoreSFTConfig
+    Attributes:
+        guesses: For each sentence, a prediction from 0 to 1 made without seeing its rating.
+        targets: For each sentence, the score to learn, or None if it has no rating.
+    """
 
-    def __init__(self, *, scores: CandidateTree, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.scores = scores
-        self.model_accepts_loss_kwargs = False  # The loss is a mean: let Trainer scale it.
+    row: RatedAnswer
+    lesson: Lesson
+    guesses: list[float]
+    targets: Sequence[float | None]
 
-    def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        outputs = model(**{name: inputs[name] for name in _MODEL_INPUTS}, use_cache=False)
-        logprobs = outputs.logits[0].float().log_softmax(dim=-1)
-        by_token = text_divergence(
-            logprobs[inputs["text_at"]], inputs["text_ids"], inputs["text_logprobs"]
-        )
-        text = (by_token * torch.where(inputs["is_layout"], self.args.layout_weight, 1.0)).mean()
-        divergence, squared_error = (
-            losses.sum() / max(len(losses), 1)
-            for losses in score_losses(
-                score_logprobs(logprobs[inputs["score_at"]], self.scores), inputs["score_targets"]
-            )
-        )
-        terms = {"text_kl": text, "score_kl": divergence, "squared_error": squared_error}
-        for name, term in terms.items():
-            self._metrics["train"][name].append(term.item())
-        loss = (
-            divergence
-            + self.args.squared_error_weight * squared_error
-            + self.args.text_weight * text
-        )
-        return (loss, outputs) if return_outputs else loss
+
+class ProbeTaughtTrainer(FixedTextTrainer):
+    """Learns smoothed scores, and holds the prose to the base model's next-token distributions."""
+
+    def __init__(
+        self, model: Any, args: ScoreSFTConfig, prompter: Prompter, examples: Sequence[Example]
+    ) -> None:
+        loss = partial(binomial_loss, squared_error_weight=args.squared_error_weight)
+        super().__init__(model, args, prompter, [example.row for example in examples], loss)
+        self.examples = examples
+
+    def scores_for(self, index: int) -> tuple[list[int], Sequence[float | None]]:
+        """Return scores that are drawn around the probe's guesses, and the scores to learn."""
+        _, _, guesses, targets = self.examples[index]
+        return [sum(random.random() < guess for _ in range(10)) for guess in guesses], targets
+
+    def prose_targets(self, index: int, answer: TaggedAnswer) -> dict[int, NextToken]:
+        """Return what the base model predicts at some points of the answer without its tags.
+
+        The tokens that end a tag are always taken: they decide whether the answer goes on. So are
+        all of an unrated answer's and, with `varied_prompts`, those up to the first word of a line
+        or after a tag. Without a loss there, the model takes the dot of "3." for a sentence's end.
+        """
+        lesson, tags = self.examples[index].lesson, answer.tags
+        untagged = {place: i for i, place in enumerate(_places(lesson["ends"]))}
+        layout = {i for m in _LAYOUT.finditer(answer.text) for i in range(m.start(), m.end() + 1)}
+        always = {end for _, end in tags}
+        if not answer.row.is_rated:
+            always.update(answer.ends)
+        elif self.args.varied_prompts:
+            always.update(layout)
+        chosen = {}
+        for i, (end, rest) in enumerate(_places(answer.ends)):
+            if any(start <= end < stop for start, stop in tags):
+                continue
+            in_tags = sum(stop - start for start, stop in tags if stop <= end)
+            j = untagged.get((end - in_tags, rest))
+            if j is not None and (end in always or random.random() < self.args.prose_share):
+                weight = self.args.layout_weight if end in layout else 1.0
+                chosen[i] = NextToken(lesson["top_ids"][j], lesson["top_logprobs"][j], 1, weight)
+        return chosen
 
 
 def probe_trainer(
-    config: ScoreSFTConfig, start: Start, rows: list[RatedAnswer], run: Run
-) -> SFTTrainer:
-    """A trainer whose value projections start out reading the probes' directions.
+    config: ScoreSFTConfig, start: StartingModel, rows: list[RatedAnswer], run: Run
+) -> ProbeTaughtTrainer:
+    """Return a trainer whose value projections start out reading the probes' directions.
 
     What the model knows then only has to be carried to the score, not found as well.
     """
-    if len(rows) < FOLDS:
-        raise InputError(f"Training needs {FOLDS} rated answers or more; there are {len(rows)}.")
+    if len(rows) < _LEAST_QUESTIONS:
+        raise InputError(
+            f"Training needs {_LEAST_QUESTIONS} rated answers or more; there are {len(rows)}."
+        )
     prompts = read_prompts(config.varied_prompts, "train") if config.varied_prompts else []
     base = start.load_base()
-    values, windows = value_projections(base), attention_windows(base)
+    values = value_projections(base)
+    attention_windows(base)  # Refuses a model that can't be trained so, before the folder is made.
     run.claim()
     cache, scope = Cache(run.folder / "readings"), [start.checkpoint.fingerprint(), config.bf16]
     with config.main_process_first(desc="reading the answers"):
-        readings = read_cached(base, start.prompter, rows, values, cache, scope)
+        lessons = read_cached(base, start.prompter, rows, values, cache, scope)
         varied = _varied_examples(config, start, base, prompts, cache, scope) if prompts else []
-    states = torch.cat([reading["states"] for reading in readings])
+    states = torch.cat([lesson["states"] for lesson in lessons]).numpy()
     ratings = np.array([rating for row in rows for rating in row.ratings], dtype=float) / 10
-    examples = _examples(rows, readings, states, ratings, config.probe_share)
-    if (count := max(1, round(config.rated_share * len(examples)))) < len(examples):
-        examples = random.Random(config.seed).sample(examples, count)
-    examples += varied
-
-    if start.checkpoint.adapter is None:
-        model = _add_probing_lora(config, start, base, states, ratings)
-    else:
-        model = start.add_own_adapter(base)
-    scores = score_tree(start.tokenizer)
-    return ScoreSFTTrainer(
-        scores=scores,
-        model=model,
-        args=config,
-        processing_class=start.tokenizer,
-        train_dataset=Dataset.from_dict({"example": range(len(examples))}),
-        data_collator=ExampleCollator(
-            examples,
-            start.prompter,
-            scores,
-            config.prose_share,
-            base.dtype,
-            windows,
-            hold_layout=bool(prompts),
-        ),
+    answers = np.array([i for i, row in enumerate(rows) for _ in row.sentences])
+    fit = partial(
+        ridge,
+        targets=np.nan_to_num(ratings),
+        groups=np.array(_families(rows))[answers],
+        weights=np.isfinite(ratings).astype(float),
     )
 
+    layers = sorted({int(depth * states.shape[1]) for depth in _PROBE_DEPTHS})
+    guesses = fit(states[:, layers].reshape(len(states), -1)).held_out.clip(0.02, 0.98)
+    targets = 10 * (config.probe_share * guesses + (1 - config.probe_share) * ratings)
+    examples = [
+        Example(
+            row,
+            lesson,
+            guesses[answers == i].tolist(),
+            [None if np.isnan(target) else float(target) for target in targets[answers == i]],
+        )
+        for i, (row, lesson) in enumerate(zip(rows, lessons, strict=True))
+    ]
+    if (count := max(1, round(config.rated_share * len(examples)))) < len(examples):
+        examples = random.Random(config.seed).sample(examples, count)
 
-def _add_probing_lora(
-    config: ScoreSFTConfig, start: Start, base: Any, states: torch.Tensor, ratings: np.ndarray
-) -> Any:
-    """A new adapter on the upper layers, with a probe in the first ranks of each `v_proj`."""
-    names = list(value_projections(base))
-    model = start.add_lora(base, config.lora_from_depth)
-    for layer in upper_layers(base, config.lora_from_depth):
-        reader = base.get_submodule(names[layer]).lora_A["default"].weight.data
-        for view in range(states.shape[2]):
-            reader[view] = probe_direction(states[:, layer, view], ratings)
-    return model
+    model = start.add_adapter(base, config.lora_from_depth)
+    for layer in () if start.checkpoint.adapter else upper_layers(base, config.lora_from_depth):
+        reader = base.get_submodule(list(values)[layer]).lora_A["default"].weight.data
+        for view, features in enumerate(states[:, layer].swapaxes(0, 1).astype(np.float32)):
+            reader[view] = _direction(features, fit(features).weights)
+    return ProbeTaughtTrainer(model, config, start.prompter, examples + varied)
+
+
+def _direction(features: np.ndarray, weights: np.ndarray) -> torch.Tensor:
+    """A vector whose product with a state tracks a probe, with mean 0 and variance 1.
+
+    A LoRA matrix has no bias, so the mean goes into the features that vary least beside their own.
+    """
+    slopes, mean = weights[:-1], features.mean(axis=0)
+    steady = mean / (features.var(axis=0) + 1e-6)
+    direction = slopes - steady * (slopes @ mean) / (steady @ mean + 1e-6)
+    return torch.from_numpy(direction / ((features @ direction).std() + 1e-6))
 
 
 def _varied_examples(
     config: ScoreSFTConfig,
-    start: Start,
+    start: StartingModel,
     base: Any,
     prompts: list[VariedPrompt],
     cache: Cache,
@@ -152,39 +176,21 @@ def _varied_examples(
         ]
     rows = start.usable(answers, config.max_length, rated=False)
     one_layer = dict([value_projections(base).popitem()])
-    readings = read_cached(base, start.prompter, rows, one_layer, cache, scope)
+    lessons = read_cached(base, start.prompter, rows, one_layer, cache, scope)
     draws = random.Random(config.seed)
     return [
-        Example(row, reading, [draws.random() for _ in row.sentences], [None] * len(row.sentences))
-        for row, reading in zip(rows, readings, strict=True)
+        Example(row, lesson, [draws.random() for _ in row.sentences], row.ratings)
+        for row, lesson in zip(rows, lessons, strict=True)
     ]
 
 
 def _families(rows: list[RatedAnswer]) -> list[int]:
     """A number for each row. Twins share theirs: a probe that saw one would misjudge the other."""
-    first: dict[object, int] = {}
-    numbers = [first.setdefault((row.question, row.context), i) for i, row in enumerate(rows)]
-    return numbers if len(first) >= FOLDS else list(range(len(rows)))
+    known: dict[object, int] = {}
+    numbers = [known.setdefault((row.question, row.context), len(known)) for row in rows]
+    return numbers if len(known) >= _LEAST_QUESTIONS else list(range(len(rows)))
 
 
-def _examples(
-    rows: list[RatedAnswer],
-    readings: list[Reading],
-    states: torch.Tensor,
-    ratings: np.ndarray,
-    probe_share: float,
-) -> list[Example]:
-    """Examples whose targets are the ratings, smoothed toward a probe's held-out guesses."""
-    layers = sorted({int(depth * states.shape[1]) for depth in _PROBE_DEPTHS})
-    groups = np.array([i for i, row in enumerate(rows) for _ in row.sentences])
-    guesses = held_out_guesses(states[:, layers], ratings, np.array(_families(rows))[groups])
-    targets = probe_share * guesses + (1 - probe_share) * ratings
-    return [
-        Example(
-            row,
-            reading,
-            guesses[groups == i].tolist(),
-            [None if np.isnan(target) else float(target) for target in targets[groups == i]],
-        )
-        for i, (row, reading) in enumerate(zip(rows, readings, strict=True))
-    ]
+def _places(ends: list[int]) -> list[tuple[int, int]]:
+    """Each token's end, and how many more tokens end there: a character may take several."""
+    return [(end, bisect_right(ends, end) - 1 - i) for i, end in enumerate(ends)]

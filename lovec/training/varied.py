@@ -17,8 +17,6 @@ from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer, RatedSentence, Split
 from lovec.types.records import read_lines
 
-VARIED_PROMPTS = "data/varied_prompts.jsonl"
-
 _ANSWERS_AT_ONCE = 50
 
 

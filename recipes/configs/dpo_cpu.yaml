@@ -1,4 +1,4 @@
-# DPO in minutes on a CPU. Without `model`, it starts from the bundled adapter.
+# DPO in minutes on a CPU. Without `model`, it starts from lovec-360m.
 data: [data/answers.jsonl]
 output_dir: runs/dpo
 use_cpu: true

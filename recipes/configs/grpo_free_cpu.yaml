@@ -1,4 +1,4 @@
-# Free-form GRPO on a CPU; pass --evidence. Without `model`, it starts from the bundled adapter.
+# Free-form GRPO on a CPU; pass --evidence. Without `model`, it starts from lovec-360m.
 data: [data/answers.jsonl]
 output_dir: runs/grpo_free
 use_cpu: true

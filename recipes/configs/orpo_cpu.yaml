@@ -1,4 +1,4 @@
-# ORPO in minutes on a CPU. Without `model`, it starts from the bundled adapter.
+# ORPO in minutes on a CPU. Without `model`, it starts from lovec-360m.
 data: [data/answers.jsonl]
 output_dir: runs/orpo
 use_cpu: true

@@ -1,4 +1,4 @@
-# The bundled adapter's first pass. docs/training.md explains the fields.
+# lovec-360m's first pass. docs/training.md explains the fields.
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 data: [data/answers.jsonl]
 output_dir: runs/sft

@@ -1,4 +1,4 @@
-# The bundled adapter's third pass, after sft_varied_cpu.yaml: it is held to the base model's layout,
+# lovec-360m's third pass, after sft_varied_cpu.yaml: it is held to the base model's layout,
 # on lists and code. Some rated answers keep its scores in place.
 model: runs/sft_varied
 rated_share: 0.4

@@ -1,4 +1,4 @@
-# The bundled adapter's second pass: it also learns from twins and passages, and is held to the base
+# lovec-360m's second pass: it also learns from twins and passages, and is held to the base
 # model on code, lists, tables, chat and other languages. The first pass is sft_cpu.yaml.
 model: runs/sft
 data: [data/answers.jsonl, data/twins.jsonl, data/twins_with_context.jsonl]

@@ -9,9 +9,6 @@ reward: paper
 # Keep the judge's GPU out of this run's CUDA_VISIBLE_DEVICES: docs/training.md has the commands.
 judge: judge
 judge_url: http://127.0.0.1:8001/v1
-use_vllm: true
-vllm_mode: colocate  # Each training GPU also holds a copy of the model that writes its rollouts.
-vllm_gpu_memory_utilization: 0.35  # Of 80 GB; the trainer has the rest.
 scale_rewards: group
 beta: 0.02
 num_generations: 8

@@ -10,6 +10,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, set_seed
 
 from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
 from lovec.text.prompts import Prompter
 from lovec.text.tags import format_tag
@@ -20,13 +21,13 @@ logger = logging.getLogger(__name__)
 
 
 def upper_layers(base: Any, from_depth: float) -> range:
-    """The layers above a share of the model's depth: at least the last."""
+    """Return the layers above a share of the model's depth: at least the last."""
     depth = base.config.get_text_config().num_hidden_layers
     return range(min(int(from_depth * depth), depth - 1), depth)
 
 
-class Start:
-    """`config.model`: its settings and tokenizer at once, its weights on request.
+class StartingModel:
+    """The model that `config.model` names. Its weights load only on request.
 
     Attributes:
         prompter: Has the settings of the adapter to be. An earlier scorer or calibrator is dropped.
@@ -34,39 +35,41 @@ class Start:
 
     def __init__(self, config: RunConfig, **settings: object) -> None:
         self.config = config
-        self.checkpoint = Checkpoint.find(config.model)
-        self.tokenizer = load_tokenizer(self.checkpoint.weights)
+        self.checkpoint = Checkpoint.find(own_or_bundled(config.model))
+        self.tokenizer = load_tokenizer(self.checkpoint.weights, **self.checkpoint.hub)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.prompter = (
             Prompter(self.checkpoint.settings, self.tokenizer)
             .changed(base_model=self.checkpoint.weights, trained=True, calibrator=None, scorer=None)
-            .changed(**settings)
+            .changed(base_revision=self.checkpoint.revision, **settings)
         )
 
     def load_base(self) -> Any:
-        """The model without an adapter."""
+        """Load the model without an adapter."""
         dtype = torch.bfloat16 if self.config.bf16 else torch.float32
         with loading(f"the model {self.checkpoint.weights}"):
-            base: Any = AutoModelForCausalLM.from_pretrained(self.checkpoint.weights, dtype=dtype)
+            base: Any = AutoModelForCausalLM.from_pretrained(
+                self.checkpoint.weights, dtype=dtype, **self.checkpoint.hub
+            )
         if getattr(base.config.get_text_config(), "attn_logit_softcapping", None):
             base.set_attn_implementation("eager")  # transformers 5.19 picks sdpa, which has no cap.
         return base.to(self.config.device)
 
     def load_policy(self) -> Any:
-        """The model to go on training: with its own adapter, or a new one if it has none."""
+        """Load the model to go on training: with its own adapter, or a new one if it has none."""
         if not self.checkpoint.settings.trained:
             logger.warning("%s has had no SFT, which this method builds on.", self.checkpoint.name)
-        base = self.load_base()
-        return self.add_own_adapter(base) if self.checkpoint.adapter else self.add_lora(base)
+        return self.add_adapter(self.load_base())
 
-    def add_own_adapter(self, base: Any) -> Any:
-        """`base` with the adapter that `config.model` is, ready to train."""
-        assert self.checkpoint.adapter is not None
-        with loading(f"the adapter in {self.checkpoint.adapter}"):
-            return PeftModel.from_pretrained(base, self.checkpoint.adapter, is_trainable=True)
+    def add_adapter(self, base: Any, from_depth: float = 0.0) -> Any:
+        """Return `base` with the adapter that `config.model` is or, if it is none, a new one.
 
-    def add_lora(self, base: Any, from_depth: float = 0.0) -> Any:
-        """`base` with a new adapter on its language model, but for a share of the lower layers."""
+        Args:
+            from_depth: The share of the layers, from the bottom, that a new adapter leaves out.
+        """
+        if (adapter := self.checkpoint.adapter) is not None:
+            with loading(f"the adapter in {adapter}"):
+                return PeftModel.from_pretrained(base, adapter, is_trainable=True)
         decoder = next(name for name, part in base.named_modules() if part is base.get_decoder())
         has_towers = base.config.get_text_config() is not base.config
         set_seed(self.config.seed)
@@ -84,7 +87,7 @@ class Start:
     def usable(
         self, rows: Sequence[RatedAnswer], limit: int | None, *, rated: bool = True
     ) -> list[RatedAnswer]:
-        """The rows that fit the length limit. Leaving others out gives a warning."""
+        """Return the rows that can be trained on, and warn of those that are left out."""
         prompter, tag = self.prompter, self.prompter.count_tokens(format_tag(10))
 
         def length(row: RatedAnswer) -> int:

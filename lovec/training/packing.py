@@ -1,16 +1,13 @@
 """Many token sequences in one forward pass, with no padding and shared prefixes read once."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from lovec.errors import InputError
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
-
-Windows: TypeAlias = dict[str, int | None]
-"""For each kind of layer, how many tokens it sees, or None for all."""
 
 
 class PrefixTree:
@@ -32,13 +29,8 @@ class PrefixTree:
         return [[after, *self.add(fork, after)][-1] for fork in forks]
 
     def inputs_for(self, model: Any) -> dict[str, Any]:
-        """Keyword arguments for a causal language model, on its device and with its windows."""
-        return self.inputs(model.dtype, attention_windows(model), model.device)
-
-    def inputs(
-        self, dtype: torch.dtype, windows: Windows | None = None, device: Any = None
-    ) -> dict[str, Any]:
-        """Keyword arguments for a model with such weights and windows; by default, with none."""
+        """Return the keyword arguments with which a causal language model reads the row."""
+        dtype, device, windows = model.dtype, model.device, attention_windows(model)
         visible = torch.eye(len(self._places), dtype=torch.bool)
         for (parent, _), place in self._places.items():
             if parent >= 0:
@@ -51,7 +43,7 @@ class PrefixTree:
             zeros = torch.zeros_like(seen, dtype=dtype)
             return zeros.masked_fill(~seen, torch.finfo(dtype).min)[None, None]
 
-        masks = {kind: mask(window) for kind, window in (windows or {_FULL: None}).items()}
+        masks = {kind: mask(window) for kind, window in windows.items()}
         return {
             "input_ids": torch.tensor([[token for _, token in self._places]], device=device),
             "position_ids": positions[None],
@@ -59,14 +51,18 @@ class PrefixTree:
         }
 
 
-def attention_windows(model: Any) -> Windows:
-    """A model's kinds of layer. One that a mask can't steer would mix the sequences of a row."""
+def attention_windows(model: Any) -> dict[str, int | None]:
+    """Return how many tokens each kind of layer sees, or None for all.
+
+    Raises:
+        InputError: A layer takes no attention mask, and so would mix the sequences of a row.
+    """
     config = model.config.get_text_config()
     window = getattr(config, "sliding_window", None)
     kinds = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None)
     if others := sorted(set(kinds or ()) - {_FULL, _SLIDING}):
         raise InputError(
             f"{model.name_or_path} has layers of the kind {', '.join(others)}, which can't read "
-            "several answers in one row. Use SFT's method: paper, DPO, ORPO or free-form GRPO."
+            "several answers in one row. Use method: paper, pairs: answers or mode: free-form."
         )
     return {kind: window if kind == _SLIDING else None for kind in kinds or [_SLIDING]}

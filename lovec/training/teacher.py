@@ -1,34 +1,31 @@
-"""One pass of the base model over the untagged answers: what it would write, and its states."""
+"""What probe-taught SFT takes from the base model: its next tokens, and what a LoRA would read."""
 
-from base64 import b64decode, b64encode
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, cast
+from io import BytesIO
+from typing import Any, TypedDict
 
 import torch
-from safetensors.torch import load, save
 from tqdm.auto import tqdm
 
 from lovec.cache import Cache
 from lovec.errors import InputError
-from lovec.probing.packing import PrefixTree
 from lovec.text.prompts import Prompter
+from lovec.training.packing import PrefixTree
+from lovec.training.pairs import tokenize_answer
 from lovec.types.rated import RatedAnswer
 
-TOP_TOKENS = 32
-ANSWERS_PER_PASS = 3
-
-_ANSWERS_PER_LOOKUP = 60  # Bounds the memory that readings take while they are text.
+_TOP_TOKENS = 32
+_ANSWERS_PER_PASS = 3
 
 
-class Reading(TypedDict):
+class Lesson(TypedDict):
     """The base model's view of one answer.
 
     Attributes:
         ends: For the prompt's last token and each of the answer's, where in the answer it ends.
         top_ids: The likeliest next tokens at each of those.
         top_logprobs: Their log-probabilities.
-        sentence_logprobs: The mean log-probability of each sentence's tokens.
         states: (sentence, layer, view, width) inputs of the watched modules. The two views are
             the sentence's last token and the mean of its tokens.
     """
@@ -36,7 +33,6 @@ class Reading(TypedDict):
     ends: list[int]
     top_ids: torch.Tensor
     top_logprobs: torch.Tensor
-    sentence_logprobs: list[float]
     states: torch.Tensor
 
 
@@ -49,23 +45,13 @@ def value_projections(model: Any) -> dict[str, torch.nn.Module]:
     return values
 
 
-def tokenize_answer(prompter: Prompter, row: RatedAnswer, text: str) -> tuple[list[int], list[int]]:
-    """The ids of the row's prompt and `text`, and where each token ends, counted from `text`."""
-    assert prompter.tokenizer is not None
-    prompt = prompter.render(row.question, row.passages)
-    encoded = prompter.tokenizer(
-        prompt + text, add_special_tokens=False, return_offsets_mapping=True
-    )
-    return encoded["input_ids"], [end - len(prompt) for _, end in encoded["offset_mapping"]]
-
-
 @torch.no_grad()
 def read_answers(
     model: Any,
     prompter: Prompter,
     rows: Sequence[RatedAnswer],
     watched: Mapping[str, torch.nn.Module],
-) -> list[Reading]:
+) -> list[Lesson]:
     """Read a few answers in one forward pass, and record the inputs of the `watched` modules."""
     tree = PrefixTree()
     layouts = []
@@ -88,20 +74,16 @@ def read_answers(
             hook.remove()
 
     sizes = [len(places) for places, _ in layouts]
-    logprobs = logits.float().log_softmax(dim=-1)
-    following = tensors["input_ids"][0, kept].roll(-1)
-    written = logprobs.gather(1, following[:, None])[:, 0].roll(1)
-    outputs = (*logprobs.topk(TOP_TOKENS), written, torch.stack(inputs, dim=1))
+    outputs = (*logits.float().log_softmax(dim=-1).topk(_TOP_TOKENS), torch.stack(inputs, dim=1))
     parts = (tensor.cpu().split(sizes) for tensor in outputs)
     return [
-        Reading(
+        Lesson(
             ends=ends,
             top_ids=ids.clone(),
             top_logprobs=top.clone(),
-            sentence_logprobs=[own[span].mean().item() for span in _spans(row, ends)],
             states=_views(states, _spans(row, ends)),
         )
-        for row, (_, ends), top, ids, own, states in zip(rows, layouts, *parts, strict=True)
+        for row, (_, ends), top, ids, states in zip(rows, layouts, *parts, strict=True)
     ]
 
 
@@ -112,25 +94,18 @@ def read_cached(
     watched: Mapping[str, torch.nn.Module],
     cache: Cache,
     scope: object,
-) -> list[Reading]:
-    """`read_answers` for any number of rows. `scope` tells the model from others."""
-    readings: list[Reading] = []
-    for start in tqdm(range(0, len(rows), _ANSWERS_PER_LOOKUP), desc="Reading the answers"):
-        stored = cache.map(
-            lambda some: list(map(_encode, read_answers(model, prompter, some, watched))),
-            rows[start : start + _ANSWERS_PER_LOOKUP],
-            key=lambda row: row.model_dump(),
-            scope=["readings", scope, prompter.settings.model_dump(), list(watched)],
-            chunk=ANSWERS_PER_PASS,
-        )
-        readings += [cast(Reading, lists | load(b64decode(tensors))) for lists, tensors in stored]
-    return readings
-
-
-def _encode(reading: Reading) -> tuple[dict[str, object], str]:
-    tensors = {name: v for name, v in reading.items() if isinstance(v, torch.Tensor)}
-    lists = {name: v for name, v in reading.items() if name not in tensors}
-    return lists, b64encode(save(tensors)).decode()
+) -> list[Lesson]:
+    """Return `read_answers` for any number of rows. `scope` tells the model from others."""
+    known_by = ["lesson", scope, prompter.settings.model_dump(), list(watched)]
+    lessons: list[Lesson] = []
+    for start in tqdm(range(0, len(rows), _ANSWERS_PER_PASS), desc="Reading the answers"):
+        some = rows[start : start + _ANSWERS_PER_PASS]
+        key = [*known_by, *(row.model_dump() for row in some)]
+        if (stored := cache.get(key)) is None:
+            torch.save(read_answers(model, prompter, some, watched), file := BytesIO())
+            cache.put(key, stored := file.getvalue())
+        lessons += torch.load(BytesIO(stored), weights_only=True)
+    return lessons
 
 
 def _spans(row: RatedAnswer, ends: list[int]) -> list[slice]:
