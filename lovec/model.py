@@ -30,7 +30,7 @@ from lovec.loading.once import Once
 from lovec.loading.scorers import TAGS, ScorerChoice, choose_scorer
 from lovec.loading.servers import Api, connect, read_settings
 from lovec.scorers.base import Scorer, model_of, needs_passages
-from lovec.scorers.running import Borrowed
+from lovec.scorers.running import CalibratedScorer
 from lovec.scorers.tags import TagScorer
 from lovec.text.prompts import Prompt, Prompter, to_messages
 from lovec.types.answer import Answer
@@ -499,7 +499,7 @@ def _decoding(arguments: Mapping[str, Any]) -> Decoding:
 def _unwrap(scorer: ScorerLike) -> ScorerLike:
     """A `ConfidenceLM` stands for its scorer, with its calibrator."""
     if isinstance(scorer, ConfidenceLM):
-        return Borrowed(scorer.scorer, scorer.settings.calibrator, scorer.fingerprint)
+        return CalibratedScorer(scorer.scorer, scorer.settings.calibrator, scorer.fingerprint)
     return scorer
 
 

@@ -14,7 +14,6 @@ from lovec.evaluation.analyses import Scored, likeliest_table, paired_table
 from lovec.evaluation.experiment import Plan
 from lovec.evaluation.methods import METHODS, Methods, Predictions, measure
 from lovec.metrics import score_metrics
-from lovec.scorers.luq import LUQ
 from lovec.types.rated import RatedAnswer, read_rated
 from tests.fakes import tagged
 from tests.helpers import ROOT, read, recipe, row, write
@@ -53,13 +52,6 @@ def test_the_default_model_ranks_rated_dev_sentences(lm):
     figures = score_metrics([r.pair(p.confidences) for r, p in zip(rows, predictions, strict=True)])
     assert figures["spearman"].value > 0.6
     assert figures["brier"].value < 0.1
-
-
-def test_luq_supports_what_the_samples_say():
-    samples = ["Ada Lovelace was born in London.", "Ada, born in London, was a mathematician."]
-    sentences = ["Ada was born in London.", "Ada was born in Rome."]
-    ((right, wrong),) = LUQ().score([sentences], [samples])
-    assert right > 0.9 > 0.1 > wrong
 
 
 def test_iterative_mode_calibrates_on_dev_caches_and_reports(models, evaluate, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from lovec import AdaptiveRAG, Answer, ConfidenceLM, InputError, Passage, Score, Settings, Span
 from lovec.retrieval.grounded import DECLINE_MESSAGE, INSTRUCTION
-from lovec.text.kinds import is_small_talk, kind_of
+from lovec.text.kinds import is_small_talk
 from lovec.text.prompts import Prompter
 from tests.fakes import ScriptedBackend, tagged
 
@@ -183,33 +183,6 @@ def test_a_model_with_tags_gets_the_earlier_question_in_front(scripted):
 def test_bad_arguments_are_named(scripted, options):
     with pytest.raises(InputError, match=next(iter(options))):
         AdaptiveRAG(scripted([]), None, grounded=True, **options)
-
-
-@pytest.mark.parametrize(
-    ("kind", "sentences"),
-    {
-        "refusal": [
-            "I'm sorry, but I don't have any information on that.",
-            "The documents don’t say.",
-            "The provided context does not explicitly mention a phone number.",
-            "Unfortunately, I couldn't find that.",
-            "The price of a seat is not explicitly stated in the given context.",
-        ],
-        "no_claim": ["Hello! 👋", "You're welcome!", "Here are the steps:", "I hope this helps."],
-        "claim": [
-            "No.",
-            "Sorry, refunds take 14 days.",
-            "Sure, Oslo is the capital.",
-            "There is no cure.",
-            "Refunds take 14 days but the fee is not mentioned in the context.",
-            "Here is the answer: 42.",
-            "Hello is a song by Adele.",
-            "hi " * 50 + "x",
-        ],
-    }.items(),
-)
-def test_kinds_by_wording(kind, sentences):
-    assert [kind_of(sentence) for sentence in sentences] == [kind] * len(sentences)
 
 
 def test_a_greeting_before_a_question_is_no_small_talk():

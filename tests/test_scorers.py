@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import threading
+from collections import defaultdict
 
 import pytest
 
@@ -19,7 +20,7 @@ from lovec import (
 from lovec.calibration.calibrator import Calibrator
 from lovec.scorers import Score
 from lovec.scorers.baselines import BASELINES, make_baseline
-from lovec.scorers.nli import NLI
+from lovec.scorers.checker import Checker
 from tests.fakes import PASSAGE, QUESTION, RIGHT, WRONG, tagged
 from tests.helpers import TableJudge, row
 
@@ -45,11 +46,13 @@ class Async:
 
 
 @pytest.fixture(autouse=True)
-def _nli_knows_the_city(monkeypatch):
-    def classify(_, pairs):
-        return [[0, -5, -7] if "London" in claim else [-7, -5, 0] for _, claim in pairs]
+def _checker_knows_the_city(monkeypatch):
+    def features(_, claim):
+        odds = 7 if "London" in claim.text else -7
+        return defaultdict(float, {"entailment": odds, "log-odds of entailment": odds})
 
-    monkeypatch.setattr(NLI, "_classify", classify)
+    monkeypatch.setattr(Checker, "features", features)
+    monkeypatch.setattr(Checker, "kind", lambda *_: "claim")
 
 
 @pytest.fixture
@@ -182,7 +185,7 @@ def test_what_can_t_score_is_refused_at_once(server, wrong):
 @pytest.mark.parametrize("name", BASELINES)
 def test_a_baseline_leaves_the_writer_s_text_alone(make_tiny, few_tokens, monkeypatch, name):
     monkeypatch.setattr("lovec.scorers.asking._LEAST_PROBABILITY", 0)
-    monkeypatch.setattr("lovec.scorers.luq.LUQ.sample", lambda *_: [[RIGHT]])
+    monkeypatch.setattr("lovec.scorers.baselines.LUQ.tokens_at_once", 12)
     folder = make_tiny(tokenizer=few_tokens)
     plain, scored = (
         ConfidenceLM.from_pretrained(folder, scorer=scorer).generate("Q?", max_new_tokens=12)

@@ -7,7 +7,7 @@ from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.evaluation.methods import Predictions
 from lovec.evaluation.scoring import write_and_score
-from lovec.judges.base import Judge
+from lovec.judges import Judge
 from lovec.labelling.drafts import abstains, draft_answers, rate_answers, to_row
 from lovec.model import ConfidenceLM
 from lovec.text.prompts import Messages

@@ -15,7 +15,7 @@ from lovec.evaluation.answers import MODES, Answers, AnswerSource
 from lovec.evaluation.methods import METHODS, OURS, Methods, Predictions
 from lovec.evaluation.peers import Peers
 from lovec.evaluation.selection import GROUPS, group_of, pick
-from lovec.judges.base import Judge
+from lovec.judges import Judge
 from lovec.model import ConfidenceLM
 from lovec.plain import load_plain
 from lovec.types.decoding import Decoding

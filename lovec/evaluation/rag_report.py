@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lovec.evaluation.rag_runs import Run, confidence_policy
-from lovec.judges.base import Rating
+from lovec.judges import Rating
 from lovec.metrics import Estimate, bootstrap, brier
 from lovec.retrieval.adaptive import DEFAULT_THRESHOLD
 

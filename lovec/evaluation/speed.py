@@ -13,8 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lovec.model import ConfidenceLM
-from lovec.plain import load_base, plain_transcript
-from lovec.scorers.luq import LUQ
+from lovec.plain import load_base
+from lovec.scorers.baselines import LUQ
 from lovec.text.tags import format_tag
 from lovec.types.rated import RatedAnswer
 
@@ -85,13 +85,11 @@ class SpeedBenchmark:
 
     def luq(self) -> Figures:
         """Seconds for LUQ with 10 samples, and to tag the same batch. LUQ is slow: it runs once."""
-        rows, base, luq = self.rows[:BATCH], load_base(self.lm), LUQ()
-        prompts = [plain_transcript(base, row.question) for row in rows]
-        samples: list[list[str]] = []
-        sampling = _seconds(lambda: samples.extend(luq.sample(base, prompts)))
-        nli = _seconds(lambda: luq.score(_sentences(rows), samples))
+        rows, base = self.rows[:BATCH], load_base(self.lm)
+        sampler = base.with_scorer(LUQ(base.model, samples=10))
+        luq = _seconds(lambda: sampler.tag_batch([row.question for row in rows], _sentences(rows)))
         ours = median(self._tag(rows) for _ in range(self.repeats))
-        return {"sampling": sampling, "nli": nli, "tagging": ours, "ratio": (sampling + nli) / ours}
+        return {"luq": luq, "tagging": ours, "ratio": luq / ours}
 
     def more_sentences(self, few: int = 4) -> Figures:
         """Seconds to tag an answer of ten times as many sentences, and one of `few`."""

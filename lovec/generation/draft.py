@@ -107,12 +107,9 @@ class Draft:
         score = await run_scorer(self.scorer, claim, self.model.prompter.settings.calibrator)
         if self._models and self._models[0].tagged:
             self.count(written=format_tag(score.score or 0))
-        return Statement(
-            segment.text,
-            prefix=segment.prefix,
-            truncated=segment.truncated,
-            sources=self.passages,
-            **vars(score),
+        self.answer.usage += score.usage
+        return score.statement(
+            segment.text, prefix=segment.prefix, truncated=segment.truncated, sources=self.passages
         )
 
     def start_over(self) -> None:

@@ -5,7 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from lovec.judges.base import Case, Judge, Rating
+from lovec.scorers.judge import Judge, Rating
+from lovec.types.case import Case
 
 _NOISE = re.compile(r"</?answer>|\b(?:an?|the)\b")
 

@@ -1,48 +1,55 @@
 """A fact-checker that runs on a CPU and needs no key."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Literal
+from statistics import fmean
 
-from pydantic import BaseModel
+from lovec.cache import CacheFolder
+from lovec.errors import InputError
+from lovec.scorers.base import Claim, Score
+from lovec.scorers.checker import NLI_MODEL, Checker, Weights
+from lovec.scorers.judge import ScorerJudge
+from lovec.scorers.pairs import Features
 
-from lovec.cache import Place
-from lovec.judges.base import Case, Judge, Rating
-from lovec.scorers.features import Features, describe_cases
-from lovec.scorers.nli import NLI
-
-BUNDLED_WEIGHTS = Path(__file__).parent / "local_weights.json"
-
-
-class Weights(BaseModel):
-    """A linear map from a sentence's features to its 0-10 rating."""
-
-    format_version: Literal[1] = 1
-    nli_model: str
-    intercept: float
-    slopes: dict[str, float]
-
-    def __call__(self, features: Features) -> float:
-        rating = self.intercept + sum(slope * features[name] for name, slope in self.slopes.items())
-        return min(10.0, max(0.0, rating))
+__all__ = ["LocalJudge", "Weights"]
 
 
-class LocalJudge(Judge):
-    """Selects evidence for each sentence, asks an NLI model, and weighs that with word overlap.
-
-    It is for English, and rates every sentence, also one that claims nothing.
+class LocalJudge(ScorerJudge):
+    """Rates how much of each sentence the evidence bears out, by the checker. It is for English.
 
     Args:
-        weights: By default, the bundled ones, which `recipes/fit_judge.py` made.
-        cache: Where the NLI model's verdicts are kept.
+        weights: From a sentence's features to its rating. By default, the bundled ones.
+        cache: Where ratings are kept.
+        device: Where the checker runs.
     """
 
     name = "local"
 
-    def __init__(self, weights: Weights | None = None, *, cache: Place = True) -> None:
-        self.weights = weights or Weights.model_validate_json(BUNDLED_WEIGHTS.read_bytes())
-        self._nli = NLI(self.weights.nli_model, cache)
+    def __init__(
+        self,
+        weights: Weights | None = None,
+        *,
+        cache: CacheFolder = True,
+        device: str | None = None,
+    ) -> None:
+        self.weights = weights or Weights.bundled("judge")
+        if self.weights.nli_model != NLI_MODEL:
+            raise InputError(f"The weights are for {self.weights.nli_model}, not {NLI_MODEL}.")
+        super().__init__(_RatingScorer(Checker(device), self.weights), cache=cache)
 
-    def rate_batch(self, cases: Sequence[Case]) -> list[list[Rating]]:
-        self.check(cases)
-        return [list(map(self.weights, answer)) for answer in describe_cases(cases, self._nli)]
+
+def with_history(sentences: Sequence[Features]) -> Features:
+    """The last sentence's features, and their means over the answer so far: errors come in runs."""
+    means = {f"answer's {name}": fmean(one[name] for one in sentences) for name in sentences[-1]}
+    return {**sentences[-1], **means, "opens the answer": len(sentences) == 1}
+
+
+class _RatingScorer:
+    def __init__(self, checker: Checker, weights: Weights) -> None:
+        self._checker, self._weights = checker, weights
+        self.fingerprint = checker.fingerprint + weights.model_dump_json()
+
+    def score(self, claim: Claim) -> Score:
+        seen = claim.memory.setdefault(self, [])
+        seen[len(claim.earlier) :] = [self._checker.features(claim)]
+        rating = min(10.0, max(0.0, self._weights(with_history(seen))))
+        return Score(rating / 10, kind=self._checker.kind(claim.text))

@@ -10,12 +10,12 @@ from lovec.data.catalog import with_evidence
 from lovec.data.questions import Question
 from lovec.errors import InputError
 from lovec.judges.alias import AliasJudge
-from lovec.judges.base import Judge
 from lovec.judges.llm import LLMJudge, Mode
 from lovec.judges.local import LocalJudge
 from lovec.judges.sheet import SheetJudge
 from lovec.model import ConfidenceLM
 from lovec.plain import load_plain
+from lovec.scorers.judge import Judge
 
 
 @dataclass

@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lovec.errors import InputError, LovecError
-from lovec.judges.base import Case, Judge, Rating
+from lovec.scorers.judge import Judge, Rating
+from lovec.types.case import Case
 from lovec.types.rated import Factuality
 from lovec.types.records import read_lines
 

@@ -9,7 +9,7 @@ from lovec import runtime
 from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.errors import ContextWindowError
-from lovec.judges.base import Case, Judge
+from lovec.judges import Case, Judge
 from lovec.model import ConfidenceLM
 from lovec.plain import Written, plain_transcript, reply
 from lovec.text.scanner import TagEnded, TagScanner, WasThought

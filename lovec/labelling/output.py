@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from lovec.cache import Cache
 from lovec.data.questions import Question
 from lovec.errors import InputError, describe
-from lovec.judges.base import Judge
+from lovec.judges import Judge
 from lovec.labelling.drafts import draft_answers, rate_answers
 from lovec.model import ConfidenceLM
 from lovec.types.decoding import Decoding

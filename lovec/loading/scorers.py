@@ -15,8 +15,9 @@ from lovec.errors import InputError, ModelLoadError
 from lovec.loading.engines import load
 from lovec.scorers.base import Scorer
 from lovec.scorers.baselines import BASELINES, make_baseline
+from lovec.scorers.consistency import ConsistencyScorer, EvidenceOrConsistency
 from lovec.scorers.evidence import EvidenceScorer
-from lovec.scorers.running import Borrowed
+from lovec.scorers.running import CalibratedScorer
 from lovec.scorers.tags import TagScorer
 
 GetWriter: TypeAlias = Callable[[], Model]
@@ -27,9 +28,11 @@ _OBJECT = "object:"
 
 SCORERS: dict[str, Callable[[GetWriter, str | None], Scorer]] = {
     TAGS: lambda writer, device: TagScorer(writer()),
-    "evidence": lambda writer, device: EvidenceScorer(),
+    "evidence": lambda writer, device: EvidenceScorer(device=device),
+    "consistency": lambda writer, device: ConsistencyScorer(writer(), device=device),
+    "auto": lambda writer, device: EvidenceOrConsistency(writer(), device=device),
     **{
-        name: lambda writer, device, name=name: make_baseline(name, writer())  # type: ignore[misc]
+        name: lambda writer, device, name=name: make_baseline(name, writer(), device=device)  # type: ignore[misc]
         for name in BASELINES
     },
 }
@@ -108,7 +111,7 @@ def choose_scorer(
     def build(_: GetWriter) -> Scorer:
         backend, prompter = load(reader, None, {"device": device} if device else {})
         model = Model(backend, prompter, reader.settings.writes_tags)
-        return Borrowed(own.build(lambda: model), reader.settings.calibrator)
+        return CalibratedScorer(own.build(lambda: model), reader.settings.calibrator)
 
     name = str(reader.folder) if Path(wanted).expanduser().is_dir() else reader.name
     return ScorerChoice(name, build, [reader.fingerprint(), reader.settings], loads_model=True)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, TypeAlias
@@ -11,7 +10,9 @@ from lovec.backends.base import Session
 from lovec.backends.plain import plain_transcript, reply
 from lovec.backends.view import Model
 from lovec.errors import ScoreError
-from lovec.scorers.base import Score
+from lovec.scorers.base import Claim, Score
+from lovec.scorers.judge import UnreadableVerdict
+from lovec.text.quotes import excerpt
 from lovec.text.tags import SCORES
 from lovec.text.thoughts import without_thoughts
 from lovec.types.decoding import Decoding
@@ -99,14 +100,37 @@ FORMS = {
 }
 
 
-def request(shared: Mapping[str, str], sentence: str) -> str:
-    """An answer's requests start alike, so that an engine reads what they share once."""
-    fields = {name: text for name, text in shared.items() if text} | {"Sentence": sentence}
-    return "\n".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in fields.items())
+class AskingScorer:
+    """Asks a model to rate each sentence. Where it gives probabilities, the rating is their mean.
 
+    Args:
+        mode: `graded` asks for 0 to 10; `yes_no` asks whether the sentence is true.
+        evidence_characters: Longer passages are cut to the quotes that bear on the sentence.
+            With 0 the model sees none, and with None all.
+        origin: The model's fingerprint, if its verdicts may be cached.
+    """
 
-def verdict_score(verdict: float | str | None, sentence: str) -> Score:
-    """The score that a verdict stands for. None is made up for one that is missing."""
-    if verdict is None:
-        raise ScoreError(f"The judge gave no readable verdict on {sentence!r}.")
-    return UNRATED if verdict == NO_CLAIM else Score(float(verdict) / 10)
+    def __init__(
+        self, model: Model, mode: Mode, evidence_characters: int | None = None, origin: str = ""
+    ) -> None:
+        self._model, self._form, self._most = model, FORMS[mode], evidence_characters
+        self.fingerprint = origin and repr([origin, self._form.instruction, evidence_characters])
+
+    async def score(self, claim: Claim) -> Score:
+        # An answer's requests start alike and share a session, so what they share is read once.
+        session = claim.memory.get(self) or self._model.backend.session()
+        claim.memory[self] = session
+        fields = {"Evidence": self._evidence(claim), "Question": claim.question}
+        if not claim.question and claim.earlier:
+            fields["The answer starts"] = claim.earlier[0].text
+        fields = {name: text for name, text in fields.items() if text} | {"Sentence": claim.text}
+        asked = "\n".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in fields.items())
+        if (verdict := await self._form.ask(self._model, session, asked)) is None:
+            raise UnreadableVerdict(f"The judge gave no readable verdict on {claim.text!r}.")
+        return UNRATED if verdict == NO_CLAIM else Score(float(verdict) / 10)
+
+    def _evidence(self, claim: Claim) -> str:
+        whole, most = "\n\n".join(p.full_text for p in claim.passages).strip(), self._most
+        if most is None or len(whole) <= most:
+            return whole
+        return excerpt(claim.text, claim.question, claim.passages, most, most) if most else ""

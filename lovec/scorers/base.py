@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from lovec.backends.view import Model, ModelView
 from lovec.text.prompts import Messages, with_instruction
+from lovec.types.answer import Usage
 from lovec.types.passage import Passage
 from lovec.types.statement import Evidence, Kind, Span, Statement
 
@@ -48,13 +49,23 @@ class Claim:
 
 @dataclass(frozen=True)
 class Score:
-    """A scorer's verdict. The fields are those of `Statement`; lovec fills in those left None."""
+    """A scorer's verdict. Its fields are those of `Statement`; lovec fills in those left None.
+
+    Attributes:
+        usage: The writer's tokens that scoring took. They are added to the answer's.
+    """
 
     confidence: float
     spans: Sequence[Span] = ()
     evidence: Evidence | None = None
     kind: Kind | None = None
     score: int | None = None
+    usage: Usage = field(default_factory=Usage)
+
+    def statement(self, text: str, **more: Any) -> Statement:
+        """The sentence with this score. `more` has other fields of `Statement`."""
+        fields = {name: value for name, value in vars(self).items() if name != "usage"}
+        return Statement(text, **fields, **more)
 
 
 @runtime_checkable

@@ -2,30 +2,33 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from statistics import fmean
 from typing import cast
 
 from lovec.backends.base import OpenSession
-from lovec.backends.plain import plain_transcript
 from lovec.backends.view import Model
 from lovec.errors import InputError, ScoreError
-from lovec.scorers.asking import FORMS, Mode, request, verdict_score
-from lovec.scorers.base import Claim, Score, Scorer
-from lovec.scorers.luq import LUQ
+from lovec.scorers.asking import AskingScorer
+from lovec.scorers.base import Claim, Scorer
+from lovec.scorers.consistency import ConsistencyScorer
+from lovec.scorers.pairs import Features
 
 BASELINES = ("token-probability", "p-true", "verbalized", "luq")
 
 
-def make_baseline(name: str, model: Model, luq_samples: int = 5) -> Scorer:
+def make_baseline(
+    name: str, model: Model, luq_samples: int = 5, device: str | None = None
+) -> Scorer:
     """One of `BASELINES` on a model, which sees no tags and is asked for none."""
     model = Model(model.backend, model.prompter.changed(instruction=""))
     match name:
         case "token-probability":
             return TokenProbability(model)
         case "p-true" | "verbalized":
-            return SelfRating(model, "yes_no" if name == "p-true" else "graded")
+            return AskingScorer(model, "yes_no" if name == "p-true" else "graded")
         case "luq":
-            return Consistency(model, luq_samples)
+            return LUQ(model, samples=luq_samples, device=device)
     raise InputError(f"There is no baseline {name!r}. Choose from: {', '.join(BASELINES)}.")
 
 
@@ -53,29 +56,10 @@ class TokenProbability:
         return min(1.0, math.exp(fmean(logprobs)))
 
 
-class SelfRating:
-    """The model as its own judge. It sees no evidence but the passages that it had."""
+class LUQ(ConsistencyScorer):
+    """The mean of P(entailment) / (P(entailment) + P(contradiction)) over samples of the answer."""
 
-    def __init__(self, model: Model, mode: Mode) -> None:
-        self._model, self._form = model, FORMS[mode]
+    tokens_at_once = 120
 
-    async def score(self, claim: Claim) -> Score:
-        # One session for the answer, so that each sentence costs only its own tokens.
-        if (session := claim.memory.get(self)) is None:
-            session = claim.memory[self] = self._model.backend.session()
-        evidence = "\n\n".join(passage.text for passage in claim.passages).strip()
-        asked = request({"Evidence": evidence, "Question": claim.question}, claim.text)
-        return verdict_score(await self._form.ask(self._model, session, asked), claim.text)
-
-
-class Consistency:
-    """LUQ: the sentence's mean support by other answers, which are sampled once for each prompt."""
-
-    def __init__(self, model: Model, samples: int) -> None:
-        self._model, self._samples, self._luq = model, samples, LUQ()
-
-    def score(self, claim: Claim) -> float:
-        if (key := (self, claim.passages)) not in claim.memory:
-            prompt = plain_transcript(self._model, claim.messages, [p.text for p in claim.passages])
-            claim.memory[key] = LUQ.sample(self._model, [prompt], self._samples)
-        return self._luq.score([[claim.text]], claim.memory[key])[0][0]
+    def confidence(self, verdicts: Sequence[Features]) -> float:
+        return fmean(1 / (1 + math.exp(v["contradiction"] - v["entailment"])) for v in verdicts)

@@ -3,19 +3,27 @@
 import heapq
 import math
 import re
-import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import groupby
+from typing import TypeAlias
 
 from lovec.text.sentences import split_sentences
 from lovec.text.tables import TABLE, named_rows
-from lovec.types import statement  # Here, `Evidence` is the earlier name of `Quotes`.
+from lovec.types.passage import Passage
+from lovec.types.statement import Evidence
 
-YES_OR_NO = re.compile(r"^(?:(?P<no>no|nope)|yes|yep)\s*(?:[,.!:;\u2013—-]\s*|$)", re.IGNORECASE)
+Position: TypeAlias = tuple[int, int]
+"""The number of a passage, and that of a quote in it."""
+
+YES_OR_NO = re.compile(
+    r"^(?:(?P<no>no|nope|false)|yes|yep|true)\s*(?:[,.!:;\u2013—-]\s*|$)", re.IGNORECASE
+)
+POINTS_BACK = re.compile(r"(?:\S+ ){0,2}(?:its?|they|their|s?he|his|her)\b", re.I)
+"""The start of an English sentence whose subject was named before it."""
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _FUNCTION_WORDS = re.compile(
@@ -25,12 +33,14 @@ _FUNCTION_WORDS = re.compile(
 )
 _STEM = 6
 _LONGEST_PIECE = 300
-_LEAD = 200
 _ASIDE = 0.3
-_SHORTLIST = 30
+_SHORTLIST = 60
 _PIECE = re.compile(r"\S(?:.{0,499}(?<=\S)(?!\S)|\S{499})", re.DOTALL)
 _MARKS = re.compile(
-    r"\A\s*+(?:#+|[-*+•>]|\d{1,3}[.)])\s|\*\*|`|\[\d{1,2}\]|\(?\b[Pp]assages? \d\b\)?"
+    r"\A\s*+(?:#+|[-*+•>]|\d{1,3}[.)])\s|\*\*|`|(?<!\w)\[\d{1,2}\]"
+    r"|(?i:\b(?:according to|based on|as \w+ in) (?:the )?(?:\w+ ){0,3}"  # A citation in words.
+    r"(?:passages?|context|documents?|information)\b[\w ]{0,20}[,:]"
+    r"|\bpassages? \d\b(?::| (?:also )?\w+s\b(?<!does)(?: that\b)?)?)"
 )
 _ZEROS = re.compile(r"^0+(?=\d)|\.0+$")
 _NUMBERS = {
@@ -59,47 +69,6 @@ def stem(word: str) -> str:
 def stems(text: str) -> list[str]:
     """The stems of a text's words, in order."""
     return [stem(word) for word in words(text)]
-
-
-class Quotes:
-    """A text, cut into pieces of about a sentence."""
-
-    def __init__(self, text: str) -> None:
-        self.pieces = [
-            piece
-            for start, end in split_sentences(text)
-            for piece in textwrap.wrap(" ".join(text[start:end].split()), _LONGEST_PIECE)
-        ]
-        self.piece_stems = [stems(piece) for piece in self.pieces]
-        self.counts = Counter(term for terms in self.piece_stems for term in set(terms))
-        self.pairs = {pair for terms in self.piece_stems for pair in pairwise(terms)}
-
-    def select(self, claim: str, characters: int) -> str:
-        """The opening, which names the subject, and the pieces that best cover the claim's words.
-
-        They stand in their own order, and have about so many `characters` at most.
-        """
-        weights = {
-            term: math.log(1 + len(self.pieces) / self.counts[term])
-            for term in stems(claim)
-            if term in self.counts
-        }
-        matches = {i: sorted(weights.keys() & terms) for i, terms in enumerate(self.piece_stems)}
-        matches = {i: terms for i, terms in matches.items() if terms or i < 4}
-        chosen = {0: textwrap.shorten(self.pieces[0], _LEAD, placeholder=".")} if matches else {}
-        while True:
-            room = characters - sum(map(len, chosen.values()))
-            gains = {
-                i: sum(weights[term] for term in terms)
-                for i, terms in matches.items()
-                if 0 < len(self.pieces[i]) - len(chosen.get(i, "")) <= room
-            }
-            if not gains:
-                return " ".join(chosen[i] for i in sorted(chosen))
-            best = max(gains, key=gains.__getitem__)
-            chosen[best] = self.pieces[best]
-            for term in matches[best]:
-                weights[term] /= 3  # A word that is covered already counts for less.
 
 
 @dataclass(frozen=True)
@@ -155,17 +124,17 @@ def plain(text: str) -> str:
     return " ".join(_MARKS.sub("", text).split())
 
 
-def best_quotes(claim: str, asides: str, texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+def best_quotes(claim: str, asides: str, passages: Sequence[Passage]) -> Iterator[Position]:
     """Where the quotes are that together have most of a claim's rare terms, best first.
 
     Args:
         asides: The question and the like, whose terms count for less.
-
-    Yields:
-        The number of a text, and that of a quote in it.
     """
     quotes = {
-        (i, j): q.terms for i, text in enumerate(texts) for j, q in enumerate(quotes_in(text))
+        (i, j): title | quote.terms
+        for i, passage in enumerate(passages)
+        for title in [dict.fromkeys(terms(_title(passage)), 1.0)]
+        for j, quote in enumerate(quotes_in(passage.text))
     }
     own, others = dict.fromkeys(terms(YES_OR_NO.sub("", plain(claim))), 1.0), terms(asides)
     if YES_OR_NO.match(plain(claim)):  # What it affirms or denies is in the question.
@@ -177,7 +146,7 @@ def best_quotes(claim: str, asides: str, texts: Sequence[str]) -> Iterator[tuple
     for number in filter(str.isdigit, counts):
         weights[number] /= 2  # It may be the mistake, and belong to something else.
 
-    def bearing(place: tuple[int, int]) -> float:
+    def bearing(place: Position) -> float:
         return math.fsum(weights[t] * quotes[place][t] for t in weights.keys() & quotes[place])
 
     places = heapq.nlargest(_SHORTLIST, quotes, key=bearing)
@@ -185,12 +154,50 @@ def best_quotes(claim: str, asides: str, texts: Sequence[str]) -> Iterator[tuple
         places.remove(best := max(places, key=bearing))
         yield best
         for term in weights.keys() & quotes[best]:
-            weights[term] /= 1 + quotes[best][term]
+            weights[term] /= 1 + 2 * quotes[best][term]
 
 
-def find_evidence(
-    claim: str, question: str, passages: Sequence[statement.Passage]
-) -> statement.Evidence:
+def excerpt(claim: str, asides: str, passages: Sequence[Passage], usual: int, most: int) -> str:
+    """The quotes that bear on a claim, in their own order, under their titles and headings.
+
+    Args:
+        asides: As in `best_quotes`.
+        usual: The characters to fill with the best quotes and their neighbours.
+        most: The characters that may be used for as long as quotes add terms of the claim.
+    """
+    quotes = [quotes_in(passage.text) for passage in passages]
+    best, lacking = list(best_quotes(claim, asides, passages)), set(terms(claim))
+    chosen: dict[Position, str] = {}
+
+    def take(i: int, j: int, room: int) -> None:
+        fits = 0 <= j < len(quotes[i]) and sum(map(len, chosen.values())) + len(quotes[i][j].prose)
+        if not chosen or 0 < fits <= room:
+            chosen[i, j] = quotes[i][j].prose
+            lacking.difference_update(quotes[i][j].terms)
+
+    for i, j in best:
+        if not chosen or lacking & quotes[i][j].terms.keys():
+            take(i, j, most)
+    for i, j in [*((i, j - 1) for i, j in chosen if POINTS_BACK.match(chosen[i, j]))]:
+        take(i, j, most)
+    neighbours = [(i, j + step) for i, j in best[:1] for step in (-1, 1)]
+    for i, j in [*best[:2], *neighbours, *best]:
+        take(i, j, usual)
+    lines = []
+    for (i, heading), group in groupby(
+        sorted(chosen), lambda p: (p[0], quotes[p[0]][p[1]].heading)
+    ):
+        lines += [f"{label}:" for label in (_title(passages[i]), heading) if label]
+        lines += [chosen[place] for place in group if chosen[place] != heading]
+    return " ".join(lines)
+
+
+def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evidence:
     """The quote that bears most on a claim."""
-    i, j = next(best_quotes(claim, question, [passage.text for passage in passages]))
-    return statement.Evidence(quote=quotes_in(passages[i].text)[j].text, passage=passages[i])
+    i, j = next(best_quotes(claim, question, passages))
+    return Evidence(quote=quotes_in(passages[i].text)[j].text, passage=passages[i])
+
+
+def _title(passage: Passage) -> str:
+    """The metadata that models see of a passage, on one line."""
+    return ", ".join(passage.full_text.removesuffix(passage.text).splitlines())[:_LONGEST_PIECE]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from trl import GRPOTrainer
 
 from lovec.data.questions import Question
-from lovec.judges.base import Case, Judge, Rating
+from lovec.judges import Case, Judge, Rating
 from lovec.text.candidates import encode
 from lovec.text.tags import OPEN
 from lovec.training.completions import without_last_sentence

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, TypeAlias
 
-from lovec.judges.base import Case, Judge, Rating
+from lovec.judges import Case, Judge, Rating
 from lovec.text.quotes import stems
 from lovec.training.completions import Completion, earning_sentences, tagged_stretches
 

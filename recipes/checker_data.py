@@ -1,0 +1,86 @@
+"""Labelled sentences with their passages, for fitting and measuring the checker.
+
+Each reader returns answers in a seeded shuffled order, so that any prefix is a fair sample.
+"""
+
+import gzip
+import json
+import random
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lovec.scorers.base import Claim
+from lovec.text.citations import split_citations
+from lovec.text.prompts import to_messages
+from lovec.text.sentences import split_sentences
+from lovec.types.passage import to_passages
+from lovec.types.statement import Statement
+
+OWN = Path(__file__).parent.parent / "data"
+
+
+class Labelled(NamedTuple):
+    """A sentence, its label from 0 to 1 or None, its row's `kind`, and its wrong stretches."""
+
+    claim: Claim
+    label: float | None
+    kind: str | None = None
+    marks: Sequence[Sequence[int]] = ()
+
+
+def rows_of(file: Path, *splits: str) -> list[dict[str, Any]]:
+    """The rows of a JSON lines file that are in these splits, or all."""
+    with (gzip.open if file.suffix == ".gz" else open)(file, "rt", encoding="utf-8") as lines:
+        rows = [row for row in map(json.loads, lines) if not splits or row["split"] in splits]
+    return random.Random(0).sample(rows, len(rows))
+
+
+def claims(question: str | None, context: object, texts: Iterable[str]) -> list[Claim]:
+    """The sentences of one answer, as a scorer gets them: without their citations."""
+    said = [Statement(text, 0.5) for text in texts]
+    chat, passages = to_messages(question or "What does it say?"), to_passages(context)
+    bare = [split_citations(statement.text, passages).text for statement in said]
+    return [Claim(text, chat, passages, said[:i]) for i, text in enumerate(bare)]
+
+
+def labelled(row: dict[str, Any]) -> list[Labelled]:
+    """The sentences of a row that has `supported` or `factuality` for each, or RAGTruth's spans."""
+    if "spans" in row:
+        places = split_sentences(row["answer"])
+        found = claims(row["question"], row["context"], (row["answer"][a:b] for a, b in places))
+        marks = [
+            [
+                (s["start"] - a, s["end"] - a)
+                for s in row["spans"]
+                if s["start"] < b and a < s["end"]
+            ]
+            for a, b in places
+        ]
+        return [Labelled(c, float(not m), None, m) for c, m in zip(found, marks, strict=True)]
+    found = claims(row["question"], row.get("context"), (s["text"] for s in row["sentences"]))
+    answer = []
+    for claim, sentence in zip(found, row["sentences"], strict=True):
+        rating = (
+            10 * sentence["supported"] if "supported" in sentence else sentence.get("factuality")
+        )
+        marks = [sentence.get("span") or (0, len(claim.text))] if rating == 0 else []
+        label = None if rating is None else rating / 10
+        answer.append(Labelled(claim, label, sentence.get("kind"), marks))
+    return answer
+
+
+def answers(file: Path, *splits: str, task: str | None = None) -> list[list[Labelled]]:
+    """The labelled answers of a file. `task` picks one of RAGTruth's."""
+    return [labelled(row) for row in rows_of(file, *splits) if row.get("task") == task]
+
+
+def sentences(some: Iterable[list[Labelled]], count: int | None = None) -> list[Labelled]:
+    """A seeded sample of the distinct sentences that have a label."""
+    distinct = {
+        (one.claim.text, one.claim.passages): one
+        for answer in some
+        for one in answer
+        if one.label is not None
+    }
+    return random.Random(0).sample(list(distinct.values()), len(distinct))[:count]
