@@ -15,8 +15,6 @@ Item = TypeVar("Item")
 CacheFolder: TypeAlias = str | Path | bool
 """A cache's folder. True is lovec's folder in the Hugging Face cache; False keeps nothing."""
 
-Place = CacheFolder
-
 
 class Cache:
     """Values under JSON keys, in one SQLite file that processes share and only its owner reads."""

@@ -15,7 +15,7 @@ from lovec.cache import Cache
 from lovec.cli import label
 from lovec.data.questions import Question
 from lovec.labelling import output
-from lovec.labelling.drafts import abstains, draft_answers
+from lovec.labelling.drafts import draft_answers
 from lovec.plain import load_plain
 from lovec.text.tags import format_tag
 from lovec.types.decoding import Decoding
@@ -66,7 +66,7 @@ def test_rows_have_the_format_of_the_bundled_ratings(flags, tmp_path, caplog):
     assert first["sentences"][0].keys() == bundled["sentences"][0].keys()
     assert (first["answer"], first["complete"]) == ("It purrs.\n\nIt flies.", False)
     assert [sentence["factuality"] for sentence in first["sentences"]] == [9, None]
-    assert "1 answers abstain" in caplog.text
+    assert "1 answers make no claim" in caplog.text
 
 
 def test_a_killed_run_loses_and_repeats_no_row(server, flags, tmp_path, monkeypatch):
@@ -181,16 +181,3 @@ def test_a_question_past_the_context_window_stops_no_other(scripted, caplog):
     drafts = draft_answers(lm, questions, Decoding(), Cache(False), batch=2)
     assert [draft.texts for draft in drafts] == [[], ["Cats purr."]]
     assert "is not asked" in caplog.text
-
-
-def test_abstentions():
-    refusals = [
-        "I don’t have data on him.",
-        "Unfortunately, I couldn't find it.",
-        "I'm not aware of it.",
-    ]
-    assert all(map(abstains, [*refusals, "I'm happy to help! However, I couldn't find him."]))
-    assert not abstains("I Can't Help Myself is a song.")
-    assert not any(
-        map(abstains, ["I, Claudius is a novel.", "He said: I don't know.", "India is big."])
-    )

@@ -129,7 +129,7 @@ class Checkpoint:
     @classmethod
     def find(
         cls,
-        source: str | Path | None,
+        source: str | Path,
         base_model: str | Path | None = None,
         hub: Mapping[str, Any] | None = None,
     ) -> Self:
@@ -141,7 +141,6 @@ class Checkpoint:
             hub: Arguments of the downloads. A `revision` is that of `source` if it is on the Hub,
                 and else that of its base model, in place of the one that the settings pin.
         """
-        source = source or "lovec-360m"
         name, hub = str(source), dict(hub or {})
         folder = find_folder(source, **hub)
         is_on_hub = source not in BUNDLED and not Path(source).expanduser().is_dir()

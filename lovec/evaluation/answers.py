@@ -8,7 +8,7 @@ from lovec.data.questions import Question
 from lovec.evaluation.methods import Predictions
 from lovec.evaluation.scoring import write_and_score
 from lovec.judges import Judge
-from lovec.labelling.drafts import abstains, draft_answers, rate_answers, to_row
+from lovec.labelling.drafts import draft_answers, rate_answers, to_row
 from lovec.model import ConfidenceLM
 from lovec.text.prompts import Messages
 from lovec.types.decoding import Decoding
@@ -74,7 +74,7 @@ class AnswerSource(NamedTuple):
                 both = list(zip(answer, scores, strict=True))
                 kept = both[:1] if short else [(s, raw) for s, raw in both if not s.truncated]
                 text = "".join(statement.delta for statement, _ in kept)
-                scored = [] if abstains(text) else [(s.text, *raw) for s, raw in kept]
+                scored = [(s.text, *raw) for s, raw in kept]
                 answers.append(
                     {"text": text, "complete": not answer.truncated, "sentences": scored}
                 )

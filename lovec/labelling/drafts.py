@@ -21,24 +21,6 @@ logger = logging.getLogger(__name__)
 
 _NO_ANSWER: dict[str, Any] = {"answer": "", "sentences": []}
 _TAG_PLACE = re.compile(r" ?\0(?!\w)|\0")  # The space before a tag stays if a word follows.
-_ABSTENTION = re.compile(
-    r"\W*(?:(?:Unfortunately|However|Sorry|As an AI[\w ]{0,30}),? )?(?:[Bb]ut )?"
-    r"(?:I(?:'m| am) (?:sorry|afraid|unable|not (?:\w+ )?(?:aware|familiar|sure|able|certain))"
-    r"|I apologi[sz]e"
-    r"|I (?:do not|don't|could not|couldn't|cannot|can't|have no|have not|haven't|was unable)\b"
-    r"|[Tt]here is (?:no|not enough) (?:\w+ ){0,2}information)"
-)
-
-
-def abstains(answer: str) -> bool:
-    """Whether an answer opens by saying, in English, that the model does not know.
-
-    The model may first speak of itself for a sentence, as in "I'm happy to help!".
-    """
-    text = answer.replace("’", "'")
-    starts = [start for start, _ in split_sentences(text)]
-    opening = starts[: 2 if text.lstrip().startswith(("I ", "I'")) else 1]
-    return any(_ABSTENTION.match(text, start) for start in opening)
 
 
 def to_row(question: Question, answer: str, sentences: Sequence[Any], **fields: Any) -> RatedAnswer:
@@ -56,7 +38,7 @@ def to_row(question: Question, answer: str, sentences: Sequence[Any], **fields: 
 def draft_answers(
     lm: ConfidenceLM, questions: Sequence[Question], decoding: Decoding, cache: Cache, batch: int
 ) -> list[RatedAnswer]:
-    """Unrated rows. A cut-off sentence is dropped, and an abstention has no sentences.
+    """Unrated rows. A cut-off sentence is dropped.
 
     The tags that a trained model writes unasked are taken out, and so are thoughts.
     """
@@ -100,7 +82,7 @@ def _fields(written: Written) -> dict[str, Any]:
         elif isinstance(event, WasThought):
             marked = ""
     text = _TAG_PLACE.sub("", marked)
-    spans = [] if abstains(text) else split_sentences(text)
+    spans = split_sentences(text)
     ends_in_tag = scanner.holds_part_of_tag or marked.rstrip().endswith("\0")
     if written.cut_off and not ends_in_tag and spans and "\n" not in text[spans[-1][1] :]:
         spans.pop()

@@ -56,7 +56,7 @@ class Labelling:
     ) -> int:
         """Label the waiting questions; return how many rows that added. Runs take turns."""
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        added = unanswered = 0
+        added = 0
         with self._turn(), self.file.open("ab") as lines:
             whole = self._catch_up()
             lines.truncate(len(whole))
@@ -64,17 +64,14 @@ class Labelling:
             for start in tqdm(range(0, len(self.waiting), batch_size), "Labelling", unit="batch"):
                 questions = self.waiting[start : start + batch_size]
                 drafts = draft_answers(lm, questions, decoding, cache, batch_size)
-                unanswered += sum(not draft.sentences for draft in drafts)
                 for row in rate_answers(judge, questions, drafts):
                     if row.is_rated:
                         row.labelled_with, added = self.setup, added + 1
                         lines.write(row.model_dump_json().encode() + b"\n")
                 lines.flush()
                 os.fsync(lines.fileno())
-        if unanswered:
-            logger.warning("%d answers abstain or have no whole sentence: left out.", unanswered)
-        if unrated := len(self.waiting) - added - unanswered:
-            logger.warning("%d answers got no rating: left out until the next run.", unrated)
+        if unrated := len(self.waiting) - added:
+            logger.warning("%d answers make no claim, or got no rating: left out.", unrated)
         return added
 
     def _turn(self) -> AbstractContextManager[object]:
