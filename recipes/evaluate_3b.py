@@ -97,7 +97,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--dtype", help="such as bfloat16 (default: 4 bits on a CPU)")
     parser.add_argument("--cache", metavar="DIR")
     args = parser.parse_args(arguments)
-    if args.sets - BUNDLED.keys() or not (sets := list(chosen_sets(args))):
+    sets = [] if args.sets - BUNDLED.keys() else list(chosen_sets(args))
+    if not sets:
         parser.error(f"name a file, or any of: {', '.join(BUNDLED)}")
     if args.scorer:
         lm = ConfidenceLM.from_pretrained(args.probes[0], scorer=args.scorer)
