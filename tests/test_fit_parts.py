@@ -1,6 +1,7 @@
 """The data, regressions and figures behind a probe, against values worked out another way."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -85,6 +86,19 @@ def test_words_in_a_passages_metadata_are_not_missing_from_it():
         )
     )
     assert plain != titled == spelled
+
+
+@pytest.mark.parametrize(("log_odds", "kind"), [(3, "no_claim"), (-3, "claim")])
+def test_a_sentence_that_reads_as_a_lead_in_is_a_claim_if_it_is_false(log_odds, kind):
+    probe = Probe.load(ROOT / "tests/fixtures/probe-v2")
+    heads, always = probe.heads["closed_book"], np.zeros_like(probe.kinds["no_claim"])
+    always[-1], sentence = 1, np.zeros_like(heads.sentence)
+    sentence[:, -1] = log_odds
+    probe = replace(
+        probe, heads={"closed_book": heads._replace(sentence=sentence)}, kinds={"no_claim": always}
+    )
+    score = stored_probe_scores(probe, [])
+    assert (score.kind, bool(score.spans)) == (kind, kind == "claim")
 
 
 def test_the_logistic_regression_is_the_usual_one():

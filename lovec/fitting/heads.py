@@ -1,4 +1,4 @@
-"""From what a model made of rated sentences to a probe, and its scores for them when held out."""
+"""Fitting a probe's heads to a model's readings of rated sentences."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -96,7 +96,7 @@ class Sample:
 def fit_heads(
     samples: Sequence[Sample], layers: Sequence[int], cue: str
 ) -> tuple[Probe, list[tuple[Sample, Score]]]:
-    """The probe, and each rated sentence's score from heads that did not see its group."""
+    """Return the probe, and each rated sentence's score from heads that did not see its group."""
     heads = {}
     held_out: list[tuple[Sample, Score]] = []
     for with_passages, case in enumerate(CASES):
@@ -167,7 +167,7 @@ def _fit_doubt(
 
 
 def _fit_kinds(samples: Sequence[Sample]) -> dict[Kind, np.ndarray]:
-    """A claim that is taken for none passes unchecked, so the bar is set where few would."""
+    """Return the kind heads, biased so that few claims are taken for something else."""
     known = [sample for sample in samples if sample.sentence.known_kind]
     targets = np.array([[s.sentence.known_kind == kind for kind in NOT_CLAIMS] for s in known])
     fit = ridge(

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.stats import rankdata
 
 from lovec.fitting.corpus import GROUNDED_TWINS, TWINS, USERS
 from lovec.fitting.examples import Example, Sentence
+from lovec.metrics import auroc
 from lovec.scorers.base import Score
 
 PASS = 0.7
@@ -32,7 +32,14 @@ class Scored(NamedTuple):
 
 
 class Figures(NamedTuple):
-    """For some sentences. NaN where they are all true, or all false."""
+    """How well some sentences were scored. The last three are NaN if all are true, or all false.
+
+    Attributes:
+        sentences: How many there are.
+        auroc: The chance that a true one has a higher confidence than a false one.
+        false_passed: The share of the false ones at 0.7 or more.
+        true_passed: The share of the true ones at 0.7 or more.
+    """
 
     sentences: int
     auroc: float
@@ -46,8 +53,8 @@ class Figures(NamedTuple):
         true, passed = ratings >= PASS, confidences >= PASS
         if true.all() or not true.any():
             return cls(len(pairs), math.nan, math.nan, math.nan)
-        auroc = (rankdata(confidences)[true].mean() - (true.sum() + 1) / 2) / (~true).sum()
-        return cls(len(pairs), *map(float, (auroc, passed[~true].mean(), passed[true].mean())))
+        shares = float(passed[~true].mean()), float(passed[true].mean())
+        return cls(len(pairs), auroc(confidences, ratings), *shares)
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class Report:
 
     @property
     def figures(self) -> dict[str, Figures]:
-        """Of the closed-book twins, only the sentences that differ count: the rest are easy."""
+        """Each source's figures. Of the closed-book twins, only the sentences that differ count."""
         return {
             name: Figures.of([s for s in scored if name != TWINS or s.sentence.kind == "twin"])
             for name, scored in self.scored.items()
@@ -82,9 +89,9 @@ class Report:
 
     def __str__(self) -> str:
         rows = [("Held out", "Sentences", "AUROC", f"False at {PASS}+", f"True at {PASS}+")]
-        for name, (count, auroc, false, true) in self.figures.items():
-            values = (f"{auroc:.3f}", f"{false:.0%}", f"{true:.0%}")
-            rows.append((name, f"{count:,}", *(("-", "-", "-") if math.isnan(auroc) else values)))
+        for name, (count, area, false, true) in self.figures.items():
+            values = (f"{area:.3f}", f"{false:.0%}", f"{true:.0%}")
+            rows.append((name, f"{count:,}", *(("-", "-", "-") if math.isnan(area) else values)))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [list(map(str.ljust, row, widths)) for row in rows]
         lines.insert(1, ["-" * width for width in widths])

@@ -23,7 +23,7 @@ from lovec.scorers.signals import Wording
 CUE = " Wait, that's"
 FEWEST_TOKENS = 3000
 DEFAULT_TOKENS = 100_000
-"""What two cores with AVX2 read, with a 2B model, in well under an hour."""
+"""A 3B model in 4 bits reads about 25 tokens a second on each AVX2 core."""
 
 _WORK_FOLDER = "unfinished-fit"
 

@@ -59,13 +59,11 @@ def open_reader(
         backend: By default, the engine that will run the model once it has a probe.
     """
     layers = layers or middle_layers(checkpoint)
-    options = {name: value for name, value in (("dtype", dtype), ("device", device)) if value}
+    options = {"layers": layers, "dtype": dtype, "device": device}
     settings = Settings(base_model=checkpoint.weights, trained=False, scorer="unfitted")
     # A probe that lies beside the model has no part in its states.
     weights = replace(checkpoint, folder=Path(checkpoint.weights)).fingerprint()
-    engine, prompter = load(
-        replace(checkpoint, settings=settings), backend, {"layers": layers, **options}
-    )
+    engine, prompter = load(replace(checkpoint, settings=settings), backend, options)
     try:
         scope = [weights, type(engine).__name__, dtype, layers]
         yield with_cache(Model(engine, prompter.changed(scorer=PROBE)), cache, scope)

@@ -37,6 +37,9 @@ FORMAT_VERSION = 2
 CASES = ("closed_book", "passages")
 NOT_CLAIMS: tuple[Kind, ...] = ("refusal", "no_claim")
 
+_CLAIM_BELOW = 0.5
+"""Only a claim can be false, so a sentence below this is one, however it is worded."""
+
 _DOUBTFUL_SENTENCE = 0.8
 """Below this, a sentence's worst word is marked even if no word is doubtful by itself."""
 
@@ -47,8 +50,8 @@ _GATE_SLOPE = 10
 class Heads(NamedTuple):
     """The weights for one case: with passages, or without.
 
-    A falsehood that was put into a text looks unlike one that a model slid into, and is more or
-    less common. So the last three have two rows: for planted errors, and for natural ones.
+    An error that was planted in a true sentence looks unlike one that a model made by itself. So
+    the last three have two rows, for planted and for natural errors, and the gate mixes them.
 
     Attributes:
         doubt: From a token's states to how wrong it is.
@@ -66,7 +69,7 @@ class Heads(NamedTuple):
 
 
 def blend(log_odds: Sequence[np.ndarray], gate: np.ndarray) -> np.ndarray:
-    """Confidences, from the log-odds of a head's two rows and the gate's verdict."""
+    """Return confidences: the two rows' probabilities, mixed as the gate says."""
     (planted, natural), share = map(sigmoid, log_odds), sigmoid(_GATE_SLOPE * (gate - 0.5))
     confidences: np.ndarray = np.clip((1 - share) * planted + share * natural, 1e-6, 1 - 1e-6)
     return confidences
@@ -153,7 +156,7 @@ class Probe:
         (folder / PROBE_FILE).write_bytes(save(arrays, {"lovec": header.model_dump_json()}))
 
     def judge(self, claim: Claim, reading: Reading) -> Score:
-        """The score of a sentence that has been read."""
+        """Return the uncalibrated score of a sentence, from the model's reading of it."""
         if (width := reading.cue.shape[-1]) != self.width:
             raise ModelLoadError(
                 f"The probe is for another model: it reads states of width {self.width}, and this "
@@ -170,10 +173,11 @@ class Probe:
         ]
         confidence = float(blend(log_odds, gate))
         margin, likeliest = max((float(linear(w, pool)), kind) for kind, w in self.kinds.items())
-        kind = likeliest if margin > 0 else "claim"
+        if margin > 0 and confidence >= _CLAIM_BELOW:
+            return Score(confidence, kind=likeliest)
         signals = word_signals(confidence, doubts, wording)
         words = blend([linear(word, signals) for word in heads.word], gate)
-        return Score(confidence, doubtful_spans(confidence, words, wording.places), kind=kind)
+        return Score(confidence, doubtful_spans(confidence, words, wording.places), kind="claim")
 
 
 def doubtful_spans(confidence: float, words: np.ndarray, places: np.ndarray) -> list[Span]:
@@ -191,10 +195,17 @@ def doubtful_spans(confidence: float, words: np.ndarray, places: np.ndarray) -> 
 
 
 class ProbeScorer:
-    """Scores with a model's own states, so its prose is untouched and it can read anyone's."""
+    """Scores any writer's sentences from a local model's hidden states.
+
+    Attributes:
+        model: The model that reads them.
+        probe: The heads that were fitted for that model.
+        folder: The probe's folder, if it was loaded from one.
+    """
 
     def __init__(self, model: Model, probe: Probe) -> None:
         self.model, self.probe, self.folder = model, probe, probe.folder
 
     async def score(self, claim: Claim) -> Score:
+        """Return the sentence's confidence, kind and doubtful spans."""
         return self.probe.judge(claim, await read(claim, self.model, self.probe.cue))

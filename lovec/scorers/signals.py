@@ -44,7 +44,7 @@ def pooled(reading: Reading) -> np.ndarray:
 
 
 def focused(reading: Reading, token_doubts: np.ndarray) -> np.ndarray:
-    """`pooled`, and a mean in which doubtful tokens count most: one wrong word gets lost in all."""
+    """Return `pooled`, and a mean weighted by doubt, in which one wrong word still shows."""
     weights = np.exp(_FOCUS * (token_doubts - token_doubts.max()), dtype=np.float32)
     states = np.tensordot(weights / weights.sum(), reading.sentence, axes=1)
     return np.append(pooled(reading), states)
@@ -99,7 +99,7 @@ def _vocabulary(*texts: str) -> tuple[set[str], set[tuple[str, str]]]:
 
 
 def sentence_signals(truth: float, doubts: np.ndarray, wording: Wording) -> np.ndarray:
-    """From the sentence head's verdict and the words' doubts."""
+    """Return the sentence head's inputs, from the truth head's verdict and the words' doubts."""
     words, numbers = wording.missing.T
     worst = np.sort(doubts)[-3:]
     states = [truth, worst[-1], worst.mean(), doubts.mean(), math.log(len(doubts))]
@@ -108,7 +108,7 @@ def sentence_signals(truth: float, doubts: np.ndarray, wording: Wording) -> np.n
 
 
 def word_signals(confidence: float, doubts: np.ndarray, wording: Wording) -> np.ndarray:
-    """A row for each word, from the sentence's confidence and the words' doubts."""
+    """Return the word head's inputs, a row for each word."""
     log_odds = math.log(confidence / (1 - confidence))
     around = np.pad(doubts, 2, mode="edge")
     near = [around[1:-3], around[3:-1], (around[:-4] + around[4:]) / 2]
