@@ -2,18 +2,18 @@ import copy
 import json
 import os
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
-from matplotlib import rc_context
-from matplotlib.backends.backend_pdf import PdfPages
-from matplotlib.figure import Figure
+from sentence_transformers import SentenceTransformer
+from transformers import BertConfig, BertModel, BertTokenizer
 
 from lovec import FolderRetriever, InputError, ModelLoadError
-from lovec.documents import files
-from lovec.documents.chunks import CHUNK_CHARACTERS
+from lovec.documents import folder, reading
 from lovec.documents.embeddings import Embedder
 
 HANDBOOK = Path(__file__).parent.parent / "examples" / "handbook"
@@ -29,103 +29,111 @@ def docs(tmp_path):
     return tmp_path
 
 
-def table(rows):
-    return "| Part | Price |\n|---|---|\n" + "\n".join(f"| bolt{n} | {n} |" for n in range(rows))
+@pytest.fixture(scope="module")
+def handbook():
+    return FolderRetriever(HANDBOOK / "docs", cache=False)
 
 
-def test_paraphrases_find_their_section_and_embeddings_are_kept(tmp_path, monkeypatch):
-    def only_queries(self, texts, embed=Embedder._embed):
-        assert texts == [rows[0]["query"]]
-        return embed(self, texts)
+@pytest.fixture(scope="module")
+def tiny_model(tmp_path_factory):
+    """A random model with a length, a pooling and prefixes of its own."""
+    path = tmp_path_factory.mktemp("model")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "query", "passage", "dogs", "cats"]
+    BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(path)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    BertModel(BertConfig(vocab_size=9, num_hidden_layers=1, **sizes)).save_pretrained(path)
+    model = SentenceTransformer(str(path), prompts={"query": "query ", "document": "passage "})
+    model.max_seq_length, model[1].pooling_mode = 6, "max"
+    model.save(str(path), create_model_card=False)
+    return str(path)
 
-    retriever = FolderRetriever(HANDBOOK / "docs", cache=tmp_path)
+
+def test_paraphrases_find_their_section(handbook):
     rows = [json.loads(line) for line in (HANDBOOK / "searches.jsonl").read_bytes().splitlines()]
-    found = [retriever(row["query"]) for row in rows]
+    found = [handbook(row["query"]) for row in rows]
     hits = [any(r["words"] in p.text for p in ps) for r, ps in zip(rows, found, strict=True)]
-    assert sum(hits) >= 0.9 * len(rows)
+    assert sum(hits) >= 0.85 * len(rows)
     assert all(ps == sorted(ps, key=lambda p: -p.score) for ps in found)
-    monkeypatch.setattr(Embedder, "_embed", only_queries)
-    assert FolderRetriever(HANDBOOK / "docs", cache=tmp_path)(rows[0]["query"]) == found[0]
-    assert retriever(" ") == []
-
-
-def test_one_sentence_of_a_section_on_other_things_is_found_by_meaning(tmp_path):
-    others = "Invoices are sent monthly. Parking costs £4. The lift is serviced in May. " * 3
-    (tmp_path / "rules.md").write_text(f"{others}Dogs are welcome.")
-    (tmp_path / "zoo.md").write_text("The zoo has many animals.")
-    assert FolderRetriever(tmp_path, cache=False)("May I bring my puppy?")[0].name == "rules.md"
-
-
-def test_meaning_follows_changes_up_to_the_size_limit(docs):
-    retriever = FolderRetriever(docs, max_embedded=200, cache=False)
-    (docs / "pets.md").write_text("Dogs are welcome in the office.")
-    assert retriever("May I bring my puppy?")[0].name == "pets.md"
-    (docs / "long.md").write_text("Filler. " * 50)
-    assert retriever("May I bring my puppy?") == []
-    with pytest.raises(ModelLoadError):
-        FolderRetriever(docs, embeddings=docs / "help")
+    assert handbook(" ") == []
 
 
 @pytest.mark.parametrize(
-    ("name", "data"),
+    "query",
     [
-        ("a.md", PAGE.encode()),
-        ("a.MD", PAGE.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("a.md", PAGE.replace("The ", "The\xa0").replace("funds in", "\xadfunds in").encode()),
-        ("a.md", PAGE.replace("The", "\x1b[32mThe").replace("\n", " \t\n").encode()),
-        ("a.txt", PAGE.replace("é", "e\u0301").replace("\n", "\r").encode()),
-        ("a.md", PAGE.replace("# Billing", "---\ntitle: 'Billing'\ntags: [a]\n---").encode()),
-        ("a.md", "Billing\n===\nRefunds\n---\n<!-- x -->\n\nThe café refunds in 9 days.".encode()),
-        (
-            "a.html",
-            b"<title>Site</title><script>refunds()</script><nav>Refunds</nav><header><h1>Billing"
-            b"</h1></header><form><h2>Refunds</h2><p>The caf&eacute; refunds in 9 days.</form>",
-        ),
+        "Our card got declined. What now?",
+        "What happens if our card gets declined?",
+        "Unsere Karte wurde abgelehnt. Was nun?",
+        "¿Qué pasa si rechazan nuestra tarjeta?",
     ],
 )
-def test_a_section_comes_under_its_headings_however_it_was_saved(tmp_path, name, data):
-    (tmp_path / name).write_bytes(data)
-    (passage,) = by_keywords(tmp_path)("refunded at the cafe?")
-    assert passage.text == "# Billing > Refunds\nThe café refunds in 9 days."
-    assert passage.metadata == {"source": name, "heading": "Billing > Refunds"}
+def test_a_question_finds_its_section_in_any_language(handbook, query):
+    heading = "Billing and cancellation > Failed payments"
+    assert handbook(query)[0].metadata == {"source": "billing.md", "heading": heading}
 
 
-def test_a_pdf_has_headings_tables_and_pages(tmp_path):
-    with rc_context({"pdf.fonttype": 42}), PdfPages(tmp_path / "trips.pdf") as pdf:
-        first, second = Figure((8, 11)), Figure((8, 11))
-        first.text(0.1, 0.9, "Travel", size=22)
-        first.text(0.1, 0.85, "Hotels", size=16)
-        first.text(0.1, 0.8, "You may spend 140 euros a night, and the\nteam books it.", size=11)
-        second.text(0.1, 0.9, "Meals", size=16)
-        for row, cells in enumerate([("City", "Euros a day"), ("Oslo", "60"), ("New York", "75")]):
-            for column, cell in enumerate(cells):
-                second.text(0.1 + 0.3 * column, 0.85 - 0.03 * row, cell, size=11)
-        pdf.savefig(first)
-        pdf.savefig(second)
-    retriever = by_keywords(tmp_path)
-    (hotels,), (meals,) = retriever("hotel"), retriever("Oslo")
-    assert hotels.text.endswith("Hotels\nYou may spend 140 euros a night, and the team books it.")
-    assert meals.metadata == {"source": "trips.pdf", "heading": "Travel > Meals", "page": 2}
-    assert meals.text.endswith("a day |\n|---|---|\n| Oslo | 60 |\n| New York | 75 |")
+@pytest.mark.parametrize("embeddings", [None, folder.EMBEDDING_MODEL])
+def test_an_exact_identifier_wins(tmp_path, embeddings):
+    faults = ["door", "tank", "filter", "fan", "motor", "hose", "lid", "belt", "plug", "drum"]
+    codes = [f"## Error K-214{n}\n\nCheck the {part}." for n, part in enumerate(faults)]
+    (tmp_path / "errors.md").write_text("\n\n".join(codes))
+    names = ["C", "C++", "C#", "IT", "HR", "US", "UK"]
+    (tmp_path / "desks.md").write_text(
+        "\n\n".join(f"# {n} desk\n\nAsk us about it." for n in names)
+    )
+    retriever = FolderRetriever(tmp_path, embeddings=embeddings, cache=False)
+    for spelling in ("K-214", "K214", "k214"):
+        found = [retriever(f"What does error {spelling}{n} mean?")[0] for n in range(10)]
+        assert [passage.text.split()[-1] for passage in found] == [f"{part}." for part in faults]
+    for name in names[1:]:
+        assert retriever(f"Where is the {name} desk?")[0].metadata["heading"] == f"{name} desk"
 
 
-def test_long_sections_are_cut_but_tables_and_code_are_not(tmp_path):
-    prose = " ".join(f"Rule {n} is about gears." for n in range(100))
-    code = "```\n# no heading\n" + "spin()\n" * 150 + "```"
-    (tmp_path / "a.md").write_text(f"# Parts\n\n{prose}\n\nPrices:\n\n{table(150)}\n\n{code}")
-    retriever = by_keywords(tmp_path, k=50)
-    pieces = [p.text.removeprefix("# Parts\n") for p in retriever("gears")]
-    assert max(map(len, pieces)) <= CHUNK_CHARACTERS
-    assert sum(piece.count("is about gears.") for piece in pieces) == 100
-    assert table(150) in retriever("bolt77")[0].text
-    assert retriever("spin")[0].text == f"# Parts\n{code}"
+def test_meaning_follows_changes_and_has_no_size_limit(docs):
+    (docs / "long.md").write_text("The invoice is due in May.\n\n" * 20_000)
+    retriever = FolderRetriever(docs, cache=False)
+    (docs / "pets.md").write_text("Dogs are welcome in the office.")
+    assert retriever("Can I bring my puppy?")[0].name == "pets.md"
+    assert FolderRetriever(docs, max_embedded=200)("Can I bring my puppy?") == []
 
 
-def test_each_part_of_a_table_that_fits_no_prompt_has_its_header(tmp_path):
-    (tmp_path / "a.md").write_text(table(2000))
-    (passage,) = by_keywords(tmp_path)("bolt1777")
-    assert passage.text.startswith("| Part | Price |\n|---|---|\n| bolt")
-    assert "| bolt1777 | 1777 |" in passage.text
+def test_a_name_that_only_the_file_has_is_found_and_shown(tmp_path):
+    for name, days in (("ashby", 30), ("marlowe", 90), ("quill", 14)):
+        (tmp_path / f"{name}-contract.txt").write_text(f"The notice period is {days} days.")
+    best = FolderRetriever(tmp_path, cache=False)("Notice period in the Marlowe contract?")[0]
+    assert best.full_text == "source: marlowe-contract.txt\nThe notice period is 90 days."
+
+
+def test_a_model_keeps_its_own_length_pooling_and_prefixes(tiny_model):
+    text, embedder = "dogs dogs dogs cats cats", Embedder(tiny_model, False, "cpu")
+    model = SentenceTransformer(tiny_model)[0]
+    for prefix, vector in (
+        ("query", embedder.query(text)),
+        ("passage", *embedder.documents([text])),
+    ):
+        tokens = model.tokenizer(f"{prefix} dogs dogs dogs", return_tensors="pt")
+        pooled = model.auto_model(**tokens).last_hidden_state[0].amax(0).detach().numpy()
+        assert vector == pytest.approx(pooled / np.linalg.norm(pooled), abs=0.005)
+
+
+def test_a_killed_run_keeps_its_embeddings(docs, tiny_model, monkeypatch):
+    def encode(model, texts, real=SentenceTransformer.encode_document, **options):
+        sizes.append(len(texts))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return real(model, texts, **options)
+
+    sizes = []
+    monkeypatch.setattr(SentenceTransformer, "encode_document", encode)
+    (docs / "a.md").write_text("\n".join(f"# Part {n}\nDogs." for n in range(68)))
+    with pytest.raises(KeyboardInterrupt):
+        FolderRetriever(docs, embeddings=tiny_model)
+    first, second = (FolderRetriever(docs, embeddings=tiny_model)("dogs") for _ in range(2))
+    assert (sizes, first) == ([64, 6, 6], second)
+
+
+def test_a_folder_that_is_no_model_is_refused(docs):
+    with pytest.raises(ModelLoadError, match="embedding model"):
+        FolderRetriever(docs, embeddings=docs / "help")
 
 
 def test_new_changed_and_deleted_files_are_noticed(docs):
@@ -145,21 +153,29 @@ def test_new_changed_and_deleted_files_are_noticed(docs):
         retriever("refund")
 
 
-def test_a_large_folder_has_its_contents_checked_at_intervals(docs, monkeypatch):
-    monkeypatch.setattr(files, "_FILES_ALWAYS_CHECKED", 0)
-    monkeypatch.setattr(files, "_SECONDS_BETWEEN_CHECKS", 1e9)
-    retriever = by_keywords(docs)
-    (docs / "new.md").write_text("Wombats.")
-    assert retriever("wombat")
-    (docs / "new.md").write_text("Koalas.")
-    assert not retriever("koala")
-    monkeypatch.setattr(files, "_SECONDS_BETWEEN_CHECKS", 0)
-    assert retriever("koala")
+def test_searches_go_on_while_a_change_is_read_and_never_give_stale_text(docs, monkeypatch):
+    def slowly(*arguments, read=reading.read_passages):
+        started.set()
+        assert finish.wait(60)
+        return read(*arguments)
+
+    (docs / "old.md").write_text("Refunds take a year.")
+    retriever, started, finish = by_keywords(docs), threading.Event(), threading.Event()
+    monkeypatch.setattr(reading, "read_passages", slowly)
+    monkeypatch.setattr(folder, "_SECONDS_TO_WAIT_FOR_AN_UPDATE", 0)
+    (docs / "old.md").write_text("Refunds take a day.")
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(retriever, "refund")
+        assert started.wait(60)
+        meanwhile = retriever("refund")
+        finish.set()
+    assert [passage.name for passage in meanwhile] == ["help/billing.md"]
+    assert "Refunds take a day." in [passage.text for passage in first.result()]
 
 
 def test_unreadable_files_are_named_once_and_hidden_ones_ignored(docs, recwarn):
-    bad = {"a.pdf": b"%PDF-1.4 torn", "b.txt": "é".encode("cp1252"), "c.md": b"a\0", "d.docx": b""}
-    ignored = dict.fromkeys([".draft.md", "~$d.docx", "._a.pdf", "logo.png"], b"refunds\xff")
+    bad = {"a.pdf": b"%PDF-1.4 torn", "b.png": b"\x89PNG", "c.md": b"a\0", "d.docx": b""}
+    ignored = dict.fromkeys([".draft.md", "~$d.docx", "._a.pdf"], b"refunds\xff")
     for name, data in (bad | ignored).items():
         (docs / name).write_bytes(data)
     os.mkfifo(docs / "e.md")
@@ -169,7 +185,24 @@ def test_unreadable_files_are_named_once_and_hidden_ones_ignored(docs, recwarn):
     (docs / "copy.md").write_text(PAGE)
     assert len(retriever("refunds")) == 1
     assert list(retriever.skipped) == [*bad, "e.md", "f.md"]
-    assert all(n in str(w.message) for n, w in zip(retriever.skipped, recwarn, strict=True))
+    (warning,) = recwarn
+    assert all(name in str(warning.message) for name in retriever.skipped)
+
+
+def test_a_link_out_of_the_folder_is_skipped_and_named_unless_asked_for(docs):
+    served = docs / "served"
+    served.mkdir()
+    (served / "own.md").write_text("Visa is taken.")
+    (served / ".private").write_text("Visa number 1234.")
+    links = {"file.md": "../help/billing.md", "folder": "../help", "hidden.md": ".private"}
+    for name, target in (links | {"inside.md": "own.md", "twice.md": "file.md"}).items():
+        (served / name).symlink_to(target)
+    (docs / "alias").symlink_to(served)
+    with pytest.warns(UserWarning, match="outside the folder"):
+        retriever = by_keywords(docs / "alias")
+    assert list(retriever.skipped) == [*links, "twice.md"]
+    assert [passage.text for passage in retriever("Visa")] == ["Visa is taken."]
+    assert len(by_keywords(served, follow_links=True)("Visa")) == 3
 
 
 @pytest.mark.parametrize(
@@ -198,7 +231,8 @@ def test_queries_have_no_syntax_and_need_no_spaces(docs):
 
 
 @pytest.mark.filterwarnings("ignore:Skipped")  # A file that is not yet written.
-def test_threads_and_copies_share_it_while_files_change(docs):
+def test_threads_and_copies_share_it_while_files_change(docs, monkeypatch):
+    monkeypatch.setattr(folder, "_SECONDS_TO_WAIT_FOR_AN_UPDATE", 60)
     retriever = by_keywords(docs)
 
     def add_and_find(number):

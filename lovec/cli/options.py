@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from lovec.cli.terminal import read_input
+from lovec.documents.files import SUFFIXES
 from lovec.documents.folder import EMBEDDING_MODEL, FolderRetriever
 from lovec.errors import InputError
 from lovec.model import ConfidenceLM
@@ -107,7 +108,7 @@ def _passage(text: str) -> str | Passage:
         if text.lower().endswith(_DOCUMENTS) and len(text.split()) <= 4:
             raise InputError(f"There is no file {text}. To use that name as the passage, pipe it.")
         return text
-    from lovec.documents.reading import SUFFIXES, read_document
+    from lovec.documents.reading import read_document
 
     file = Path(text)
     is_document = file.suffix.lower() in SUFFIXES

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,17 +29,8 @@ class Embedder:
     """
 
     def __init__(self, name: str, cache: CacheFolder, device: str | None) -> None:
-        with loading(f"the embedding model {name}"):
-            model = SentenceTransformer(name, device=device, model_kwargs={"dtype": torch.float32})
-        # A sample of each weight, so that a model that changes under its name gets new vectors.
-        weights = [weight.flatten()[-4:].tolist() for weight in model.parameters()]
-        scope = ["embedding", 2, repr(model), model.prompts, model.max_seq_length, weights]
-        self._cache, self._scope = Cache(cache), hashlib.sha256(repr(scope).encode()).hexdigest()
-        on_cpu = model.device.type == "cpu"
-        if on_cpu and torch.backends.quantized.engine == "x86":
-            for layer in [m for m in model.modules() if isinstance(m, torch.nn.Linear)]:
-                _multiply_in_8_bits(layer)
-        self._model, self._batch_size = model, 1 if on_cpu else 32
+        self._cache, (self._model, self._scope) = Cache(cache), _load(name, device)
+        self._batch_size = 1 if self._model.device.type == "cpu" else 32  # A CPU gains nothing.
 
     def query(self, text: str) -> np.ndarray:
         """Return the vector of a question."""
@@ -56,6 +48,20 @@ class Embedder:
             embed, texts, scope=self._scope, chunk=_TEXTS_PER_SAVE, label=label
         )
         return [np.frombuffer(base64.b64decode(vector), "<f2") for vector in stored]
+
+
+@lru_cache(maxsize=1)
+def _load(name: str, device: str | None) -> tuple[SentenceTransformer, str]:
+    """The model, which several folders can share, and a hash of all that its vectors depend on."""
+    with loading(f"the embedding model {name}"):
+        model = SentenceTransformer(name, device=device, model_kwargs={"dtype": torch.float32})
+    weights = [weight.flatten()[-4:].tolist() for weight in model.parameters()]
+    scope = ["embedding", 2, repr(model), model.prompts, model.max_seq_length, weights]
+    if model.device.type == "cpu" and torch.backends.quantized.engine == "x86":
+        for layer in [m for m in model.modules() if isinstance(m, torch.nn.Linear)]:
+            _multiply_in_8_bits(layer)
+    model.encode_query("", **_OPTIONS)  # The first call sets up the tokenizer: no threads yet.
+    return model, hashlib.sha256(repr(scope).encode()).hexdigest()
 
 
 def _multiply_in_8_bits(layer: torch.nn.Linear) -> None:

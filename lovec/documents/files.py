@@ -7,6 +7,17 @@ from typing import TypeAlias
 Listing: TypeAlias = dict[str, tuple[int, ...] | str]
 """By path in the folder: numbers that change when the file does, or why it is left out."""
 
+TEXT = {".md", ".markdown", ".mdx", ".txt", ".text", ".rst"}
+HTML = {".html", ".htm", ".xhtml"}
+PLAIN = {".csv", ".tsv", ".adoc", ".asciidoc"}
+PACKED = {
+    *(".pdf", ".docx", ".odt", ".rtf", ".epub", ".eml", ".msg"),
+    *(".pptx", ".odp", ".xlsx", ".xlsm", ".xls", ".ods"),
+}
+SUFFIXES = TEXT | HTML | PLAIN | PACKED
+"""The kinds of file that are read."""
+
+OTHER_KIND = "is of a kind that is not read."
 _IGNORED = (".", "~$", "__MACOSX", "node_modules", "Thumbs.db", "desktop.ini")
 
 
@@ -28,6 +39,8 @@ def list_files(root: Path, follow_links: bool) -> Listing:
                         f"{entry.path} links to a hidden file or outside the folder. "
                         "To read it, copy it in, or pass follow_links=True."
                     )
+                elif not entry.is_dir() and Path(name).suffix.lower() not in SUFFIXES:
+                    listing[name] = f"{entry.path} {OTHER_KIND}"
                 elif not entry.is_dir():
                     status = entry.stat()
                     listing[name] = status.st_mtime_ns, status.st_ctime_ns, status.st_size

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from lovec.cache import CacheFolder
-from lovec.documents.files import Listing, list_files
+from lovec.documents.files import OTHER_KIND, Listing, list_files
 from lovec.errors import InputError, ModelLoadError, printable
 from lovec.types.checks import check_text
 from lovec.types.passage import Passage
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 EMBEDDING_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 
 _LONGEST_QUERY = 2000
-_NAMED = 20
+_NAMED = 10
 _SECONDS_TO_WAIT_FOR_AN_UPDATE = 0.5
 
 
@@ -159,15 +159,14 @@ class FolderRetriever:
             else read_passages(self.path, name)
             for name, stamp in listing.items()
         }
-        skipped = {printable(name): printable(why) for name, (_, why) in files.items() if why}
-        news, self.skipped = (
-            [why for n, why in skipped.items() if self.skipped.get(n) != why],
-            skipped,
-        )
+        skipped = {name: printable(why) for name, (_, why) in files.items() if why}
+        news = [why for name, why in skipped.items() if self.skipped.get(name) != why]
+        news.sort(key=lambda why: why.endswith(OTHER_KIND))  # A site's pictures come last.
+        self.skipped = skipped
         if news:
-            more = f"\n...and {len(news) - _NAMED} more: see `skipped`." if news[_NAMED:] else ""
+            more = [f"{len(news) - _NAMED} more, which `skipped` lists."] if news[_NAMED:] else []
             warnings.warn(
-                "\n".join(f"Skipped: {why}" for why in news[:_NAMED]) + more, stacklevel=3
+                "\n".join(f"Skipped: {why}" for why in news[:_NAMED] + more), stacklevel=3
             )
         passages = [(name, passage) for name, (found, _) in files.items() for passage in found]
         if not passages:

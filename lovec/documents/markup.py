@@ -5,7 +5,8 @@ import html
 import re
 from collections.abc import Callable
 
-from bs4 import BeautifulSoup, Tag
+from bs4 import BeautifulSoup, Tag, UnicodeDammit
+from bs4.dammit import EncodingDetector
 
 _FRONT_MATTER = re.compile(r"\A\s*(---|\+\+\+)[ \t]*\n([\w-]+ *[:=].*?)\n\1[ \t]*$", re.M | re.S)
 _TITLE = re.compile(r"^title *[:=][ \t\"']*(.*[^\s\"'])", re.M)
@@ -13,11 +14,12 @@ _TITLE = re.compile(r"^title *[:=][ \t\"']*(.*[^\s\"'])", re.M)
 _CODE = r"(?P<keep>^[ \t]*(?P<fence>```+|~~~+)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]+`)"
 _COMMENTS = (
     r"<!--(?s:(?!<!--).)*?-->",
+    r"^\[(?://|comment)\]: .*",
     r"\{/\*(?s:(?!\{/\*).)*?\*/\}",
     r"\{%-? *comment *-?%\}(?s:(?!\{%-? *comment).)*?\{%-? *endcomment *-?%\}",
 )
-_LOCAL_LINK = r"!?\[(?P<label>[^][]*)\]\((?!https?:|mailto:|tel:)[^()\n]*\)"
-_LAYOUT_TAG = r"</?(?:div|span|details|summary|section|p|style(?s:(?!<style).)*?</style)\b[^<>]*>"
+_LOCAL_LINK = r"(?<!\w)!?\[(?P<label>[^][]*)\]\((?!https?:|mailto:|tel:)[^()\n]*\)"
+_LAYOUT_TAG = r"</?(?:div|span|details|summary|p|style(?s:(?!<style).)*?</style)\b[^<>]*>"
 _HTML = r"(?P<table>^<table(?s:(?!<table).)*?</table>)|(?P<entity>&#?\w+;)"
 _NOT_SHOWN = "|".join([_CODE, *_COMMENTS, _LOCAL_LINK, _LAYOUT_TAG, _HTML])
 _MDX_STATEMENT = r"|^(?:import|export) .*(?:\n.+)*"
@@ -62,13 +64,17 @@ def _rst_headings(text: str) -> str:
 
 def visible_html(data: bytes | str) -> str:
     """Return a page without navigation, with closed tabs opened and merged cells written out."""
-    page = BeautifulSoup(data, "html.parser")
+    declared = EncodingDetector.find_declared_encoding(data, is_html=True) or "cp1252"
+    text = UnicodeDammit(data, user_encodings=["utf-8", declared]).unicode_markup  # type: ignore[arg-type]
+    page = BeautifulSoup(text or "", "html.parser")
     if page.title and not page.h1:
         page.insert(0, page.new_tag("h1", string=page.title.get_text()))
-    for element in page.select("head, title, nav, [role=navigation], a.headerlink"):
+    for element in page.select("head, title:not(svg title), nav, [role=navigation], a.headerlink"):
         element.extract()
-    for image in page.select("img"):
-        image.replace_with(str(image.get("alt", "")))
+    for image in page.select("img, svg, [aria-label]:empty"):
+        image.replace_with(str(image.get("alt") or image.get("aria-label") or image.get_text()))
+    for link in page.select('a:not([href^="http"], [href^="mailto:"])'):
+        link.unwrap()
     for element in page.select("[hidden], [style]"):
         del element["hidden"], element["style"]
     for table in page.select("table"):

@@ -8,40 +8,24 @@ from typing import NamedTuple
 import xberg
 
 from lovec import runtime
-from lovec.documents import markup, pdf
+from lovec.documents import markup, office, pdf
 from lovec.documents.chunks import chunk
+from lovec.documents.files import HTML, PACKED, PLAIN, TEXT
 from lovec.errors import InputError
-from lovec.text.tables import fill_merged_cells
+from lovec.text.tables import mend_tables
 from lovec.types.passage import Passage
 from lovec.types.records import decode
 
-_TEXT = {".md", ".markdown", ".mdx", ".txt", ".text", ".rst"}
-_HTML = {".html", ".htm", ".xhtml"}
-_PLAIN = {".csv", ".tsv", ".adoc", ".asciidoc"}
-_WITH_PAGES = {".pdf", ".pptx", ".ppt", ".odp"}
-_OTHERS = {
-    ".docx",
-    ".doc",
-    ".odt",
-    ".rtf",
-    ".xlsx",
-    ".xlsm",
-    ".xls",
-    ".ods",
-    ".epub",
-    ".eml",
-    ".msg",
-}
-SUFFIXES = _TEXT | _HTML | _PLAIN | _WITH_PAGES | _OTHERS
-"""The kinds of file that are read."""
-
 LARGEST_TEXT_FILE = 20_000_000
 
+_MIME_TYPES = {".html": "text/html", ".csv": "text/csv", ".tsv": "text/tab-separated-values"}
+"""xberg would guess these from the first characters."""
+
+_WITH_PAGES = {".pdf", ".pptx", ".odp"}
 _UNSEEN = re.compile(r"\xad|\x1b\[[\d;]*m|data:image/[\w+]+;base64,[\w+/=]+")
 """Soft hyphens, a terminal's colour codes, and pictures that are written out in the text."""
 
 _RAISED_FIGURE = re.compile(r"(?<=\d)[⁺⁻]?[⁰¹²³⁴-⁹]+")
-_BETWEEN_CARETS = re.compile(r"\^([^\s^]{1,12})\^")
 
 _CONFIG = xberg.ExtractionConfig(
     output_format="markdown",
@@ -87,13 +71,13 @@ def read_passages(root: Path, name: str) -> tuple[list[Passage], str | None]:
 
 
 def read_document(file: Path) -> Document:
-    """Read a file as Markdown. Raises `InputError` if it gives no text."""
-    if file.suffix.lower() not in SUFFIXES:
-        raise InputError(f"Can't read {file}: files of its kind are not read.")
+    """Read a file whose suffix is in `SUFFIXES`. Raises `InputError` if it gives no text."""
     if not file.is_file():
         raise InputError(f"Can't read {file}: it is not a file, or it links to none.")
     try:
         texts, scans = _read(file, file.suffix.lower())
+    except InputError:
+        raise
     except Exception as error:  # Each parser has errors of its own.
         raise InputError(f"Can't read {file}: {error}") from error
     numbers = ", ".join(map(str, scans))
@@ -107,24 +91,26 @@ def read_document(file: Path) -> Document:
 
 def _read(file: Path, suffix: str) -> tuple[dict[int | None, str], list[int]]:
     """The Markdown of each page, and the numbers of the pages that are pictures."""
-    if suffix in _TEXT | _HTML | _PLAIN and file.stat().st_size > LARGEST_TEXT_FILE:
+    if suffix not in PACKED and file.stat().st_size > LARGEST_TEXT_FILE:
         raise ValueError(f"it has over {LARGEST_TEXT_FILE:,} bytes. Split it.")
     data = file.read_bytes()
-    if suffix in _TEXT:
-        return {None: markup.visible_text(decode(data, "It"), suffix, _html)}, []
-    if suffix in _HTML:
+    if suffix in HTML:
         return {None: _html(data)}, []
-    if suffix in _PLAIN:
-        return {None: _convert(decode(data, "It").encode(), suffix).content}, []
-    data, layouts = pdf.inspect(data) if suffix == ".pdf" else (data, {})
-    found = _convert(data, suffix)
+    if suffix in TEXT:
+        return {None: markup.visible_text(decode(data, file), suffix, _html)}, []
+    flat, layouts = pdf.inspect(data) if suffix == ".pdf" else (None, {})
+    data = decode(data, file).encode() if suffix in PLAIN else office.prepare(data, suffix)
+    found = _convert(flat or data, suffix)
     texts: dict[int | None, str] = {
         page.page_number: f"{page.content}\n\n{page.speaker_notes or ''}"
         for page in (found.pages or () if suffix in _WITH_PAGES else ())
     }
     texts = pdf.repair(texts, layouts) if layouts else texts or {None: found.content}
+    if flat:  # A tick is a drawing, so the printed form lacks it.
+        fields = (f for f in _convert(data, suffix).form_fields if str(f.field_type) != "text")
+        texts[None] = "\n".join(f"- {f.tooltip or f.name}: {f.value}" for f in fields if f.value)
     scans = [number for number, layout in layouts.items() if layout.is_picture]
-    return {number: fill_merged_cells(text) for number, text in texts.items()}, scans
+    return {n: mend_tables(text, fill=suffix not in PLAIN) for n, text in texts.items()}, scans
 
 
 def _html(page: bytes | str) -> str:
@@ -133,7 +119,9 @@ def _html(page: bytes | str) -> str:
 
 def _convert(data: bytes, suffix: str) -> xberg.ExtractedDocument:
     # Bytes, and never a path, which xberg would take for a URL to fetch if it looked like one.
-    source = xberg.ExtractInput(kind="bytes", bytes=data, filename=f"document{suffix}")
+    source = xberg.ExtractInput(
+        kind="bytes", bytes=data, filename=f"document{suffix}", mime_type=_MIME_TYPES.get(suffix)
+    )
     result = runtime.run(xberg.extract(source, _CONFIG))
     if not result.results:
         raise ValueError(result.errors[0].message)
@@ -145,4 +133,4 @@ def _normalized(text: str) -> str:
     text = _UNSEEN.sub("", unicodedata.normalize("NFC", text).replace("\xa0", " "))
     # Tokenizers turn 10⁵ into 105.
     text = _RAISED_FIGURE.sub(lambda raised: "^" + unicodedata.normalize("NFKC", raised[0]), text)
-    return "\n".join(line.rstrip() for line in _BETWEEN_CARETS.sub(r"^\1", text).split("\n"))
+    return "\n".join(line.rstrip() for line in text.split("\n"))

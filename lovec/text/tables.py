@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import accumulate, zip_longest
+from itertools import chain, pairwise, zip_longest
 
 TABLE = re.compile(r"(^(?=.*\|).*\n(?=.*\|)[ \t|:]*+-[ \t|:\r-]*+(?:\n(?=.*\|).*)+)", re.MULTILINE)
 
@@ -30,15 +30,26 @@ def spell_tables(text: str) -> str:
     return TABLE.sub(spell, text)
 
 
-def fill_merged_cells(text: str) -> str:
-    """The text with each row whose only empty cell is its first given the first cell above it."""
+def mend_tables(text: str, *, fill: bool) -> str:
+    """Return the text with its tables' empty rows dropped, and titles moved out of their top rows.
 
-    def fill(above: str, row: str) -> str:
-        first, *others = _cells(row.removesuffix("|"))
-        is_merged = not first and others and all(others) and "---" not in above
-        return f"| {' | '.join([_cells(above)[0], *others])} |" if is_merged else row
+    Args:
+        fill: Whether a row whose only empty cell is its first shares the first cell above it, as
+            where cells were merged.
+    """
 
-    return TABLE.sub(lambda table: "\n".join(accumulate(table[0].split("\n"), fill)), text)
+    def mend(table: re.Match[str]) -> str:
+        first, rule, *others = table[0].split("\n")
+        rows = [cells for row in (first, *others) if any(cells := _cells(row.removesuffix("|")))]
+        top = next((n for n, row in enumerate(rows[:-1]) if any(row[1:])), 0)
+        for above, row in pairwise(rows[top + 1 :]):
+            if fill and not row[0] and all(row[1:]):
+                row[0] = above[0]
+        lines = [f"| {' | '.join(row)} |" for row in rows[top:]]
+        title = " ".join(filter(None, chain(*rows[:top])))
+        return "\n".join([f"{title}\n"] * bool(title) + [*lines[:1], rule, *lines[1:]])
+
+    return TABLE.sub(mend, text)
 
 
 def _cells(row: str) -> list[str]:
