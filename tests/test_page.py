@@ -21,7 +21,7 @@ FLAGS = ["--disable-gpu", "--disable-quic"]  # Playwright turns off the backgrou
 expect.set_options(timeout=30_000)
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"> <b>&amp;</b>"
-SENTENCES = ["Cats purr.", "The 🐕 barks on Mars.", "Cows moo."]
+SENTENCES = ["**Cats** purr.", "The 🐕 barks on Mars.", "Cows moo."]
 PASSAGE = Passage(f"Pets. The 🐕 barks on Earth. {MARKUP}", metadata={"source": "<i>pets</i>.md"})
 
 
@@ -97,8 +97,9 @@ def test_a_chat_by_keyboard_streams_shades_and_shows_evidence(visit, lm):
     lm.scorer.go_on.clear()
     page = visit()
     sentences = ask(page)
-    expect(sentences).to_have_text(["Cats purr.✓ 90%", "The 🐕 barks on Mars.✗ 25%"])
+    expect(sentences).to_have_text(["**Cats** purr.✓ 90%", "The 🐕 barks on Mars.✗ 25%"])
     expect(page.locator(".reply mark")).to_have_text("Mars")
+    expect(page.locator(".bold")).to_have_text("Cats")
     lm.scorer.go_on.set()
     expect(page.locator(".tally")).to_have_text("2 of 3 claims at 70% or more")
     expect(page.get_by_role("button", name="Send")).to_be_visible()

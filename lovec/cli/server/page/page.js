@@ -4,6 +4,8 @@ const $ = (selector) => document.querySelector(selector);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 const SOURCES = /\n\nSources:((?:\n- `[^`\n]+`)+)$/;
+const BOLD = /(?<!\w)(\*\*)([^*\s][^*\n]*)(\*\*)/;
+const BOLD_STYLES = ["", "stars", "bold", "stars"]; // Of the parts that BOLD splits a text into.
 const AROUND_QUOTE = 160;
 
 const scored = new WeakMap(); // A sentence's element -> its statement and its reply.
@@ -147,20 +149,26 @@ class Reply {
   }
 }
 
-/** A statement's text with its doubtful words marked. Offsets count code points. */
+/** A statement's text with its doubtful words marked, and its bold ones. Offsets count code points. */
 function markedText({ text, spans }) {
+  const styles = text.split(BOLD).flatMap((part, place) => [...part].map(() => BOLD_STYLES[place % 4]));
   const runs = [];
   [...text].forEach((character, at) => {
-    const isDoubtful = spans.some(({ start, end }) => start <= at && at < end);
-    if (runs.at(-1)?.isDoubtful === isDoubtful) runs.at(-1).text += character;
-    else runs.push({ isDoubtful, text: character });
+    const style = spans.some(({ start, end }) => start <= at && at < end) ? "doubtful" : styles[at];
+    if (runs.at(-1)?.style === style) runs.at(-1).text += character;
+    else runs.push({ style, text: character });
   });
-  return runs.map((run) => (run.isDoubtful ? element("mark", "", run.text) : run.text));
+  return runs.map(({ style, text }) => {
+    const made = element(style === "doubtful" ? "mark" : "span", style, text);
+    made.removeAttribute("dir");
+    return made;
+  });
 }
 
 function sentence(statement, reply) {
   const made = element("span", "sentence", ...markedText(statement));
   made.removeAttribute("dir"); // So that the paragraph takes its direction from this text.
+  made.toggleAttribute("data-fixed", /^(```|~~~|\|)/.test(statement.text)); // Code, or a table's row.
   if (statement.kind === "claim") made.append(element("span", "badge"));
   Object.assign(made, { role: "button", tabIndex: 0, ariaExpanded: "false" });
   scored.set(made, { statement, reply });
