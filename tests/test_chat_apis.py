@@ -413,7 +413,7 @@ def test_a_calibrated_scorer_that_was_saved_from_a_server_is_a_scorer(connect, t
 
 def test_what_the_caller_chose_is_not_left_out_and_the_remedy_is_named(server, lm):
     refusing(server, {"temperature"}, SAID)
-    assert lm.generate("Q?").text == SAID
+    assert lm.generate("Q?").text == lm.generate("Q?", temperature=1).text == SAID
     with pytest.raises(BackendError, match=r"'temperature'.*extra_body"):
         lm.generate("Q?", temperature=0.7)
 

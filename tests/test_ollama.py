@@ -10,7 +10,9 @@ import pytest
 from langchain_lovec import ChatLoVeC
 from lovec import AdaptiveRAG, ConfidenceLM, ContextWindowError
 from lovec.cli import main
+from lovec.cli.options import Setup
 from tests import engines
+from tests.serving import serving
 
 pytestmark = pytest.mark.skipif(
     "ollama" not in os.getenv("LOVEC_TEST_ENGINES", ""), reason="It needs Ollama."
@@ -106,3 +108,40 @@ def test_a_prompt_too_long_for_its_window_is_refused(url, chat):
         with pytest.raises(ContextWindowError):
             lm.generate(messages, max_new_tokens=2)
         assert lm.generate("1 2 3 " * 70, max_new_tokens=2).usage.input_tokens > 420
+
+
+def test_the_official_client_gets_the_same_replies_through_lovec(url):
+    messages = [{"role": "user", "content": "Name a colour."}]
+    request = {"model": NAME, "messages": messages, "temperature": 0, "max_tokens": 16}
+    replies = []
+    with (
+        closing(ConfidenceLM.from_server(url, NAME, scorer=lambda claim: 0.5)) as lm,
+        serving(Setup(lm, lm)) as proxied,
+        openai.OpenAI(base_url=url, api_key="none") as direct,
+    ):
+        for client in (direct, proxied):
+            create = client.chat.completions.create
+            prose = create(**request, stop=["."])
+            chunks = create(**request, stream=True, response_format={"type": "json_object"})
+            with pytest.raises(openai.BadRequestError) as refused:  # This model takes no tools.
+                create(**request, tools=[{"type": "function", "function": {"name": "f"}}])
+            (choice,) = prose.choices
+            texts = [chunk.choices[0].delta.content for chunk in chunks]
+            ending = choice.finish_reason, prose.usage
+            replies.append((choice.message.content, ending, texts, refused.value.body))
+        assert replies[0] == replies[1]
+        assert choice.message.statements[0]["confidence"] == 0.5
+        with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+            create(model=NAME, messages=[{"role": "user", "content": "1 2 3 " * 200}])
+
+
+def test_by_default_its_own_text_is_scored_by_its_other_samples(url):
+    with closing(ConfidenceLM.from_server(url, NAME, extra_body={"max_tokens": 12})) as lm:
+        answer = lm.generate("What is the capital of France?")
+        right, wrong = (
+            lm.tag("What is the capital of France?", f"The capital of France is {city}.")[0]
+            for city in ("Paris", "Lyon")
+        )
+    assert "Paris" in answer.text
+    assert answer.usage.output_tokens > 12
+    assert right.confidence > wrong.confidence + 0.3

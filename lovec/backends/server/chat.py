@@ -47,9 +47,9 @@ class ChatBackend(ServerBackend):
     async def _reply(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
         """Stream a reply. If the server refuses a field that can be spared, try without it."""
         chosen = self.connection.options.extra_body | decoding.extra_body
-        default = decoding.max_new_tokens if decoding.has_limit else None
-        limit = next((chosen[name] for name in _LIMITS if chosen.get(name)), default)
-        needed = {*chosen, "temperature"} if decoding.temperature else set(chosen)
+        limit = next(filter(None, map(chosen.get, _LIMITS)), decoding.given.get("max_new_tokens"))
+        # Temperature 0 is lovec's default and 1 is the API's, so neither is a choice to insist on.
+        needed = set(chosen) if decoding.temperature in (0, 1) else {*chosen, "temperature"}
         without = set(self._refused - needed)
         await ollama.require_room(self.connection, {"messages": messages, "tools": decoding.tools})
         while True:
@@ -75,7 +75,7 @@ class ChatBackend(ServerBackend):
         self._refused |= refused
 
     async def _stream(self, body: Json) -> AsyncGenerator[Chunk]:
-        reason, cut_off, thought, usage = None, False, False, None
+        reason, thought, usage = None, False, None
         calls: list[CallPart] = []
         async with aclosing(self.connection.stream("/chat/completions", body)) as events:
             async for event in events:
@@ -87,13 +87,12 @@ class ChatBackend(ServerBackend):
                         yield Chunk(delta.text)
                 elif choice.text or (choice.message and choice.message.text):
                     raise BackendError("The server sent text outside a stream's field 'delta'.")
-                cut_off = is_cut_off(choice.finish_reason) or cut_off
-                reason = choice.finish_reason or reason
+                reason = reason if is_cut_off(reason) else choice.finish_reason or reason
                 usage = event.usage or usage
         if usage and not self.context_window:
             _require_whole_prompt(body["messages"], usage.input_tokens)
         yield Chunk(
-            "", cut_off, usage=usage, thought=thought, tool_calls=_join(calls), finish_reason=reason
+            "", is_cut_off(reason), usage=usage, thought=thought, tool_calls=_join(calls), finish_reason=reason
         )
 
 

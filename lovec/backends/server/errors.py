@@ -51,7 +51,7 @@ def reporting(
 
     The original error is not chained, since a server may echo the key in it.
     """
-    import openai  # Here, so that this file's errors can be imported without the extra `server`.
+    import openai  # Here, so that this file's errors can be imported without the extra `client`.
 
     try:
         yield
