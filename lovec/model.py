@@ -158,7 +158,8 @@ class ConfidenceLM:
         Args:
             base_url: The server's address, up to and including `/v1`.
             model: The model's name there.
-            scorer: What scores the sentences. With one, the server is asked for no tags.
+            scorer: What scores the sentences. By default `evidence` with passages and `consistency`
+                without, or a LoVeC model's own tags. Only `tags` asks another model to rate itself.
             settings: The served model's settings, or the file, folder or Hub id that has them.
             tokenizer: The base model's folder or Hub id, if settings and server don't name it.
             api: `vllm`, `llama.cpp` or `chat`. By default, it is asked.
@@ -191,7 +192,10 @@ class ConfidenceLM:
         choice = choose_scorer(_unwrap(scorer), known.scorer if known else None, device=device)
         if known or choice.name:
             known = choice.apply(known or Settings(trained=False))
-        lm = cls(*connect(base_url, model, known, tokenizer, api, options), model)
+        otherwise = Settings(trained=False, scorer="auto") if scorer is None else None
+        lm = cls(*connect(base_url, model, known, tokenizer, api, options, otherwise), model)
+        if lm.settings == otherwise:
+            choice = choose_scorer("auto", device=device)
         lm._origin = [base_url, model, lm.backend.continues_answers, extra_body]
         lm._device = device
         return lm._build_scorer(choice, owns_writer=True)

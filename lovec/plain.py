@@ -22,7 +22,7 @@ def load_plain(
     with warnings.catch_warnings(action="ignore", category=UncalibratedWarning):
         if url is None:
             return ConfidenceLM.from_pretrained(model, backend=backend, **options)
-        return ConfidenceLM.from_server(url, str(model), api="chat", **options)
+        return ConfidenceLM.from_server(url, str(model), api="chat", scorer="tags", **options)
 
 
 def load_base(lm: ConfidenceLM, name: str | None = None, **options: Any) -> ConfidenceLM:

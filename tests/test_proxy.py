@@ -268,6 +268,31 @@ def test_passages_go_into_the_prompt_and_are_listed_once(upstream, proxied, lm):
     assert upstream.bodies[0]["messages"] == upstream.bodies[1]["messages"]
 
 
+def test_by_default_passages_or_else_more_samples_give_the_scores(upstream):
+    """With the real checker."""
+
+    def reply(handler, body):
+        if body.get("temperature"):
+            return handler.stream(["Oslo is the capital of Norway. It lies on a fjord."])
+        message = {"role": "assistant", "content": "Oslo is in Norway. It lies in the Sahara."}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        return handler.reply({"choices": [choice], "usage": USAGE})
+
+    upstream.fault = reply
+    with (
+        closing(ConfidenceLM.from_server(upstream.url, "any")) as lm,
+        serving(Setup(lm, lm)) as client,
+    ):
+        for context, samples in (["Oslo, in Norway, lies on a fjord."], 0), ([], 4):
+            upstream.bodies.clear()
+            got = whole(client, **ASK, extra_body={"context": context})
+            message = got.choices[0].message
+            assert [confidence > 0.5 for _, confidence in scores(message)] == [True, False]
+            assert (len(upstream.bodies), got.usage.total_tokens) == (1 + samples, 14)
+            assert message.scoring_usage["total_tokens"] == 8 * samples
+            assert "confidence" not in str(upstream.bodies)
+
+
 def test_the_flags_are_defaults_and_minus_one_is_no_limit(upstream, proxied, lm):
     answering(upstream)
     whole(proxied, **ASK, max_tokens=-1)

@@ -20,6 +20,7 @@ from lovec import (
 )
 from lovec.backends.server.connection import is_openais
 from lovec.backends.server.errors import ServerError
+from lovec.scorers.consistency import EvidenceOrConsistency
 from tests.fakes import tagged
 
 pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
@@ -285,6 +286,20 @@ def test_an_adapter_that_was_not_applied_is_noticed(server):
     with pytest.warns(UncalibratedWarning, match="did not apply its adapter") as caught:
         connect(server)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error::lovec.UncalibratedWarning")
+@pytest.mark.parametrize("kind", ["hosted", "vllm", "vllm without /completions"])
+def test_by_default_only_a_lovec_model_is_asked_for_tags(server, kind):
+    assert ConfidenceLM.from_server(server.url, "lovec").generate("Q?")[0].score == 9
+    server.owner, server.adapter_applied = kind.split()[0], False
+    server.fault = lambda handler, body: (
+        handler.stream([TEXT]) if "messages" in body else "without" in kind and handler.refuse(404)
+    )
+    lm = ConfidenceLM.from_server(server.url, "base")
+    assert (type(lm.scorer), lm.settings.scorer) == (EvidenceOrConsistency, "auto")
+    assert lm.with_scorer(lambda claim: 1).generate("Q?").text == TEXT
+    assert server.bodies[-1]["messages"] == [{"role": "user", "content": "Q?"}]
 
 
 @chat_api

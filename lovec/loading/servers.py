@@ -59,6 +59,7 @@ def connect(
     from lovec.backends.server import ollama
     from lovec.backends.server.chat import ChatBackend
     from lovec.backends.server.connection import Connection, ServerOptions
+    from lovec.backends.server.errors import ServerError
     from lovec.backends.server.schema import Card
 
     if api not in (None, "chat", *_API_BY_OWNER.values()):
@@ -85,9 +86,12 @@ def connect(
             )
         base = cards.get(cards.get(model, Card()).parent or model, Card())
         connected = None
-        if (chosen := api or served) and chosen != "chat":
+        # Where tags are not asked for, a server that can't be steered is an ordinary chat API.
+        optional = () if fallback.writes_tags or api or tokenizer else (ServerError, ModelLoadError)
+        with suppress(*optional):
             named = tokenizer or (settings.base_model if settings else None)
-            if (loaded := _tokenizer(named, base, required=bool(api))) is not None:
+            chosen = api or served or "chat"
+            if chosen != "chat" and (loaded := _tokenizer(named, base, required=bool(api))):
                 connected = _steered(connection, loaded, chosen, base.window, settings, fallback)
         if connected is None:
             runtime.run(ollama.learn_window(connection, list(cards.values())))

@@ -92,7 +92,12 @@ class ChatBackend(ServerBackend):
         if usage and not self.context_window:
             _require_whole_prompt(body["messages"], usage.input_tokens)
         yield Chunk(
-            "", is_cut_off(reason), usage=usage, thought=thought, tool_calls=_join(calls), finish_reason=reason
+            "",
+            is_cut_off(reason),
+            usage=usage,
+            thought=thought,
+            tool_calls=_join(calls),
+            finish_reason=reason,
         )
 
 
