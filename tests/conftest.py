@@ -37,6 +37,19 @@ def _small_default(request, monkeypatch):
         monkeypatch.setattr("lovec.model.DEFAULT_MODEL", "lovec-360m")
 
 
+@pytest.fixture(autouse=True)
+def verdicts(request, monkeypatch):
+    """What the retrieval heads say: for each a chance, or a function of the claim."""
+    chances = {"needs_search": 0.0, "small_talk": 0.0, "answers": 1.0}
+
+    async def weigh(scorer, claim, *names):
+        return [float(c(claim) if callable(c := chances[name]) else c) for name in names]
+
+    if not any(map(request.node.get_closest_marker, ("lovec_3b", "real_heads"))):
+        monkeypatch.setattr("lovec.retrieval.heads.weigh", weigh)
+    return chances
+
+
 @pytest.fixture(scope="session")
 def lm_3b():
     """The real default model."""

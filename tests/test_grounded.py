@@ -1,45 +1,30 @@
-"""`AdaptiveRAG(grounded=True)`, and the queries of both modes, on scripted models."""
+"""`AdaptiveRAG(grounded=True)`, and the queries of both modes, on scripted models and heads."""
+
+from functools import partial
 
 import pytest
 
-from lovec import AdaptiveRAG, Answer, ConfidenceLM, InputError, Passage, Score, Settings, Span
-from lovec.retrieval.grounded import DECLINE_MESSAGE, INSTRUCTION
-from lovec.text.kinds import is_small_talk
+from lovec import AdaptiveRAG, Answer, InputError, Passage, Settings
+from lovec.retrieval.grounded import INSTRUCTION
+from lovec.retrieval.settings import DECLINE_MESSAGE
 from lovec.text.prompts import Prompter
-from tests.fakes import ScriptedBackend, tagged
-
-QUESTION = "How long do refunds take?"
-REFUNDS = Passage("We accept cards. Refunds take 14 days.", metadata={"source": "billing.md"})
-OTHER = Passage("The office is in Oslo.")
-RIGHT, WRONG, REFUSAL = "Refunds take 14 days.", "Refunds take 3 days.", "I don't know."
-
-
-class Retriever:
-    def __init__(self, *results):
-        self.results, self.queries = results, []
-
-    def __call__(self, query):
-        self.queries.append(query)
-        return self.results[min(len(self.queries), len(self.results)) - 1]
-
-
-class Quoted:
-    """Sure of what a passage says to the letter, and doubtful of any other sentence's digits."""
-
-    def score(self, claim):
-        if any(claim.text in passage.text for passage in claim.passages):
-            return 0.9
-        return Score(0.1, [Span(i, i + 1, 0.1) for i, c in enumerate(claim.text) if c.isdigit()])
+from tests.fakes import tagged
+from tests.rag_fakes import (
+    OTHER,
+    QUESTION,
+    REFUNDS,
+    REFUSAL,
+    RIGHT,
+    WRONG,
+    Quoted,
+    Retriever,
+    plain_lm,
+)
 
 
 @pytest.fixture
 def writing(tokenizer):
-    def make(script, **options):
-        backend = ScriptedBackend(script, tokenizer, **options)
-        prompter = Prompter(Settings(trained=False, scorer="object:Quoted"), tokenizer)
-        return ConfidenceLM(backend, prompter, "plain", scorer=Quoted())
-
-    return make
+    return partial(plain_lm, tokenizer=tokenizer)
 
 
 async def test_it_searches_first_and_each_sentence_names_its_quote_and_file(writing):
@@ -77,18 +62,37 @@ def test_a_model_with_a_probe_reads_tables_as_named_rows(tokenizer):
     assert Prompter(Settings(), tokenizer).passage(table) == table
 
 
-def test_an_unsupported_sentence_is_written_again_from_a_second_search(writing):
-    lm = writing(lambda prompt: [RIGHT if RIGHT in prompt else WRONG])
-    retriever = Retriever([OTHER], [REFUNDS])
-    assert AdaptiveRAG(lm, retriever, grounded=True).generate(QUESTION).text == RIGHT
-    assert retriever.queries[1] == f"{QUESTION} Refunds take days. {QUESTION}"
+def test_passages_that_do_not_answer_are_offered_and_nothing_is_written(writing, verdicts):
+    verdicts["answers"] = 0.2
+    lm = writing(["We accept cards."])
+    answer = AdaptiveRAG(lm, Retriever([REFUNDS, OTHER]), grounded=True).generate("Any fees?")
+    assert (answer.declined, answer.nearest, lm.backend.seen) == (True, [REFUNDS, OTHER], [])
+    assert "0.20" in answer.trace[-1].reason
+
+
+def test_it_declines_if_what_is_left_does_not_answer(writing, verdicts):
+    verdicts["answers"] = lambda claim: any("Refunds" in p.text for p in claim.passages)
+    lm = writing([f"We accept cards. {WRONG}"])
+    assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).declined
+
+
+def test_it_says_which_part_the_documents_lack(writing):
+    rag = AdaptiveRAG(writing([f"{RIGHT} {REFUSAL}"]), Retriever([REFUNDS]), grounded=True)
+    answer = rag.generate("How long do refunds take, and is there a fee?")
+    assert [(s.text, s.kind) for s in answer] == [(RIGHT, "claim"), (REFUSAL, "refusal")]
+
+
+def test_passages_that_differ_only_in_their_file_are_both_shown(writing):
+    twins = [Passage(RIGHT, metadata={"source": name}) for name in ("acme.md", "zeta.md")]
+    answer = AdaptiveRAG(writing([RIGHT]), Retriever(twins), grounded=True).generate(QUESTION)
+    assert answer.sources == twins
 
 
 @pytest.mark.parametrize(
     "script",
-    [[WRONG], [REFUSAL], [], [f"{WRONG} We accept cards."], [f"Sure! {WRONG}"], ["Hello!"]],
+    [[WRONG], [REFUSAL], [], [f"Sure! {WRONG}"], ["Hello!"]],
 )
-def test_without_a_supported_first_claim_it_declines(writing, script):
+def test_without_a_supported_claim_it_declines(writing, script):
     rag = AdaptiveRAG(writing(script), Retriever([REFUNDS]), grounded=True, decline_message="No.")
     answer = rag.generate(QUESTION)
     assert (answer.text, answer.declined, answer[0].kind) == ("No.", True, "refusal")
@@ -107,7 +111,7 @@ def test_a_lead_in_stays_and_a_later_unsupported_sentence_goes(writing):
     lm = writing([f"Sure! {RIGHT} Cheques are fine too. We accept cards."])
     answer = AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION)
     assert answer.text == f"Sure! {RIGHT} We accept cards."
-    assert [step.kept for step in answer.trace] == [False, True, True, False, True]
+    assert [step.kept for step in answer.trace if step.draft] == [True, True, False, True]
 
 
 def test_given_passages_need_no_retriever(writing):
@@ -123,7 +127,8 @@ async def test_a_fallback_answers_in_place_of_a_decline(writing, scripted):
         assert (answer[0].confidence, answer.sources) == (0.8, [REFUNDS])
 
 
-def test_small_talk_gets_no_search_and_no_claims(writing):
+def test_small_talk_gets_no_search_and_no_claims(writing, verdicts):
+    verdicts["small_talk"] = 0.9
     retriever = Retriever([REFUNDS])
     rag = AdaptiveRAG(writing([f"Hello! How can I help? {WRONG}"]), retriever, grounded=True)
     answer = rag.generate("Hi!")
@@ -134,16 +139,10 @@ def test_small_talk_gets_no_search_and_no_claims(writing):
     )
 
 
-def test_a_refusal_starts_a_search_and_stays_out_of_the_query(scripted):
-    lm = scripted(lambda prompt: tagged((RIGHT, 9) if RIGHT in prompt else (REFUSAL, 9)))
-    retriever = Retriever([REFUNDS])
-    assert AdaptiveRAG(lm, retriever).generate(QUESTION).text == RIGHT
-    assert retriever.queries == [QUESTION]
-
-
-def test_a_greeting_starts_no_search_however_low_its_score(scripted):
-    answer = AdaptiveRAG(scripted(tagged(("Hello!", 1))), Retriever([REFUNDS])).generate("Hi")
-    assert (answer.searches, answer[0].kind) == (0, "no_claim")
+def test_small_talk_shows_no_unchecked_claim(writing, verdicts):
+    verdicts["small_talk"] = 0.9
+    thanked = AdaptiveRAG(writing([WRONG]), None, grounded=True).generate("Thanks!")
+    assert (thanked.text, thanked.declined) == ("I'm here to help.", False)
 
 
 def chat(follow_up):
@@ -160,8 +159,7 @@ def chat(follow_up):
             "How long do refunds by cheque take?",
         ),
         ("And by cheque?", "They take a week.", f"{QUESTION} And by cheque?"),
-        ("And by cheque?", "And by cheque?", f"{QUESTION} And by cheque?"),
-        ("Where is your main office?", "Whatever.", "Where is your main office?"),
+        ("Y con cheque?", '"¿Cuánto tarda con cheque?"', "¿Cuánto tarda con cheque?"),
     ],
 )
 def test_a_follow_up_stands_alone_in_the_query(writing, follow_up, reworded, query):
@@ -183,27 +181,3 @@ def test_a_model_with_tags_gets_the_earlier_question_in_front(scripted):
 def test_bad_arguments_are_named(scripted, options):
     with pytest.raises(InputError, match=next(iter(options))):
         AdaptiveRAG(scripted([]), None, grounded=True, **options)
-
-
-def test_a_greeting_before_a_question_is_no_small_talk():
-    assert all(map(is_small_talk, ["Hi!", "Thanks, that helps.", "good morning :)", "ok, bye"]))
-    assert not any(map(is_small_talk, ["Hi, how long do refunds take?", "High limits?", "Help"]))
-
-
-@pytest.mark.parametrize(
-    "guess",
-    ["The documents don't mention fees, but it is usually $25.", "Here are steps that cost $500:"],
-)
-def test_a_guess_that_opens_like_a_refusal_or_a_lead_in_is_left_out(writing, guess):
-    rag = AdaptiveRAG(writing([RIGHT, f" {guess}"]), Retriever([REFUNDS]), grounded=True)
-    assert rag.generate(QUESTION).text == RIGHT
-
-
-def test_small_talk_shows_no_unchecked_claim_and_an_accepted_offer_is_searched(writing):
-    retriever = Retriever([REFUNDS])
-    rag = AdaptiveRAG(writing([WRONG]), retriever, grounded=True)
-    chat = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": "Shall I say?"}]
-    thanked = rag.generate([*chat, {"role": "user", "content": "Thanks!"}])
-    assert (thanked.text, thanked.declined, retriever.queries) == ("I'm here to help.", False, [])
-    assert rag.generate([*chat, {"role": "user", "content": "OK"}]).declined
-    assert retriever.queries

@@ -17,6 +17,7 @@ from lovec.errors import InputError
 from lovec.fitting.corpus import Source, bundled_sources, user_source, within_budget
 from lovec.fitting.heads import Sample, fit_heads
 from lovec.fitting.report import Report, Scored
+from lovec.fitting.retrieval import fit_retrieval
 from lovec.fitting.states import middle_layers, open_reader, read_answers
 from lovec.scorers.signals import Wording
 
@@ -87,6 +88,7 @@ def fit(
         open_reader(checkpoint, Cache(folder.parent), backend=backend, device=device) as reader,
     ):
         sources += within_budget(bundled_sources(), tokens, reader.prompter.count_tokens, CUE)
+        fit_retrieval(reader, folder, tokens // 10, progress=progress)
         return fit_probe(reader, middle_layers(checkpoint), sources, folder, progress=progress)
 
 

@@ -16,18 +16,17 @@ from lovec.types.tools import tool_results, without_tools
 
 
 class Draft:
-    """Where a writer and a scorer meet.
+    """One answer's prompt and accepted sentences, which its writer and its scorer both read.
 
     Args:
         model: The writer. Its settings have the calibrator.
         messages: Only a writer that calls tools sees their calls and results as messages. To any
             other model, and to the scorer, the results are passages.
         writes: False if the text is given, so that only the scorer reads it.
-        instruction: For the models to see after the question. It is no part of `messages`.
-        answer: Another draft's, to go on with.
 
     Attributes:
         answer: What the caller gets. An accepted sentence is not added to it by that alone.
+        claim: All that the scorer is given for the next sentence, but for its text.
         prose: The accepted sentences, without tags.
         is_live: Whether the caller sees each statement as it comes, so that none can be taken back.
     """
@@ -39,15 +38,13 @@ class Draft:
         messages: Messages,
         *,
         writes: bool = True,
-        instruction: str = "",
-        answer: Answer | None = None,
     ) -> None:
         self.model, self.scorer = model, scorer
-        self.answer = Answer() if answer is None else answer
+        self.answer = Answer()
         self.prose = ""
         self.is_live = True
         self._results = tool_results(messages)
-        self._next = Claim("", without_tools(messages), self._results, instruction=instruction)
+        self.claim = Claim("", without_tools(messages), self._results)
         self._with_tools = messages if writes and model.calls_tools else None
         reader = model_of(scorer)
         self._models = [model] if writes else []
@@ -56,36 +53,35 @@ class Draft:
 
     @property
     def messages(self) -> Messages:
-        return self._next.messages
+        return self.claim.messages
 
     @property
     def passages(self) -> tuple[Passage, ...]:
-        return self._next.passages
+        return self.claim.passages
 
     @property
     def accepted(self) -> Sequence[Statement]:
-        return self._next.earlier
+        return self.claim.earlier
 
     @property
     def views(self) -> list[ModelView]:
         """What each model that takes part has seen; the writer's first."""
-        claims = [self._next] * len(self._models)
+        claims = [self.claim] * len(self._models)
         if self._with_tools:
             given = tuple(passage for passage in self.passages if passage not in self._results)
-            claims[0] = replace(self._next, messages=self._with_tools, passages=given)
+            claims[0] = replace(self.claim, messages=self._with_tools, passages=given)
         return list(map(Claim.view, claims, self._models))
 
     def set_passages(self, passages: Sequence[Passage]) -> None:
         """Build the prompt with these passages. Accepted sentences stay."""
         results = [result for result in self._results if result not in passages]
-        self._next = replace(self._next, passages=(*passages, *results))
+        self.claim = replace(self.claim, passages=(*passages, *results))
         for view in self.views[:1]:
             self.count(read=view.transcript().text)
 
-    def reword(self, question: str) -> None:
-        """Have the models read the last message in other words."""
-        *earlier, last = self.messages
-        self._next = replace(self._next, messages=[*earlier, {**last, "content": question}])
+    def instruct(self, instruction: str) -> None:
+        """Have the models see an instruction after the question. It is no part of `messages`."""
+        self.claim = replace(self.claim, instruction=instruction)
 
     def room(self, more: str = "") -> float:
         """The tokens of prose that fit in every context window after `more`."""
@@ -100,7 +96,7 @@ class Draft:
     async def score(self, segment: Segment) -> Statement:
         """Score a sentence that follows the accepted ones."""
         claim = replace(
-            self._next, text=segment.text, prefix=segment.prefix, written_score=segment.score
+            self.claim, text=segment.text, prefix=segment.prefix, written_score=segment.score
         )
         for reader in self.views[1:]:  # The writer's token limit does not bind another tokenizer.
             reader.require_room(segment.prefix + segment.text)
@@ -115,9 +111,15 @@ class Draft:
     def start_over(self) -> None:
         """Forget the accepted sentences, and what the models and the scorer made of them."""
         self.prose = ""
-        self._next = replace(self._next, earlier=(), memory={})
+        self.claim = replace(self.claim, earlier=(), memory={})
+
+    def take_back(self) -> Sequence[Statement]:
+        """Forget the accepted sentences and return them. The models keep their KV caches."""
+        accepted, self.prose = self.accepted, ""
+        self.claim = replace(self.claim, earlier=())
+        return accepted
 
     def accept(self, statement: Statement) -> None:
         """Make a scored sentence part of what has been said."""
         self.prose += statement.delta
-        self._next = replace(self._next, earlier=(*self._next.earlier, statement))
+        self.claim = replace(self.claim, earlier=(*self.claim.earlier, statement))

@@ -1,6 +1,6 @@
-"""`AdaptiveRAG`: look things up when a sentence's confidence is low."""
+"""`AdaptiveRAG`: answers that search when they need to, or that come from documents alone."""
 
-from contextlib import aclosing
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -8,11 +8,11 @@ from pydantic import ValidationError
 from lovec.errors import InputError, describe
 from lovec.generation.draft import Draft
 from lovec.generation.streams import AsyncStatementStream, StatementStream
-from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM, Context
+from lovec.retrieval.as_needed import AsNeeded
 from lovec.retrieval.events import Events, Retriever, Streamer, aserve, serve
 from lovec.retrieval.grounded import answer_or_decline
-from lovec.retrieval.lookup import Lookup
+from lovec.retrieval.lookup import Found, Lookup
 from lovec.retrieval.settings import (
     DECLINE_MESSAGE,
     DEFAULT_CONTEXT_TOKENS,
@@ -21,31 +21,31 @@ from lovec.retrieval.settings import (
     RetrievalOptions,
 )
 from lovec.scorers.base import needs_passages
-from lovec.text.kinds import ends_in_small_talk
 from lovec.text.prompts import Prompt, to_messages
-from lovec.types.answer import Answer, Sieve
+from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
-from lovec.types.passage import Passage, to_passages
-from lovec.types.statement import Statement, check_threshold
+from lovec.types.passage import to_passages
+from lovec.types.statement import Statement
 
 
 class AdaptiveRAG:
-    """Drafts a sentence at a time; searches and writes it again if its confidence is low.
+    """Searches before writing if the model can't answer alone, and again when it is unsure.
 
     Args:
         lm: The model that writes and scores.
-        retriever: Called with the question and the draft. Without one, sentences are only scored.
-        threshold: A draft with less confidence than this leads to a search.
+        retriever: A function from a query to passages. Without one, sentences are only scored.
+        threshold: A sentence with less confidence than this is unsure.
         max_searches: The most searches for one answer.
         max_context_tokens: The most tokens of passages in the prompt. Older ones make way.
         drop_unsure: Whether to leave out a sentence that stays under the threshold.
-        grounded: Whether to search first, and show only what the passages support.
-        decline_message: The text of a grounded answer that has nothing to show.
-        fallback: A `ConfidenceLM` or `AdaptiveRAG` that answers then instead, with the passages.
+        grounded: Whether to always search, show only what the passages support, and else decline.
+        decline_message: The text of a declined answer.
+        search_first: Whether to search before writing. By default, it depends on the question.
+        fallback: A `ConfidenceLM` or `AdaptiveRAG` that answers in place of a decline.
 
     Example:
         >>> rag = AdaptiveRAG(lm, lambda query: index.search(query, k=2))
-        >>> rag.generate("Who was Marie Curie?")[1].sources
+        >>> rag.generate("How much leave can I carry over?").sources
     """
 
     def __init__(
@@ -86,15 +86,7 @@ class AdaptiveRAG:
             )
         if fallback is not None and not grounded:
             raise InputError("A fallback answers in place of a decline, so it needs grounded=True.")
-        self.lm = lm
-        self.retriever = retriever
-        self.threshold = check_threshold(threshold)
-        self.max_searches = max_searches
-        self.max_context_tokens = max_context_tokens
-        self.drop_unsure = drop_unsure
-        self.grounded = grounded
-        self.decline_message = decline_message
-        self.fallback = fallback
+        self.lm, self.retriever, self.fallback = lm, retriever, fallback
 
     @classmethod
     def from_options(
@@ -108,29 +100,93 @@ class AdaptiveRAG:
         values = {name: getattr(options, name) for name in RetrievalOptions.model_fields}
         return cls(lm, retriever, fallback=fallback, **values)
 
-    def generate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
-        """Answer with sources and a trace. The arguments are those of `ConfidenceLM.generate`.
+    def generate(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> Answer:
+        """Return an answer with sources and a trace, given the arguments of `lm.generate`.
 
         Raises:
-            RetrievalError: If the retriever fails. Its `partial` has the statements so far.
+            RetrievalError: If the retriever fails and the answer can't go on. Its `partial` has
+                the statements so far.
         """
-        return self.stream(prompt, context=context, **options).collect()
+        events, answer = self._start(locals(), is_live=False)
+        return StatementStream(serve(events), answer).collect()
 
-    async def agenerate(self, prompt: Prompt, *, context: Context = None, **options: Any) -> Answer:
+    async def agenerate(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> Answer:
         """`generate`, without blocking the event loop. A plain retriever runs in a thread."""
-        return await self.astream(prompt, context=context, **options).collect()
+        events, answer = self._start(locals(), is_live=False)
+        return await AsyncStatementStream(aserve(events), answer).collect()
 
-    def stream(self, prompt: Prompt, *, context: Context = None, **options: Any) -> StatementStream:
-        """The statements of `generate`, each as soon as it is final."""
-        events, answer = self._start(prompt, context, options)
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> StatementStream:
+        """Return the statements one by one, as they are written.
+
+        If later passages don't support one, it gets its new confidence in the stream's `answer`.
+        """
+        events, answer = self._start(locals(), is_live=True)
         return StatementStream(serve(events), answer)
 
     def astream(
-        self, prompt: Prompt, *, context: Context = None, **options: Any
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> AsyncStatementStream:
         """`stream`, for `async for`."""
-        events, answer = self._start(prompt, context, options)
+        events, answer = self._start(locals(), is_live=True)
         return AsyncStatementStream(aserve(events), answer)
+
+    def look_up(self, prompt: Prompt) -> Found:
+        """Search if the question needs it, and write nothing: for a writer outside lovec."""
+        lookup = self._lookup(prompt, None)
+        list(serve(lookup.search_first(0, may_fail=not self.options.grounded)))
+        return lookup.found
+
+    async def alook_up(self, prompt: Prompt) -> Found:
+        """`look_up`, without blocking the event loop."""
+        lookup = self._lookup(prompt, None)
+        await anext(aserve(lookup.search_first(0, may_fail=not self.options.grounded)), None)
+        return lookup.found
 
     def is_unsure(self, draft: Statement, least_logprob: float) -> bool:
         """Whether a draft calls for a search. Override it to try another trigger.
@@ -140,7 +196,7 @@ class AdaptiveRAG:
             least_logprob: That of its least likely token; 0 where the backend does not tell.
         """
         confidence = 0 if draft.kind == "refusal" else draft.confidence
-        return draft.kind != "no_claim" and confidence < self.threshold
+        return draft.kind != "no_claim" and confidence < self.options.threshold
 
     def make_query(self, question: str, draft: str) -> str:
         """What to search for. The question counts twice, since the draft is probably wrong.
@@ -151,38 +207,21 @@ class AdaptiveRAG:
         """
         return f"{question} {draft} {question}" if draft else question
 
-    def _start(
-        self, prompt: Prompt, context: Context, options: dict[str, Any]
-    ) -> tuple[Events, Answer]:
-        messages, given = to_messages(prompt), to_passages(context)
-        if self.retriever is None and not given and needs_passages(self.lm.scorer):
-            raise InputError("This scorer checks against passages: pass a retriever or context=.")
-        if self.grounded:
-            return answer_or_decline(self, messages, given, Decoding.parse(options))
-        draft = Draft(self.lm.model, self.lm.scorer, messages)
-        return self._write(draft, given, Decoding.parse(options)), draft.answer
+    def _lookup(self, prompt: Prompt, context: Context) -> Lookup:
+        draft = Draft(self.lm.model, self.lm.scorer, to_messages(prompt))
+        given = to_passages(context)
+        return Lookup(draft, given, self.retriever, self.options, self.make_query)
 
-    async def _write(self, draft: Draft, given: tuple[Passage, ...], decoding: Decoding) -> Events:
-        """The loop. It ends because each round accepts a sentence, which uses up tokens."""
-        draft.set_passages(given)
-        sieve = Sieve(self.threshold if self.drop_unsure else 0, into=draft.answer)
-        async with aclosing(Writer(draft, decoding)) as writer:
-            lookup = Lookup(self, draft, writer)
-            if self.options.search_first or (
-                not given
-                and needs_passages(draft.scorer)
-                and not ends_in_small_talk(draft.messages)
-            ):
-                async for search in lookup.search_first():
-                    yield search
-            while True:
-                async for search in lookup.next_sentence():
-                    yield search
-                if lookup.result is None:
-                    break
-                draft.accept(lookup.result)  # Even if dropped: else the model would write it again.
-                if (kept := sieve.offer(lookup.result)) is not None:
-                    lookup.mark_kept()
-                    yield kept
-        if self.drop_unsure:
-            sieve.finish(draft.answer)
+    def _start(self, arguments: Mapping[str, Any], *, is_live: bool) -> tuple[Events, Answer]:
+        """Check the arguments of `generate`. Return the loop, and the answer that it fills."""
+        decoding = Decoding.parse({name: arguments[name] for name in Decoding.model_fields})
+        lookup = self._lookup(arguments["prompt"], arguments["context"])
+        draft, is_scored = lookup.draft, not (decoding.tools or decoding.wants_json)
+        has_source = self.retriever is not None or lookup.given or draft.passages
+        if is_scored and needs_passages(self.lm.scorer) and not has_source:
+            raise InputError("This scorer checks against passages: pass a retriever or context=.")
+        if self.options.grounded:
+            messages = to_messages(arguments["prompt"])
+            return answer_or_decline(lookup, decoding, self.fallback, messages), draft.answer
+        draft.is_live = is_live
+        return AsNeeded(lookup, decoding, self.is_unsure).run(), draft.answer

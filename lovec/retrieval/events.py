@@ -5,6 +5,7 @@ the caller's own loop, or may call lovec in turn.
 """
 
 import inspect
+import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass
@@ -26,30 +27,40 @@ Retriever: TypeAlias = Callable[[str], _Found | Awaitable[_Found]]
 class Streamer(Protocol):
     """A `ConfidenceLM` or an `AdaptiveRAG`."""
 
-    def stream(self, prompt: Messages, *, context: Any, **options: Any) -> StatementStream: ...
+    @property
+    def stream(self) -> Callable[..., StatementStream]: ...
 
-    def astream(
-        self, prompt: Messages, *, context: Any, **options: Any
-    ) -> AsyncStatementStream: ...
+    @property
+    def astream(self) -> Callable[..., AsyncStatementStream]: ...
 
 
 @dataclass
 class Search:
-    """A request for passages. The caller fills in `query` and `found`."""
+    """A request for passages. The caller fills in `query`, and `found` or `failure`.
+
+    Attributes:
+        make_query: Gives the query. It is the user's code too, so the caller runs it.
+        may_fail: Whether the retriever's error is only a warning, with its text in `failure`.
+    """
 
     retriever: Retriever
     make_query: Callable[[], str]
     query: str = ""
     found: tuple[Passage, ...] = ()
+    may_fail: bool = False
+    failure: str = ""
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
+        """Report what the retriever raises in this block, with the query."""
         try:
             yield
         except Exception as error:
-            raise RetrievalError(
-                f"The retriever failed on {self.query[:80]!r}: {type(error).__name__}: {error}"
-            ) from error
+            cause = f"{type(error).__name__}: {error}"
+            self.failure = f"The retriever failed on {self.query[:80]!r}: {cause}"
+            if not self.may_fail:
+                raise RetrievalError(self.failure) from error
+            warnings.warn(f"The answer is unsure. {self.failure}", RuntimeWarning, stacklevel=1)
 
 
 @dataclass
@@ -62,6 +73,11 @@ class HandOver:
     answer: Answer
 
     def finish(self, written: Answer) -> None:
+        """Give `answer` the ending and the records of what the fallback has written."""
+        self.answer.finish_reason, self.answer.tool_calls = (
+            written.finish_reason,
+            written.tool_calls,
+        )
         self.answer.suffix, self.answer.truncated = written.suffix, written.truncated
         self.answer.declined, self.answer.handed_over = written.declined, True
         self.answer.usage += written.usage
@@ -72,7 +88,7 @@ Events: TypeAlias = AsyncGenerator[Statement | Search | HandOver]
 
 
 def serve(events: Events) -> Generator[Statement]:
-    """Run a loop from this thread."""
+    """Run a loop from this thread, carry out its requests, and yield its statements."""
     with closing(runtime.iterate(events)) as steps:
         for event in steps:
             if isinstance(event, Statement):

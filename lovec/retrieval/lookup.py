@@ -1,104 +1,153 @@
-"""One answer's searches: what to ask, and a sentence written again from what they find."""
+"""The searches for one answer: whether to make one, what to ask, and whether it helped."""
 
-from __future__ import annotations
-
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from lovec.generation.draft import Draft
-from lovec.generation.writer import Writer
-from lovec.retrieval.events import Search
-from lovec.retrieval.passages import add_passages, is_among
-from lovec.retrieval.queries import standalone_question, trusted_words
+from lovec.retrieval.events import Retriever, Search
+from lovec.retrieval.passages import add_passages
+from lovec.retrieval.queries import recent_chat, standalone_question
+from lovec.retrieval.settings import RetrievalOptions
+from lovec.scorers.base import Claim, needs_passages
+from lovec.text.prompts import to_messages
 from lovec.types.answer import Step
 from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
-if TYPE_CHECKING:
-    from lovec.retrieval.adaptive import AdaptiveRAG
 
-PASSAGES_OF_A_LATER_SEARCH = 2
+@dataclass(frozen=True)
+class Found:
+    """What `AdaptiveRAG.look_up` decided and found.
+
+    Attributes:
+        trace: Why there was or wasn't a search, and how it went.
+        passages: The passages to write from.
+        is_answered: False if a search was made, and it failed or found nothing that answers.
+    """
+
+    trace: list[Step]
+    passages: tuple[Passage, ...]
+    is_answered: bool
 
 
 class Lookup:
-    """Its generators yield the searches that the caller is to run.
+    """Puts passages in a draft's prompt, and says why in its trace.
+
+    Args:
+        draft: The answer under way.
+        given: The caller's own passages, which always stay in the prompt.
+        make_query: Gives a query from the question and the words of an unsure sentence.
 
     Attributes:
-        result: What `next_sentence` came to. None at the end of the answer.
+        is_small_talk: Whether `search_first` took the message for a greeting or thanks.
+        has_answer: Whether the passages answer the question. None until that has been asked.
     """
 
-    def __init__(self, rag: AdaptiveRAG, draft: Draft, writer: Writer) -> None:
-        self.rag, self.draft, self.writer = rag, draft, writer
-        self.result: Statement | None = None
-        self._given = draft.passages
-        self._question: str | None = None
+    def __init__(
+        self,
+        draft: Draft,
+        given: tuple[Passage, ...],
+        retriever: Retriever | None,
+        options: RetrievalOptions,
+        make_query: Callable[[str, str], str],
+    ) -> None:
+        self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
+        self.is_small_talk, self._make_query, self._question = False, make_query, ""
+        self.has_answer: bool | None = None
 
-    async def question(self) -> str:
-        """The last message, in a form that stands alone."""
-        if self._question is None:
-            self._question = await standalone_question(self.draft.model, self.draft.messages)
-        return self._question
-
-    async def search_first(self) -> AsyncGenerator[Search]:
-        """Search for the question, before anything is written."""
-        if self.may_search():
-            yield (search := await self._search(""))
-            self._record(search)
-
-    async def search_again(self, words: str) -> AsyncGenerator[Search]:
-        """Search for the question and some more words, and take the best that is new."""
-        if words and self.may_search():
-            yield (search := await self._search(words))
-            new = [found for found in search.found if not is_among(found, self.draft.passages)]
-            search.found = tuple(new[:PASSAGES_OF_A_LATER_SEARCH])
-            self._record(search)
-
-    async def next_sentence(self, most_passages: int | None = None) -> AsyncGenerator[Search]:
-        """Write a sentence into `result`; again, if it is unsure and a search finds anything."""
-        first = self.result = await self.writer.write()
-        if first is None:
-            return
-        query: str | None = None
-        added: tuple[Passage, ...] = ()
-        is_last_fragment = first.truncated and bool(self.draft.prose)  # It would be cut again.
-        may_search = self.may_search() and not is_last_fragment
-        if may_search and self.rag.is_unsure(first, self.writer.least_logprob):
-            search = await self._search(trusted_words(first))
-            trace = self.draft.answer.trace
-            if trusted_words(first) or not any(step.draft is None for step in trace):
-                yield search  # Else it would be the first search over again.
-                search.found = search.found[:most_passages]
-                query, added = search.query, self._add(search)
-        if added:
-            await self.writer.rewind()
-            self.result = await self.writer.write()
-        step = Step(draft=bare(first), query=query, passages=added, result=bare(self.result))
-        self.draft.answer.trace.append(step)
-
-    def mark_kept(self, back: int = 1) -> None:
-        """Record in the trace that a result, by default the last, is in the answer."""
-        trace = self.draft.answer.trace
-        trace[-back] = trace[-back].model_copy(update={"kept": True})
+    @property
+    def found(self) -> Found:
+        """The searches so far, and their outcome."""
+        return Found(self.draft.answer.trace, self.draft.passages, self.has_answer is not False)
 
     def may_search(self) -> bool:
         """Whether there is a retriever, and a search is left."""
-        return self.rag.retriever is not None and self.draft.answer.searches < self.rag.max_searches
+        return self.retriever is not None and self.draft.answer.searches < self.options.max_searches
 
-    async def _search(self, words: str) -> Search:
-        assert self.rag.retriever is not None
-        question = await self.question()
-        return Search(self.rag.retriever, partial(self.rag.make_query, question, words))
+    async def search_first(self, reserve: int, *, may_fail: bool) -> AsyncGenerator[Search]:
+        """Yield a search for the caller to run if the question needs one, and weigh its results.
 
-    def _record(self, search: Search) -> None:
-        step = Step(draft=None, query=search.query, passages=self._add(search), result=None)
+        Args:
+            reserve: The tokens to leave free for the answer.
+            may_fail: Whether the answer can go on if the retriever fails.
+        """
+        is_needed, reason = await self._decide()
+        if not (is_needed and self.may_search()):
+            self.record(f"{reason} No search is allowed." if is_needed else reason)
+            return
+        yield (search := await self.request(may_fail=may_fail))
+        self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
+        self.has_answer = await self.is_answered()
+        if search.failure:
+            self.retriever = None
+
+    async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
+        """Return a search for the question, and for some more words if they are given."""
+        assert self.retriever is not None
+        make_query = partial(self._make_query, await self.question(), words)
+        return Search(self.retriever, make_query, may_fail=may_fail)
+
+    def add(self, search: Search, reserve: int) -> tuple[Passage, ...]:
+        """Put what a search found in the prompt, and return the passages that are new there."""
+        budget = self.options.max_context_tokens
+        return add_passages(self.draft, self.given, search.found, budget, reserve)
+
+    async def question(self) -> str:
+        """Return the last message in a form that stands alone."""
+        draft = self.draft
+        self._question = self._question or await standalone_question(draft.model, draft.messages)
+        return self._question
+
+    async def is_answered(self, by: str | None = None) -> bool:
+        """Whether the passages in the prompt answer the question, or else the text `by` does."""
+        asked, claim = to_messages(await self.question()), self.draft.claim
+        if by is None:
+            claim = replace(claim, messages=[*claim.messages[:-1], *asked])
+        else:
+            claim = Claim("", asked, (Passage(by),))
+        (chance,) = await self._weigh(claim, "answers") if claim.passages else (0.0,)
+        what = "passages answer" if by is None else "supported sentences answer"
+        self.record(f"The chance that the {what} the question is {chance:.2f}.")
+        return chance >= 0.5
+
+    def record(
+        self,
+        reason: str,
+        query: str | None = None,
+        passages: tuple[Passage, ...] = (),
+        draft: Statement | None = None,
+        result: Statement | None = None,
+    ) -> None:
+        """Add a step to the trace. Only the step that found a passage holds it."""
+        draft, result = (
+            sentence and sentence.model_copy(update={"sources": (), "evidence": None})
+            for sentence in (draft, result)
+        )
+        step = Step(draft=draft, query=query, passages=passages, result=result, reason=reason)
         self.draft.answer.trace.append(step)
 
-    def _add(self, search: Search) -> tuple[Passage, ...]:
-        budget, reserve = self.rag.max_context_tokens, self.writer.tokens_left
-        return add_passages(self.draft, self._given, search.found, budget, reserve)
+    def mark_kept(self) -> None:
+        """Note in the trace which of its sentences the answer has."""
+        answer, shown = self.draft.answer, {statement.text for statement in self.draft.answer}
+        for place, step in enumerate(answer.trace):
+            kept = step.result is not None and step.result.text in shown
+            answer.trace[place] = step.model_copy(update={"kept": kept})
 
+    async def _decide(self) -> tuple[bool, str]:
+        """Return whether the question needs a search, and the reason."""
+        if (wanted := self.options.search_first) is not None:
+            return wanted, f"search_first is {wanted}."
+        claim = Claim("", to_messages(recent_chat(self.draft.messages)))
+        need, small_talk = await self._weigh(claim, "needs_search", "small_talk")
+        self.is_small_talk = small_talk >= 0.5
+        if self.is_small_talk:
+            return False, f"The chance that this is small talk is {small_talk:.2f}."
+        if self.options.grounded or needs_passages(self.draft.scorer):
+            return True, "The answer has to come from passages."
+        return need >= 0.5, f"The chance that the model needs a search is {need:.2f}."
 
-def bare(statement: Statement | None) -> Statement | None:
-    """A statement for the trace, which has each passage once, in the step that found it."""
-    return statement and statement.model_copy(update={"sources": (), "evidence": None})
+    async def _weigh(self, claim: Claim, *names: str) -> list[float]:
+        from lovec.retrieval import heads  # `import lovec` must not load numpy.
+
+        return await heads.weigh(self.draft.scorer, claim, *names)

@@ -27,8 +27,8 @@ from lovec.retrieval.adaptive import (
     AdaptiveRAG,
 )
 from lovec.retrieval.events import Retriever
-from lovec.retrieval.grounded import DECLINE_MESSAGE
 from lovec.retrieval.models import check_agreement, find_model
+from lovec.retrieval.settings import DECLINE_MESSAGE
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, to_passages
 from lovec.types.statement import check_threshold

@@ -30,22 +30,23 @@ def add_passages(
     prompter = draft.model.prompter
     earlier = list(draft.passages[len(given) :])
     layout = prompter.count_tokens(prompter.settings.context_template)
-    free = draft.room() - layout + sum(_cost(prompter, passage.text) for passage in earlier)
+    free = draft.room() - layout + sum(_cost(prompter, passage.full_text) for passage in earlier)
     left = int(min(budget, free - min(2 * reserve, free / 2)))  # Tags take room too.
 
     chosen: list[Passage] = []
     for passage in [*found, *reversed(earlier)]:
         passage = next((old for old in earlier if _repeats(passage, old)), passage)
-        if is_among(passage, [*given, *chosen]):
+        if any(_repeats(passage, other) for other in [*given, *chosen]):
             continue
-        text = _start_of(prompter, passage.text, left)
+        header = passage.full_text.removesuffix(passage.text)
+        text = _start_of(prompter, passage.text, left - prompter.count_tokens(header))
         if text != passage.text:
             if passage in earlier or not text or (chosen and left < _SHORTEST_EXCERPT):
                 continue
             metadata = {**passage.metadata, "lovec_truncated": True}
             passage = passage.model_copy(update={"text": text, "metadata": metadata})
         chosen.append(passage)
-        left -= _cost(prompter, text)
+        left -= _cost(prompter, passage.full_text)
 
     added = tuple(passage for passage in chosen if passage not in earlier)
     if added:
@@ -53,16 +54,11 @@ def add_passages(
     return added
 
 
-def is_among(passage: Passage, others: Sequence[Passage]) -> bool:
-    """Whether one of the others is this passage, whole or cut to fit."""
-    return any(_repeats(passage, other) for other in others)
-
-
 def _repeats(passage: Passage, other: Passage) -> bool:
     """Whether `other` is this passage, or what was left of it when it was cut to fit."""
     if other.metadata.get("lovec_truncated"):
-        return passage.text.startswith(other.text)
-    return passage.text.split() == other.text.split()
+        return passage.full_text.startswith(other.full_text)
+    return passage.full_text.split() == other.full_text.split()
 
 
 def _cost(prompter: Prompter, text: str) -> int:

@@ -1,76 +1,61 @@
 """What to search for."""
 
-import re
-
 from lovec.backends.plain import plain_transcript, reply
 from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
 from lovec.text.prompts import Messages
-from lovec.text.quotes import stems, words
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
-_REWRITE = (
-    "The last message leaves out what the chat is about. Write it out as a full question that "
-    "names the subject. Reply with the question alone."
+_STAND_ALONE = (
+    "{chat}\n\nThe last message may leave out what the chat is about. Write it out as a full "
+    "question that names the subject. Reply with the question alone."
 )
-_LEANS_ON_THE_CHAT = re.compile(
-    r"^\W*(?:and|but|or|also|what about|how about|why\W*$|what if)\b"
-    r"|\b(?:its?|they|them|their|th[eo]se|that|this|s?he|him|his|her|ones?)\b",
-    re.IGNORECASE,
-)
-_PREAMBLE = re.compile(r"^[^\n?:]*\b(?:question|message)\b[^\n?:]*:[\s*]*", re.IGNORECASE)
-_KEYWORDS = "{}\n\nWhich formal terms would a handbook use for this subject? List five keywords."
-_TURNS = 4
 _CHARACTERS_OF_A_TURN = 300
-_FEWEST_WORDS = 3
+
+
+def recent_chat(messages: Messages, turns: int = 2) -> str:
+    """Return the last message after a few earlier turns, with the middle of long ones left out."""
+    *history, last = (m for m in messages if m["role"] != "system")
+    lines = [f"{m['role'].capitalize()}: {_shortened(m['content'])}" for m in history[-turns:]]
+    question = _shortened(last["content"], 2 * _CHARACTERS_OF_A_TURN)
+    return "\n".join([*lines, f"User's last message: {question}"]) if lines else question
 
 
 async def standalone_question(model: Model, messages: Messages) -> str:
-    """The last message, reworded by the writer so that it needs no earlier one.
+    """Return the last message, reworded by the writer so that it needs no earlier one.
 
-    A model that writes tags is not asked. Where it is not, or fails at the task, a message that
-    seems to lean on the chat gets the user's earlier ones in front.
+    If the writer gives no question, the user's message before it is put in front instead.
     """
-    *history, last = (m for m in messages if m["role"] != "system")
-    question, history = str(last["content"]), history[-_TURNS:]
-    if not history:
-        return question
-    turns = [(m["role"], m["content"][:_CHARACTERS_OF_A_TURN]) for m in history]
-    leans = _LEANS_ON_THE_CHAT.search(question) or len(stems(question)) < _FEWEST_WORDS
-    if not model.tagged:
-        reworded = await _reword(model, turns, question)
-        added = set(stems(reworded)) - set(stems(question))
-        from_chat = added & set(stems(" ".join(text for _, text in turns)))
-        if reworded.endswith(("?", "？")) and (from_chat or not (leans or added)):
-            return reworded
-    earlier = [text for role, text in turns if role == "user" and leans]
-    return " ".join([*earlier, question])
+    asked = [str(message["content"]) for message in messages if message["role"] == "user"]
+    if len(asked) == 1:
+        return asked[0]
+    request = _STAND_ALONE.format(chat=recent_chat(messages, turns=4))
+    return await _ask_for_question(model, request) or f"{_shortened(asked[-2])} {asked[-1]}"
 
 
-async def _reword(model: Model, turns: list[tuple[str, str]], question: str) -> str:
-    chat = "\n".join(f"{role.capitalize()}: {text}" for role, text in turns)
-    request = f"{chat}\nUser's last message: {question}\n\n{_REWRITE}"
+def trusted_words(draft: Statement) -> str:
+    """Return what a draft adds to a query: nothing of a refusal, and none of its doubtful words."""
+    text = draft.text if draft.kind == "claim" else ""
+    for span in draft.spans:
+        text = text[: span.start] + " " * (span.end - span.start) + text[span.end :]
+    return " ".join(text.split())
+
+
+async def _ask_for_question(model: Model, request: str) -> str:
+    """Return the first question in the model's reply, or "". A model with tags is not asked."""
+    if model.tagged:
+        return ""
     try:
         transcript = plain_transcript(model, request)
     except ContextWindowError:
         return ""
-    written = await reply(model, transcript, Decoding(max_new_tokens=48))
-    return _PREAMBLE.sub("", written.text.strip()).partition("\n")[0].strip(' "*')
+    # A chat API gets no limit, since a reasoning model would spend it on thoughts.
+    decoding = Decoding(max_new_tokens=48) if model.continues_answers else Decoding()
+    lines = (await reply(model, transcript, decoding)).text.splitlines()
+    stripped = (line.strip(' "*') for line in lines)
+    return next((line for line in stripped if line.endswith(("?", "？", "؟"))), "")
 
 
-async def keywords_for(model: Model, question: str) -> str:
-    """Other words for a question's subject, for a search that missed."""
-    transcript = plain_transcript(model, _KEYWORDS.format(question), answer="Keywords:")
-    written = await reply(model, transcript, Decoding(max_new_tokens=16))
-    return " ".join(word for word in words(written.text) if word.isalpha())
-
-
-def trusted_words(draft: Statement) -> str:
-    """What a draft can add to a query: nothing of a refusal, and none of its doubtful words."""
-    if draft.kind != "claim":
-        return ""
-    text = draft.text
-    for span in draft.spans:
-        text = text[: span.start] + " " * (span.end - span.start) + text[span.end :]
-    return " ".join(text.split())
+def _shortened(text: str, length: int = _CHARACTERS_OF_A_TURN) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"

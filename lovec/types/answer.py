@@ -149,18 +149,9 @@ class Answer(list[Statement]):
         """How many times the retriever was called."""
         return sum(step.query is not None for step in self.trace)
 
-    def add(self, statement: Statement, skipped: Sequence[Statement] = ()) -> Statement:
-        """Append a statement, and return it with its offsets in this answer.
-
-        Args:
-            statement: The statement that comes next.
-            skipped: Statements left out just before it. A line or paragraph break among them stays.
-        """
+    def add(self, statement: Statement) -> Statement:
+        """Append a statement, and return it with its offsets in this answer."""
         prefix = _prefix(statement, first=not self)
-        if skipped:
-            gaps = [prefix, *(_prefix(other, first=False) for other in skipped)]
-            widest = max(gaps, key=lambda gap: (gap.count("\n"), len(gap)))
-            prefix = widest if self else ""
         start = len(prefix) + ((self[-1].end or len(self.text) - len(self.suffix)) if self else 0)
         place = {"prefix": prefix, "start": start, "end": start + len(statement.text)}
         self.append(statement.model_copy(update=place))
@@ -276,21 +267,3 @@ def _prefix(statement: Statement, *, first: bool) -> str:
     if statement.prefix is not None:
         return statement.prefix
     return "" if first else " "
-
-
-class Sieve:
-    """`LiveFilter` without holding statements back."""
-
-    def __init__(self, threshold: float, into: Answer) -> None:
-        self.threshold, self.kept = threshold, into
-        self._skipped: list[Statement] = []
-
-    def offer(self, statement: Statement) -> Statement | None:
-        if statement.confidence < self.threshold:
-            self._skipped.append(statement)
-            return None
-        skipped, self._skipped = self._skipped, []
-        return self.kept.add(statement, skipped)
-
-    def finish(self, whole: Answer) -> None:
-        self.kept.suffix = whole.suffix if self.kept and not self._skipped else ""

@@ -1,0 +1,158 @@
+"""Compare `grounded=True` with plain search-then-answer, on real documents.
+
+python -m recipes.evaluate_documents answers --real real/ --split test
+python -m recipes.evaluate_documents time --real real/ --counts 2 2 0 0
+python -m recipes.evaluate_documents encoder --real real/ --split test
+
+`answers` writes the answers and a shuffled sheet for a grader. Run it again for the table. The
+baseline has the same model, search and prompt, and shows whatever the model writes. `encoder`
+counts the declines that the small encoder makes before any writer is asked.
+"""
+
+import json
+import sys
+from argparse import Namespace
+from collections import Counter
+from statistics import fmean
+
+from lovec import AdaptiveRAG, Answer, ConfidenceLM, FolderRetriever, Passage, runtime
+from lovec.backends.plain import plain_transcript, reply
+from lovec.retrieval.grounded import INSTRUCTION
+from lovec.retrieval.heads import weigh
+from lovec.retrieval.queries import standalone_question
+from lovec.scorers import Claim
+from lovec.scorers.evidence import EvidenceScorer
+from lovec.text.prompts import with_instruction
+from lovec.types.decoding import Decoding
+from recipes.real_documents import (
+    Row,
+    answer_all,
+    answer_id,
+    interleaved,
+    new_parser,
+    overlap,
+    read_grades,
+    read_questions,
+)
+
+SETS = ("staff", "tool", "mtrag_govt", "mtrag_cloud")
+
+
+def sample(args: Namespace, name: str, count: int) -> list[Row]:
+    """Seeded questions of a set, with its share of unanswerable ones."""
+    rows = read_questions(args.real / name, args.split, 10**6)
+    kinds = ([row for row in rows if (row["kind"] == "unanswerable") == is_] for is_ in (0, 1))
+    return interleaved(kinds)[:count]
+
+
+async def write_plain(lm: ConfidenceLM, row: Row, passages: list[Passage]) -> str:
+    """The baseline's answer, which is not scored."""
+    context = [passage.full_text for passage in passages]
+    transcript = plain_transcript(lm, with_instruction(row["messages"], INSTRUCTION), context)
+    return (await runtime.arun(reply(lm, transcript, Decoding()))).text
+
+
+async def answer_both(rag: AdaptiveRAG, row: Row) -> Row:
+    """Decoding is greedy, so the baseline's answer is the grounded one's draft, if there is one."""
+    stream, plain = rag.astream(row["messages"]), ""
+    async for _ in stream:  # Until the stream ends, the model still has the passages in its cache.
+        plain = plain or Answer(step.draft for step in stream.answer.trace if step.draft).text
+        plain = plain or await write_plain(rag.lm, row, stream.answer.nearest)
+    return {"grounded": stream.answer.to_dict(), "plain": {"text": plain, "declined": False}}
+
+
+def compare_times(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
+    """Run each method by itself, on a model that has read none of the passages."""
+
+    async def grounded(row: Row) -> Row:
+        rag = AdaptiveRAG(lm, searches[row["set"]], grounded=True)
+        return {"text": (await rag.agenerate(row["messages"])).text}
+
+    async def plain(row: Row) -> Row:
+        query = await runtime.arun(standalone_question(lm.model, row["messages"]))
+        return {"text": await write_plain(lm, row, searches[row["set"]](query))}
+
+    for method in (grounded, plain):
+        lm = ConfidenceLM.from_pretrained(args.model)
+        lm.generate("Hello", max_new_tokens=1)  # Loads it.
+        results = answer_all(method, rows, args, f"timing {method.__name__}")
+        print(f"{method.__name__}: {fmean(r['seconds'] for r in results):.1f} CPU seconds each")
+        lm.close()
+
+
+def count_declines(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
+    """The encoder's verdicts. No writer rewords a follow-up here, so only first turns count."""
+
+    async def decide(row: Row) -> Row:
+        found = tuple(searches[row["set"]](row["messages"][-1]["content"]))
+        claim = Claim("", row["messages"], found)
+        (chance,) = await runtime.arun(weigh(EvidenceScorer(), claim, "answers"))
+        return {"chance": chance}
+
+    rows = [row for row in rows if len(row["messages"]) == 1 and row["kind"] != "small_talk"]
+    results = answer_all(decide, rows, args, "encoder")
+    for name, wanted in (("answerable", False), ("unanswerable", True)):
+        pairs = zip(rows, results, strict=True)
+        chances = [r["chance"] for row, r in pairs if (row["kind"] == "unanswerable") == wanted]
+        print(f"{name}: {sum(chance < 0.5 for chance in chances)} of {len(chances)} declined")
+        print(*(f"{chance:.2f}" for chance in sorted(chances)))
+    print(f"{fmean(r['seconds'] for r in results):.2f} CPU seconds each")
+
+
+def count(pairs: list[tuple[Row, Row]], method: str, grades: dict[str, str]) -> str:
+    """A row of the table."""
+    found: Counter[str] = Counter()
+    for row, result in pairs:
+        answer = result[method]
+        grade = "declined" if answer["declined"] else grades[answer_id(row, answer["text"])]
+        kind = row["kind"] if row["kind"] in ("unanswerable", "small_talk") else "answerable"
+        found.update([kind, f"{kind} {grade}", grade])
+    cells = [
+        *(found[f"answerable {grade}"] for grade in ("right", "partial", "declined")),
+        f"{found['unanswerable declined']} of {found['unanswerable']}",
+        f"{found['wrong']} of {len(pairs)}",
+    ]
+    return f"{method} | {found['answerable']} | " + " | ".join(map(str, cells))
+
+
+def is_in_top_three(row: Row, result: Row) -> bool:
+    """Whether one of the search's first three passages has words that the reference rests on."""
+    found = [p for step in Answer.from_dict(result["grounded"]).trace for p in step.passages]
+    return any(overlap(passage, quote) > 0.5 for passage in found[:3] for quote in row["evidence"])
+
+
+def compare_answers(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
+    """Write the answers, and print the table once they have grades."""
+    lm = ConfidenceLM.from_pretrained(args.model)
+    rags = {name: AdaptiveRAG(lm, search, grounded=True) for name, search in searches.items()}
+    results = answer_all(lambda row: answer_both(rags[row["set"]], row), rows, args, "answers")
+    pairs = list(zip(rows, results, strict=True))
+    (args.output / "answers.jsonl").write_text("".join(f"{json.dumps(a | b)}\n" for a, b in pairs))
+
+    shown = [(row, r[m]) for row, r in pairs for m in ("grounded", "plain") if not r[m]["declined"]]
+    if (grades := read_grades([(row, a["text"]) for row, a in shown], args.output)) is None:
+        return
+    print("Set | Method | Answerable | Right | Partial | Declined | Unanswerable, declined | Wrong")
+    for name in [*searches, "all"]:
+        some = [(row, result) for row, result in pairs if name in (row["set"], "all")]
+        for method in ("grounded", "plain"):
+            print(name, "|", count(some, method, grades))
+        hits = [is_in_top_three(row, result) for row, result in some if row["evidence"]]
+        print(f"{name} | in the top three passages: {sum(hits)} of {len(hits)}")
+
+
+def main(arguments: list[str]) -> None:
+    tasks = {"answers": compare_answers, "time": compare_times, "encoder": count_declines}
+    parser = new_parser(__doc__, "runs/documents")
+    parser.add_argument("task", choices=list(tasks))
+    parser.add_argument("--split", default="dev", choices=["dev", "test"])
+    parser.add_argument("--counts", type=int, nargs=4, default=[30, 30, 20, 20], help=str(SETS))
+    args = parser.parse_args(arguments)
+
+    counts = {name: n for name, n in zip(SETS, args.counts, strict=True) if n}
+    searches = {name: FolderRetriever(args.real / name / "docs") for name in counts}
+    tasks[args.task](searches, interleaved(sample(args, s, n) for s, n in counts.items()), args)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
