@@ -26,7 +26,6 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """The command's flags."""
     parser = argparse.ArgumentParser(prog="lovec evaluate", description=__doc__)
     add_model(parser)
-    parser.add_argument("--backend", choices=["transformers", "4bit", "vllm"])
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"])
     parser.add_argument("--settings", help="the served model's settings file or folder")
     parser.add_argument("--base-model", help="for the baselines, if the settings name none")

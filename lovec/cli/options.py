@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from lovec.cli.terminal import read_input
 from lovec.documents.files import SUFFIXES
 from lovec.documents.folder import EMBEDDING_MODEL, FolderRetriever
 from lovec.errors import InputError
+from lovec.loading.engines import Engine
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
 from lovec.retrieval.events import Search
@@ -41,13 +42,18 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add("--model", help="lovec-3b (the default), lovec-360m, a folder or a Hub id")
     add("--url", help="an OpenAI-compatible API that serves --model; key: $LOVEC_URL_API_KEY")
     add("--scorer", help="evidence, consistency, lovec-3b, or another scorer's name or folder")
+    add("--backend", choices=get_args(Engine), help="the engine of a model in this process")
     add("--device", help="where models run, such as cpu or cuda (default: the best one)")
 
 
 def load_model(args: argparse.Namespace) -> ConfidenceLM:
     """The model and scorer that the flags name."""
     if args.url is None:
-        return ConfidenceLM.from_pretrained(args.model, scorer=args.scorer, device=args.device)
+        return ConfidenceLM.from_pretrained(
+            args.model, scorer=args.scorer, backend=args.backend, device=args.device
+        )
+    if args.backend:
+        raise InputError("--backend is for a model in this process, so it can't go with --url.")
     if not args.model:
         raise InputError("--url needs --model, the model's name on that server.")
     key = os.getenv("LOVEC_URL_API_KEY")
