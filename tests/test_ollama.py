@@ -131,8 +131,9 @@ def test_the_official_client_gets_the_same_replies_through_lovec(url):
             replies.append((choice.message.content, ending, texts, refused.value.body))
         assert replies[0] == replies[1]
         assert choice.message.statements[0]["confidence"] == 0.5
-        with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+        with pytest.raises(openai.BadRequestError, match="window of 512") as refused:
             create(model=NAME, messages=[{"role": "user", "content": "1 2 3 " * 200}])
+        assert refused.value.code == "context_length_exceeded"
 
 
 def test_by_default_its_own_text_is_scored_by_its_other_samples(url):

@@ -62,10 +62,10 @@ def load_model(args: argparse.Namespace) -> ConfidenceLM:
     )
 
 
-def add_writing(parser: argparse.ArgumentParser, tokens: int | None = None) -> None:
-    """The flags of commands that write answers."""
-    add, limit = parser.add_argument, tokens or "256, or a server's own limit"
-    add("--max-new-tokens", type=int, default=tokens, metavar="N", help=f"default: {limit}")
+def add_writing(parser: argparse.ArgumentParser, tokens: int = 256) -> None:
+    """The flags of commands that write answers. `tokens` is the default that their help names."""
+    add, limit = parser.add_argument, f"{tokens}, or a server's own limit"
+    add("--max-new-tokens", type=int, metavar="N", help=f"default: {limit}")
     add("--temperature", type=float, help="default: 0, greedy")
     add("--threshold", type=float, metavar="0..1", help="the support that --docs must give")
     add("--decline-message", metavar="TEXT", help="what to say if --docs lacks the answer")

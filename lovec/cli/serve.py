@@ -16,7 +16,6 @@ _SECONDS_TO_FINISH = 10
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = options.new_parser("serve", __doc__)
     options.add_writing(parser, tokens=1024)
-    parser.set_defaults(max_new_tokens=None)  # A server behind --url has its own.
     add, positive = parser.add_argument, options.positive
     add("--mark-below", type=float, default=0, metavar="0..1", help="mark less sure sentences")
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")

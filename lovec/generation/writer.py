@@ -114,7 +114,8 @@ class Writer:
         if chunk is not None:
             self._record(chunk)
             self._feed(self._scanner.feed(chunk.text))
-        if self._scanner.thinking and self._has_default_limit() and not self.draft.accepted:
+        has_default_limit = self._model.continues_answers and not self.decoding.has_limit
+        if self._scanner.thinking and has_default_limit and not self.draft.accepted:
             self.decoding = self.decoding.model_copy(
                 update={"max_new_tokens": _TOKENS_WITH_THOUGHTS}
             )
@@ -139,10 +140,6 @@ class Writer:
         answer.tool_calls += chunk.tool_calls
         answer.usage += chunk.usage or Usage()
         answer.finish_reason = chunk.finish_reason
-
-    def _has_default_limit(self) -> bool:
-        """Whether the answer is bound by a limit that the caller did not name."""
-        return self._model.continues_answers and not self.decoding.has_limit
 
     def _request(self) -> AsyncGenerator[Chunk] | None:
         """Start the model where it left off, or return None if no tokens are left."""

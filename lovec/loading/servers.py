@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,8 +17,6 @@ from lovec.loading.tags import require_tags, warn_if_uncalibrated, writes_tags
 from lovec.text.prompts import Prompter
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
-
     from lovec.backends.server.connection import Connection
     from lovec.backends.server.schema import Card
 
@@ -76,7 +74,7 @@ def connect(
     with ExitStack() as on_failure:
         on_failure.callback(lambda: runtime.run(connection.close()))
         cards: dict[str | None, Card] = {}
-        with suppress(BackendError) if api == "chat" else ExitStack():  # It may not be up yet.
+        with suppress(BackendError) if api == "chat" else nullcontext():  # It may not be up yet.
             cards = {card.id: card for card in runtime.run(connection.models())}
         served = next((_API_BY_OWNER.get(card.owned_by or "") for card in cards.values()), None)
         if served == "vllm" and model not in cards and api != "chat":
@@ -86,13 +84,12 @@ def connect(
             )
         base = cards.get(cards.get(model, Card()).parent or model, Card())
         connected = None
-        # Where tags are not asked for, a server that can't be steered is an ordinary chat API.
-        optional = () if fallback.writes_tags or api or tokenizer else (ServerError, ModelLoadError)
-        with suppress(*optional):
-            named = tokenizer or (settings.base_model if settings else None)
-            chosen = api or served or "chat"
-            if chosen != "chat" and (loaded := _tokenizer(named, base, required=bool(api))):
-                connected = _steered(connection, loaded, chosen, base.window, settings, fallback)
+        named = tokenizer or (settings.base_model if settings else None)
+        # Unless the caller counts on steering, a server that can't be steered is a chat API.
+        is_required = api or named or (settings and settings.trained)
+        with nullcontext() if is_required else suppress(ServerError, ModelLoadError):
+            if (chosen := api or served) and chosen != "chat":
+                connected = _steered(connection, named, base, chosen, settings, fallback)
         if connected is None:
             runtime.run(ollama.learn_window(connection, list(cards.values())))
             backend = ChatBackend(connection, connection.ollama_window or base.window)
@@ -105,16 +102,19 @@ def connect(
 
 def _steered(
     connection: Connection,
-    tokenizer: PreTrainedTokenizerBase,
+    tokenizer_name: str | Path | None,
+    card: Card,
     api: Literal["vllm", "llama.cpp"],
-    window: int | None,
     settings: Settings | None,
     fallback: Settings,
 ) -> tuple[Backend, Prompter] | None:
     """Return a backend on `/completions`, or None for a model of which no tags are wanted."""
     from lovec.backends.server.completions import CompletionsBackend
 
-    backend = CompletionsBackend(connection, tokenizer, api, window)
+    if not (name := tokenizer_name or card.root):
+        raise ModelLoadError("The server does not name its model: pass settings= or tokenizer=.")
+    tokenizer = load_tokenizer(str(name))
+    backend = CompletionsBackend(connection, tokenizer, api, card.window)
     prompter = Prompter(settings or Settings(), tokenizer)
     if settings is None and not runtime.run(writes_tags(backend, prompter)):
         if not fallback.writes_tags:
@@ -127,21 +127,3 @@ def _steered(
     elif settings is not None:
         require_tags(backend, prompter, connection.model)
     return backend, prompter
-
-
-def _tokenizer(
-    named: str | Path | None, card: Card, *, required: bool
-) -> PreTrainedTokenizerBase | None:
-    """Load the tokenizer that the user named, or else the served model's, if it can be had."""
-    if named:
-        return load_tokenizer(str(named))
-    try:
-        if not card.root:
-            raise ModelLoadError(
-                "The server does not name its model: pass settings= or tokenizer=."
-            )
-        return load_tokenizer(card.root)
-    except ModelLoadError:
-        if required:
-            raise
-        return None

@@ -20,7 +20,7 @@ class Decoding(BaseModel):
 
     Attributes:
         max_new_tokens: The most tokens of prose and thoughts. Tags count only on a chat API.
-            If it is not given, a chat API is sent no limit, and a model that thinks gets room to.
+            If it is not given, a chat API is sent no limit, and a model that thinks gets 8,192.
         temperature: 0 is greedy; more samples.
         seed: Makes sampling repeatable.
         stop: Strings that end the answer, and are left out of it.

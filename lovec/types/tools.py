@@ -25,7 +25,7 @@ _CALLS = TypeAdapter(list[Tool])
 
 
 def tool_fields(message: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """The checked `tool_calls` of an assistant's message, or the `tool_call_id` of a result."""
+    """Return the checked `tool_calls` of an assistant's message, or a result's `tool_call_id`."""
     if message["role"] == "tool":
         identifier = check_text(message.get("tool_call_id"), f"The tool_call_id of {name}")
         return {"tool_call_id": identifier}
@@ -38,7 +38,7 @@ def tool_fields(message: Mapping[str, Any], name: str) -> dict[str, Any]:
 
 
 def tool_results(messages: Sequence[Mapping[str, Any]]) -> tuple[Passage, ...]:
-    """What the tools of a chat returned, as passages that are named after their tool."""
+    """Return the results of a chat's tools, as passages that are named after their tool."""
     names = {
         str(call.get("id")): call["function"]["name"]
         for message in messages
@@ -57,6 +57,6 @@ def tool_results(messages: Sequence[Mapping[str, Any]]) -> tuple[Passage, ...]:
 
 
 def without_tools(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The chat up to the user's last message, without tool calls and results."""
+    """Return the chat up to the user's last message, without tool calls and results."""
     last = max(index for index, message in enumerate(messages) if message["role"] == "user")
     return [m for m in messages[: last + 1] if m["role"] != "tool" and "tool_calls" not in m]

@@ -46,7 +46,7 @@ class ChatBackend(ServerBackend):
 
     async def _reply(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
         """Stream a reply. If the server refuses a field that can be spared, try without it."""
-        chosen = self.connection.options.extra_body | decoding.extra_body
+        chosen: Json = self.connection.options.extra_body | decoding.extra_body
         limit = next(filter(None, map(chosen.get, _LIMITS)), decoding.given.get("max_new_tokens"))
         # Temperature 0 is lovec's default and 1 is the API's, so neither is a choice to insist on.
         needed = set(chosen) if decoding.temperature in (0, 1) else {*chosen, "temperature"}

@@ -59,11 +59,6 @@ async def within(limit: int | None, chunks: AsyncGenerator[Chunk]) -> AsyncGener
             yield chunk
 
 
-def _first_word(text: str) -> str | None:
-    word = _FIRST_WORD.match(text)
-    return word[1].lower() if word else None
-
-
 async def choose(chunks: AsyncGenerator[Chunk], candidates: Sequence[str]) -> list[float]:
     """Read a streamed reply to its end, and return `read_choice` of it."""
     reply = [chunk async for chunk in chunks]
@@ -79,8 +74,8 @@ def read_choice(reply: str, candidates: Sequence[str], *, cut_off: bool = False)
     is_whole = rest or not cut_off  # A 1 may have become 10.
     is_other = word and (_OTHER_SCALE.match(rest) or _COUNTS_SOMETHING.match(said, word.end() - 1))
     choice = word[1].lower() if word and is_whole and not is_other else None
-    chosen = [float(choice is not None and choice == _first_word(c)) for c in candidates]
-    if not any(chosen):
-        options = ", ".join(str(_first_word(candidate)) for candidate in candidates)
+    words = [first[1].lower() if (first := _FIRST_WORD.match(c)) else "" for c in candidates]
+    if choice not in words:
+        options = ", ".join(words)
         raise ScoreError(f"The model gave the score {said[:60]!r}, which is none of {options}.")
-    return chosen
+    return [float(word == choice) for word in words]

@@ -97,7 +97,7 @@ class Logprobs(_Sent):
     """The likeliest tokens at the first position. llama.cpp lists them, and vLLM maps them."""
 
     listed: list[_Alternative] | None = Field(
-        None, validation_alias=AliasPath("content", 0, "top_logprobs")
+        default=None, validation_alias=AliasPath("content", 0, "top_logprobs")
     )
     top_logprobs: list[dict[str, _Logprob] | None] | None = None
 

@@ -48,11 +48,11 @@ class Presenter:
 
     def last_fields(self, statements: Sequence[Statement], answer: Answer) -> Json:
         """Return `fields` for the last statements, with all else that `answer` has."""
-        fields = self.fields(statements) | {"declined": answer.declined}
-        names = dict.fromkeys(map(_source_line, self._quoted or answer.sources))
-        fields["content"] += answer.suffix
-        if self._cites and any(names) and not answer.declined:
-            fields["content"] += "\n\nSources:" + "".join(names)
+        fields: Json = self.fields(statements) | {"declined": answer.declined}
+        read = [passage for s in answer if s.kind == "claim" for passage in s.sources]
+        names = dict.fromkeys(map(_source_line, self._quoted or read))
+        sources = "\n\nSources:" + "".join(names) if self._cites and any(names) else ""
+        fields["content"] += answer.suffix + sources
         if answer.nearest:
             fields["nearest"] = [passage.model_dump(mode="json") for passage in answer.nearest]
         if answer.tool_calls:
@@ -138,7 +138,7 @@ def _head(kind: str, model: str) -> Json:
 
 
 def _finish_reason(answer: Answer) -> str:
-    return answer.finish_reason or ("length" if answer.truncated else "stop")
+    return "stop" if answer.declined else answer.finish_reason or "stop"
 
 
 def usage_fields(answer: Answer) -> Json:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
 
@@ -134,13 +134,9 @@ class ScoreRequest(BaseModel, extra="forbid"):
     context: _Texts = []
     model: str | None = None
 
-    @model_validator(mode="after")
-    def _has_one_prompt(self) -> Self:
-        if (self.question is None) == (self.messages is None):
-            raise ValueError("give either `question` or `messages`")
-        return self
-
     @property
     def chat(self) -> Messages:
         """The question or the messages, as a checked chat."""
-        return _to_chat(self.messages) if self.messages else to_messages(self.question or "")
+        if (self.question is None) == (self.messages is None):
+            raise InputError("Give either `question` or `messages`.")
+        return _to_chat(self.messages or [{"role": "user", "content": self.question}])
