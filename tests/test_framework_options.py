@@ -11,8 +11,7 @@ from langchain_core.runnables import ConfigurableField
 from langchain_lovec import ChatLoVeC, ConfidenceCheck, StatementParser
 from llama_index_lovec import LoVeCEvaluator, LoVeCLLM, LoVeCQueryEngine, answer_of
 from lovec import ConfidenceLM, InputError, Passage
-from lovec.retrieval import models
-from lovec.retrieval.options import FrameworkOptions
+from lovec.frameworks import FrameworkOptions
 from lovec.types.decoding import Decoding
 from tests.fakes import FIRST, LAST, PASSAGE, QUESTION, RIGHT, learns_from_passage, tagged
 
@@ -65,8 +64,7 @@ def test_a_scorer_takes_the_place_of_the_tags_and_leaves_lm_alone(kind, model):
 
 def test_a_model_by_name_is_loaded_once_for_each_kind_of_scorer(model, monkeypatch, tmp_path):
     loads = []
-    monkeypatch.setattr("lovec.model._shared", {})
-    monkeypatch.setattr(models, "_loaded", {})
+    monkeypatch.setattr("lovec.frameworks._by_name", {})
     monkeypatch.setattr(
         ConfidenceLM, "from_pretrained", lambda name, scorer: loads.append((name, scorer)) or model
     )
@@ -81,17 +79,16 @@ def test_a_model_by_name_is_loaded_once_for_each_kind_of_scorer(model, monkeypat
 
 
 @pytest.mark.parametrize("kind", [*CLASSES, ConfidenceCheck, LoVeCEvaluator])
-def test_contradictions_are_refused(kind, model):
-    scorer = Locked()
-    scored = models.with_scorer(model, scorer)
+def test_a_model_that_has_the_scorer_already_is_used_as_it_is(kind, model):
+    scorer, other = Locked(), Locked()
+    scored = model.with_scorer(scorer)
     assert fields(kind(lm=scored, scorer=scorer)).load() is scored
-    with pytest.raises(InputError, match=r"already has the scorer .*Locked.* 'evidence'"):
-        kind(lm=scored, scorer="evidence")
-    assert fields(kind(lm=model, model="a label")).load() is model
+    assert fields(kind(lm=scored, scorer=other)).load().scorer is other
+    assert fields(kind(lm=model, model="a label", scorer="tags")).load() is model
 
 
 @pytest.mark.parametrize("kind", CLASSES)
-def test_grounded_answers_declines_and_hands_over(kind, model, scripted):
+def test_grounded_answers_declines_and_hands_over(kind, model, scripted, verdicts):
     async def search_later(query):
         return search(query)
 
@@ -99,7 +96,7 @@ def test_grounded_answers_declines_and_hands_over(kind, model, scripted):
         answer = ask(kind(lm=model, retriever=retriever, grounded=True))
         assert (answer.text, answer.declined) == (f"{FIRST} {RIGHT} {LAST}", False)
         assert answer[1].evidence.passage.metadata == {"source": "ada.md", "rank": 0.5}
-    strict = {"lm": model, "retriever": search, "grounded": True, "threshold": 0.95}
+    verdicts["answers"], strict = 0, {"lm": model, "retriever": search, "grounded": True}
     answer = ask(kind(**strict, decline_message="Ask a person."))
     assert (answer.text, answer.declined) == ("Ask a person.", True)
     answer = ask(kind(**strict, fallback=scripted(tagged((LAST, 7)))))
@@ -113,7 +110,7 @@ def test_what_cannot_search_is_refused(kind):
 
 
 def test_the_decoding_fields_are_those_of_decoding(model):
-    assert FrameworkOptions().decoding == dict(Decoding()) | {"stop": None}
+    assert FrameworkOptions().decoding == dict.fromkeys(Decoding.model_fields)
     assert ChatLoVeC(stop="x").stop == ["x"]
     assert ChatLoVeC(max_new_tokens=7).max_tokens == LoVeCLLM(max_tokens=7).max_tokens == 7
     for name, bad in {

@@ -1,6 +1,5 @@
 """Tools through LangChain and LlamaIndex, on a mock chat API."""
 
-import json
 import operator
 from functools import reduce
 from types import SimpleNamespace
@@ -13,10 +12,12 @@ from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.tools import FunctionTool
 from pydantic import BaseModel
 
-from langchain_lovec import ChatLoVeC
+from langchain_lovec import ChatLoVeC, ConfidenceCheck, ConfidenceFilter
 from llama_index_lovec import LoVeCLLM
 from lovec import ConfidenceLM, InputError
 from tests.fakes import PASSAGE, QUESTION, RIGHT, learns_from_passage
+
+SIGNATURE = {"google": {"thought_signature": "signed"}}
 
 
 def wiki(name: str) -> str:
@@ -29,16 +30,15 @@ def server(serve):
     """It calls the first tool, and answers once it has a result."""
 
     def respond(handler, body):
+        if not body:
+            return False
         if body["messages"][-1]["role"] == "tool":
             return handler.stream([RIGHT])
         function = {"name": body["tools"][0]["function"]["name"], "arguments": server.arguments}
-        delta = {"tool_calls": [{"index": 0, "id": "1", "type": "function", "function": function}]}
-        handler.send_response(200)
-        handler.send_header("Content-Type", "text/event-stream")
-        handler.end_headers()
-        event = {"choices": [{"delta": delta, "finish_reason": "tool_calls"}]}
-        handler.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
-        return True
+        call = {"index": 0, "id": "1", "type": "function", "function": function}
+        return handler.stream(
+            [{"tool_calls": [{**call, "extra_content": SIGNATURE}]}], "tool_calls"
+        )
 
     server = serve(owner="hosted")
     server.fault, server.arguments = respond, '{"name": "Ada"}'
@@ -94,6 +94,40 @@ async def test_a_llama_index_agent_calls_a_tool(hosted, server):
     output = await FunctionAgent(tools=[wiki], llm=LoVeCLLM(lm=hosted)).run(QUESTION)
     assert str(output) == RIGHT
     assert server.bodies[-1]["messages"][-1]["content"] == PASSAGE
+    assert server.bodies[-1]["messages"][-2]["tool_calls"][0]["extra_content"] == SIGNATURE
+
+
+def test_a_calls_signature_goes_back_to_the_server(hosted, server):
+    chat = ChatLoVeC(lm=hosted).bind_tools([wiki])
+    asked = chat.invoke(QUESTION)
+    for message in (
+        asked,
+        reduce(operator.add, chat.stream(QUESTION)),
+        chat.stream_events(QUESTION, version="v3").output,
+        ConfidenceCheck(lm=hosted).invoke([QUESTION, asked]),
+        ConfidenceFilter(0.5).invoke(asked),
+    ):
+        chat.invoke([QUESTION, message, tool(wiki).invoke(message.tool_calls[0])])
+        assert server.bodies[-1]["messages"][-2]["tool_calls"][0]["extra_content"] == SIGNATURE
+
+
+def test_other_fields_of_a_request_reach_the_server(hosted, server):
+    chat = ChatLoVeC(lm=hosted, extra_body={"top_p": 0.5})
+    chat.bind_tools([wiki], parallel_tool_calls=False).invoke(QUESTION, extra_body={"user": "a"})
+    llm = LoVeCLLM(lm=hosted, extra_body={"top_p": 0.5, "user": "a"})
+    llm.chat_with_tools([FunctionTool.from_defaults(wiki)], QUESTION, parallel_tool_calls=False)
+    sent = [(body["parallel_tool_calls"], body["top_p"], body["user"]) for body in server.bodies]
+    assert sent == [(False, 0.5, "a")] * 2
+
+
+@pytest.mark.parametrize("option", [{"timeout": 1}, {"api_key": "secret"}, {"max_retries": 0}])
+@pytest.mark.parametrize("kind", [ChatLoVeC, LoVeCLLM])
+def test_options_of_a_connection_are_never_ignored_in_silence(hosted, kind, option):
+    (name,) = option
+    with pytest.raises(InputError, match=f"Pass {name} to ConfidenceLM.from_server"):
+        kind(lm=hosted, **option)
+    with pytest.warns(UserWarning, match=f"no use for {name}"):
+        kind(**option)
 
 
 def test_a_writer_without_tools_says_why(scripted):

@@ -19,6 +19,8 @@ from langchain_lovec import ChatLoVeC, ConfidenceCheck, ConfidenceFilter, Statem
 from lovec import Calibrator, InputError, RetrievalError, Score, Span, Statement
 from tests.fakes import FIRST, LAST, PASSAGE, QUESTION, RIGHT, WRONG, learns_from_passage
 
+pytestmark = pytest.mark.filterwarnings("ignore:A model in this process has no use for")
+
 
 class TestStandardUnit(ChatModelUnitTests):
     @property

@@ -89,7 +89,8 @@ def test_a_simple_chat_has_scores_too(model):
     assert [[s.confidence for s in answer_of(r)] for r in responses] == [[0.9, 0.2, 0.8]] * 2
 
 
-def test_an_answer_may_be_declined_but_not_a_reworded_question(model):
+def test_an_answer_may_be_declined_but_not_a_reworded_question(model, verdicts):
+    verdicts["answers"] = 0
     llm = LoVeCLLM(lm=model, scorer=Supported(), grounded=True, decline_message="No idea.")
     engine = INDEX.as_chat_engine(llm=llm)
     engine.chat(QUESTION)
@@ -157,6 +158,15 @@ def test_nodes_serve_as_context_and_a_functions_passages_become_nodes(llm, model
     assert [(node.node_id, node.text) for node in response.source_nodes] == [("ada", PASSAGE)]
 
 
+def test_a_nodes_metadata_is_shown_once_and_its_hidden_keys_never(model):
+    metadata = {"edition": "the ninth", "salary": "a secret"}
+    node = TextNode(text=PASSAGE, metadata=metadata, excluded_llm_metadata_keys=["salary"])
+    SummaryIndex([node]).as_query_engine(llm=LoVeCLLM(lm=model)).query(QUESTION)
+    assert [model.backend.seen[0].count(value) for value in metadata.values()] == [1, 0]
+    (source,) = LoVeCQueryEngine(model, lambda query: [node]).query(QUESTION).source_nodes
+    assert source.node.excluded_llm_metadata_keys == ["salary"]
+
+
 def test_earlier_thoughts_are_skipped(model):
     thought = ChatMessage(
         role="assistant", blocks=[ThinkingBlock(content="Hmm."), TextBlock(text="Hello.")]
@@ -185,3 +195,12 @@ async def test_the_evaluator_scores_any_response_without_a_writer(model):
     for text, contexts in [("", [PASSAGE]), (RIGHT, [])]:
         result = evaluator.evaluate(QUESTION, text, contexts)
         assert (result.invalid_result, result.passing) == (True, None)
+
+
+def test_the_evaluator_fails_a_refusal_that_holds_a_false_claim():
+    evaluator, question = LoVeCEvaluator(scorer="evidence"), "How much is the deposit?"
+    passages = ["The deposit is £150."]
+    hedged = "I don't have the full list, but the deposit is £{}."
+    assert evaluator.evaluate(question, hedged.format(600), passages).passing is False
+    refusal = evaluator.evaluate(question, "I don't know.", passages)
+    assert (refusal.passing, refusal.score) == (True, None)

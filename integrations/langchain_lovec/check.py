@@ -1,8 +1,8 @@
 """`ConfidenceCheck`: scores for a chain that keeps its own model."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 from langchain_core.messages import (
     AIMessage,
@@ -11,13 +11,14 @@ from langchain_core.messages import (
     ToolMessage,
     convert_to_messages,
 )
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.base import coerce_to_runnable
 
-from langchain_lovec.messages import to_message, to_prompt
+from langchain_lovec.messages import to_prompt, with_scores
 from lovec import Answer, ConfidenceLM, InputError, Passage
+from lovec.frameworks import FrameworkOptions
 from lovec.model import ScorerLike
-from lovec.retrieval.models import find_reader
-from lovec.retrieval.options import ModelOptions
+from lovec.text.prompts import Messages
 from lovec.types.passage import to_passages
 
 _QUESTION = ("question", "input", "query")
@@ -25,14 +26,10 @@ _ANSWER = ("answer", "output", "result")
 _CONTEXT = ("context", "documents", "source_documents")
 
 
-class _Options(ModelOptions):
+class CheckOptions(FrameworkOptions):
+    """The options of a class that scores another model's messages."""
+
     retriever_type: ClassVar[tuple[type, ...]] = (Runnable,)
-
-
-class _Case(NamedTuple):
-    chat: list[BaseMessage]
-    reply: AIMessage
-    passages: tuple[Passage, ...]
 
 
 class ConfidenceCheck(Runnable[Any, AIMessage]):
@@ -40,10 +37,12 @@ class ConfidenceCheck(Runnable[Any, AIMessage]):
 
     It takes a dict with `question`, `answer` and, if there is any, `context` and `chat_history`.
     It also takes messages that end with the answer, alone or under `messages`. Then what the tools
-    have returned counts as context.
+    have returned counts as context. Structured output passes through, with no statements.
 
     Args:
-        lm, model, scorer: As for `ChatLoVeC`. A scorer that needs no writer loads none.
+        lm: The model. Without it, `model` is loaded at first use.
+        model: A name, folder or Hub id. By default, `lovec-3b`.
+        scorer: As in `ConfidenceLM.from_pretrained`. With `evidence`, no LLM is loaded.
         retriever: Searched for the question if an input has no context.
         context: Passages for every input.
 
@@ -60,48 +59,71 @@ class ConfidenceCheck(Runnable[Any, AIMessage]):
         retriever: Any = None,
         context: Any = None,
     ) -> None:
-        self.options = _Options(
+        self.options = CheckOptions(
             lm=lm, model=model, scorer=scorer, retriever=retriever, context=context
         )
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        check: Callable[..., AIMessage] = self._check  # LangChain passes `config` by its name.
-        return self._call_with_config(check, input, config, **kwargs)
+        return self._call_with_config(self._check, input, config, **kwargs)  # type: ignore[arg-type]
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        check: Callable[..., Awaitable[AIMessage]] = self._acheck
-        return await self._acall_with_config(check, input, config, **kwargs)
+        return await self._acall_with_config(self._acheck, input, config, **kwargs)  # type: ignore[arg-type]
 
     def _check(self, input: Any, config: RunnableConfig, context: Any = None) -> AIMessage:
-        (chat, reply, passages), lm = _read(input, context), self._load()
-        if not reply.text:
-            return _scored(reply, Answer(), lm)
-        if not passages and self.options.retriever is not None:
-            passages = to_passages(self._search().invoke(str(chat[-1].text), config))
-        passages = (*self.options.context, *passages)
-        return _scored(reply, lm.tag(to_prompt(chat), str(reply.text), context=passages), lm)
+        chat, reply, passages = _read(input, context)
+        if chat and not passages and (search := self.options.retriever) is not None:
+            passages = to_passages(coerce_to_runnable(search).invoke(chat[-1]["content"], config))
+        return self._score(chat, reply, passages)
 
     async def _acheck(self, input: Any, config: RunnableConfig, context: Any = None) -> AIMessage:
-        (chat, reply, passages), lm = _read(input, context), await asyncio.to_thread(self._load)
-        if not reply.text:
-            return _scored(reply, Answer(), lm)
-        if not passages and self.options.retriever is not None:
-            passages = to_passages(await self._search().ainvoke(str(chat[-1].text), config))
-        passages = (*self.options.context, *passages)
-        return _scored(reply, await lm.atag(to_prompt(chat), str(reply.text), context=passages), lm)
+        chat, reply, passages = _read(input, context)
+        if chat and not passages and (search := self.options.retriever) is not None:
+            found = await coerce_to_runnable(search).ainvoke(chat[-1]["content"], config)
+            passages = to_passages(found)
+        return await asyncio.to_thread(self._score, chat, reply, passages)
 
-    def _load(self) -> ConfidenceLM:
-        return find_reader(self.options.lm, self.options.model, self.options.scorer)
-
-    def _search(self) -> Runnable[str, Any]:
-        retriever = self.options.retriever
-        return retriever if isinstance(retriever, Runnable) else RunnableLambda(retriever)
+    def _score(self, chat: Messages, reply: AIMessage, passages: Sequence[Passage]) -> AIMessage:
+        text, context = str(reply.text), (*self.options.context, *passages)
+        return checked(
+            reply,
+            self.options.load().tag(chat, text, context=context) if chat else Answer(suffix=text),
+        )
 
 
-def _read(input: Any, context: Any) -> _Case:
-    """The chat up to the user's last message, the reply to it, and the passages."""
+def checked(reply: AIMessage, answer: Answer) -> AIMessage:
+    """Return `reply` with its scores, marked as truncated if its writer ran out of tokens."""
+    keys = ("finish_reason", "stop_reason", "done_reason")
+    reasons = {str(reply.response_metadata.get(key)).lower() for key in keys}
+    answer.truncated = bool(reasons & {"length", "max_tokens"})
+    return with_scores(reply, answer)
+
+
+def split_chat(messages: Sequence[BaseMessage]) -> tuple[Messages, list[Passage]]:
+    """Return the text of a chat up to the user's last message, and what its tools returned."""
+    chat: list[BaseMessage] = [
+        AIMessage(str(m.text))
+        if isinstance(m, AIMessage)
+        else m.model_copy(update={"content": str(m.text)})
+        for m in messages[: last_index(messages, HumanMessage) + 1]
+        if not isinstance(m, ToolMessage) and (m.text or not isinstance(m, AIMessage))
+    ]
+    results = [
+        Passage(str(m.text), id=m.tool_call_id, metadata={"source": m.name})
+        for m in messages
+        if isinstance(m, ToolMessage) and m.status != "error"
+    ]
+    return to_prompt(chat), results
+
+
+def last_index(messages: Sequence[BaseMessage], kind: type[BaseMessage]) -> int:
+    """Return the place of the last message of a kind, or -1."""
+    return max((i for i, message in enumerate(messages) if isinstance(message, kind)), default=-1)
+
+
+def _read(input: Any, context: Any) -> tuple[Messages, AIMessage, tuple[Passage, ...]]:
+    """Return an input's chat, reply and passages. The chat is empty if the reply is no prose."""
     is_chat = isinstance(input, Sequence) and not isinstance(input, str)
     fields = {"messages": input} if is_chat else input if isinstance(input, Mapping) else {}
     question, answer = _first(fields, _QUESTION), _first(fields, _ANSWER)
@@ -112,40 +134,23 @@ def _read(input: Any, context: Any) -> _Case:
         messages.append(AIMessage(str(answer)) if isinstance(answer, str) else answer)
     else:
         messages = convert_to_messages(fields.get("messages", ()))
-    asked = max((i for i, m in enumerate(messages) if isinstance(m, HumanMessage)), default=None)
-    if asked is None or not isinstance(reply := messages[-1], AIMessage):
+    answered = last_index(messages, AIMessage)  # A tool's result follows structured output.
+    if not 0 <= last_index(messages, HumanMessage) < answered:
         got = f"the keys {list(input)}" if isinstance(input, Mapping) else type(input).__name__
         raise InputError(
             "ConfidenceCheck needs a dict with `question` and `answer`, or a chat that ends with "
             f"the answer. It got {got}. RunnablePassthrough.assign(answer=chain) keeps the input."
         )
-    passages = [*to_passages(_first(fields, _CONTEXT)), *to_passages(context)]
-    passages += [
-        Passage(str(m.text), id=m.tool_call_id, metadata={"source": m.name})
-        for m in messages
-        if isinstance(m, ToolMessage) and m.status != "error"
-    ]
-    chat: list[BaseMessage] = [
-        AIMessage(str(m.text)) if isinstance(m, AIMessage) else m
-        for m in messages[: asked + 1]
-        if not isinstance(m, ToolMessage) and (m.text or not isinstance(m, AIMessage))
-    ]
-    return _Case(chat, reply, to_passages(passages))
+    reply, (chat, results) = cast(AIMessage, messages[answered]), split_chat(messages[:answered])
+    passages = [*to_passages(_first(fields, _CONTEXT)), *to_passages(context), *results]
+    has_prose = is_prose(reply, fields.get("structured_response"))
+    return chat if has_prose else [], reply, to_passages(passages)
+
+
+def is_prose(reply: AIMessage, structured_response: object) -> bool:
+    """Whether a reply has sentences to score. Structured output that no tool call holds is JSON."""
+    return bool(reply.text.strip()) and (structured_response is None or bool(reply.tool_calls))
 
 
 def _first(fields: Mapping[str, Any], names: Sequence[str]) -> Any:
     return next((fields[name] for name in names if name in fields), None)
-
-
-def _scored(reply: AIMessage, answer: Answer, lm: ConfidenceLM) -> AIMessage:
-    """The reply with scores. It keeps its writer's name, usage, tool calls and reason to stop."""
-    own = {k: v for k, v in reply.response_metadata.items() if k != "output_version"}
-    reasons = (own.get(key) for key in ("finish_reason", "stop_reason", "done_reason"))
-    answer.truncated = any(reason in ("length", "max_tokens") for reason in reasons)
-    kept = {name: getattr(reply, name) for name in ("id", "name", "usage_metadata", "tool_calls")}
-    message = to_message(answer, own.get("model_name", lm.name), **kept)
-    message.response_metadata = own | message.response_metadata
-    message.response_metadata["finish_reason"] = own.get(
-        "finish_reason", message.response_metadata["finish_reason"]
-    )
-    return message

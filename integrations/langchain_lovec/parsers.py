@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import BaseGenerationOutputParser
 from langchain_core.outputs import ChatGeneration, Generation
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_lovec.messages import to_answer, to_message
+from langchain_lovec.messages import to_answer, with_scores
 from lovec import Answer, InputError
 from lovec.types.statement import check_threshold
 
@@ -36,11 +36,12 @@ class ConfidenceFilter(Runnable[Any, Any]):
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return self._call_with_config(self._filter, input, config)
 
-    def _filter(self, input: BaseMessage | Answer) -> AIMessage | Answer:
+    def _filter(self, input: AIMessage | Answer) -> AIMessage | Answer:
         if isinstance(input, list):
             answer = input if isinstance(input, Answer) else Answer.from_dict({"statements": input})
             return answer.filter(self.threshold)
         kept = to_answer(input).filter(self.threshold)
-        name = input.response_metadata.get("model_name", "")
-        calls = {"tool_calls": input.tool_calls} if isinstance(input, AIMessage) else {}
-        return to_message(kept, name, id=input.id, **calls)
+        blocks = input.content if isinstance(input.content, list) else []
+        others = [block for block in blocks if isinstance(block, dict) and "text" not in block]
+        content = [*others, {"type": "text", "text": kept.text}] if others else kept.text
+        return with_scores(input.model_copy(update={"content": content}), kept)

@@ -33,7 +33,13 @@ def bind_tools(
     strict: bool | None = None,
     **kwargs: Any,
 ) -> Runnable[LanguageModelInput, AIMessage]:
-    """Let the writer call tools. `tool_choice` may also be `any`, or the name of one."""
+    """Return the chat model with tools that it may call.
+
+    Args:
+        tool_choice: `auto`, `none`, `required` (or `any`), or the name of a tool.
+        strict: Whether the server must hold arguments to their schema.
+        kwargs: Other options of its calls, such as `parallel_tool_calls` and `response_format`.
+    """
     chat.require_tools()
     if tool_choice is True or tool_choice == "any":
         tool_choice = "required"
@@ -55,6 +61,6 @@ class _WithTools:
 
 
 def with_structured_output(chat: Any, schema: Any, **kwargs: Any) -> Runnable[Any, Any]:
-    """An object of `schema`, filled in by a forced tool call. It has no scores."""
+    """Return a runnable that fills in `schema` by a forced tool call. That has no scores."""
     capable: Any = _WithTools(chat)
     return BaseChatModel.with_structured_output(capable, schema, **kwargs)

@@ -1,66 +1,92 @@
 """One call of `AdaptiveRAG` with a LlamaIndex retriever."""
 
 import asyncio
-from typing import Any
+import uuid
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from contextlib import aclosing, closing
+from typing import Any, TypeVar
 
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
 
 from llama_index_lovec.runs import current_run
 from lovec import Answer, Passage
+from lovec.frameworks import FrameworkOptions
 from lovec.generation.streams import AsyncStatementStream, StatementStream
-from lovec.retrieval import Retriever
-from lovec.retrieval.options import FrameworkOptions
 from lovec.text.prompts import Prompt
 from lovec.types.passage import to_passages
 
+Response = TypeVar("Response")
+
+Respond = Callable[[Answer, str], Response]
+"""Makes a streamed response from the answer so far and the text that was just added."""
+
 
 class Call:
-    """One call of an LLM or an engine. It remembers the nodes behind the passages it finds.
+    """One call of an LLM or an engine. Making it may load the model.
 
     Args:
+        options: The fields of the LLM or the engine.
+        prompt: The question or chat.
+        overrides: The options that this call was given.
+        is_async: Whether it will be run by `agenerate` or `astream`.
         reports: Whether its answer is also that of the engine that makes the call.
+
+    Attributes:
+        nodes: The nodes that the answer was written from, as of the last `show`.
+        metadata: Its scores, likewise. Both change in place, since a stream returns them early.
     """
 
     def __init__(
         self,
         options: FrameworkOptions,
-        retriever: BaseRetriever | Retriever | None,
+        prompt: Prompt,
+        overrides: Mapping[str, Any],
         *,
+        is_async: bool = False,
         reports: bool = True,
     ) -> None:
-        self._options = options
-        self._retriever: Any = retriever
+        search = self._retriever = options.retriever
+        if isinstance(search, BaseRetriever):
+            search = self._asearch if is_async else self._search
+        self._rag, arguments = options.prepare(search, overrides)
+        self._arguments = {"prompt": prompt, **arguments}
         self._run = current_run.get() if reports else None
-        self._nodes: dict[str | None, NodeWithScore] = {}
+        self._found: dict[str | None, NodeWithScore] = {}
+        self.nodes: list[NodeWithScore] = []
+        self.metadata = Answer().to_metadata()
 
-    def stream(self, prompt: Prompt, overrides: dict[str, Any]) -> StatementStream:
-        search = self._search if isinstance(self._retriever, BaseRetriever) else self._retriever
-        rag, options = self._options.prepare(search, overrides)
-        stream = rag.stream(prompt, **options)
+    def generate(self) -> Answer:
+        """Return the whole answer."""
+        return self._report(self._rag.generate(**self._arguments))
+
+    async def agenerate(self) -> Answer:
+        """`generate`, without blocking the event loop."""
+        return self._report(await self._rag.agenerate(**self._arguments))
+
+    def stream(self, respond: Respond[Response]) -> Generator[Response]:
+        """Return a generator with a response for each sentence, and a last one that is complete."""
+        stream = self._rag.stream(**self._arguments)
         self._report(stream.answer)
-        return stream
+        return _responses(stream, respond)
 
-    async def astream(self, prompt: Prompt, overrides: dict[str, Any]) -> AsyncStatementStream:
-        search = self._asearch if isinstance(self._retriever, BaseRetriever) else self._retriever
-        rag, options = await asyncio.to_thread(self._options.prepare, search, overrides)  # Loads.
-        stream = rag.astream(prompt, **options)
+    def astream(self, respond: Respond[Response]) -> AsyncGenerator[Response]:
+        """`stream`, for `async for`."""
+        stream = self._rag.astream(**self._arguments)
         self._report(stream.answer)
-        return stream
+        return _aresponses(stream, respond)
 
-    def source_nodes(self, answer: Answer) -> list[NodeWithScore]:
-        """The nodes that the answer's sentences were written from."""
+    def show(self, answer: Answer, delta: str | None = None) -> str:
+        """Update `nodes` and `metadata`, and return the text to show: `delta`, or else all."""
         unique = {source.id or source.text: source for source in answer.sources}
-        return [self._nodes.get(key) or self._node(key, source) for key, source in unique.items()]
+        self.nodes[:] = [self._found.setdefault(key, _node(p)) for key, p in unique.items()]
+        self.metadata.update(answer.to_metadata())
+        return answer.text if delta is None else delta
 
-    def _node(self, key: str, passage: Passage) -> NodeWithScore:
-        name: dict[str, Any] = {"id_": passage.id} if passage.id else {}
-        node = TextNode(text=passage.text, metadata=passage.metadata, **name)
-        return self._nodes.setdefault(key, NodeWithScore(node=node, score=passage.score))
-
-    def _report(self, answer: Answer) -> None:
+    def _report(self, answer: Answer) -> Answer:
         if self._run is not None:
             self._run.add(answer)
+        return answer
 
     def _search(self, query: str) -> tuple[Passage, ...]:
         return self._passages(self._retriever.retrieve(query))
@@ -71,5 +97,30 @@ class Call:
         return self._passages(await self._retriever.aretrieve(query))
 
     def _passages(self, nodes: list[NodeWithScore]) -> tuple[Passage, ...]:
-        self._nodes = {node.node_id: node for node in nodes} | self._nodes
+        self._found = {node.node_id: node for node in nodes} | self._found
         return to_passages(nodes)
+
+
+def _node(passage: Passage) -> NodeWithScore:
+    node = TextNode(
+        id_=passage.id or str(uuid.uuid4()),
+        text=passage.text,
+        metadata=passage.metadata,
+        excluded_llm_metadata_keys=list(passage.hidden_keys),
+    )
+    return NodeWithScore(node=node, score=passage.score)
+
+
+def _responses(stream: StatementStream, respond: Respond[Response]) -> Generator[Response]:
+    with closing(stream):
+        yield from (respond(stream.answer, statement.delta) for statement in stream)
+    yield respond(stream.answer, stream.answer.suffix)
+
+
+async def _aresponses(
+    stream: AsyncStatementStream, respond: Respond[Response]
+) -> AsyncGenerator[Response]:
+    async with aclosing(stream):
+        async for statement in stream:
+            yield respond(stream.answer, statement.delta)
+    yield respond(stream.answer, stream.answer.suffix)

@@ -1,4 +1,4 @@
-"""`LoVeCEvaluator`."""
+"""`LoVeCEvaluator`: scores for an engine that keeps its own model."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,11 +9,10 @@ from llama_index.core.chat_engine.types import StreamingAgentChatResponse
 from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
 from pydantic import Field
 
-from lovec import Answer, ConfidenceLM, InputError, Passage
+from lovec import ConfidenceLM, InputError, Passage
+from lovec.frameworks import ModelOptions
 from lovec.model import ScorerLike
 from lovec.retrieval import DEFAULT_THRESHOLD
-from lovec.retrieval.models import find_reader
-from lovec.retrieval.options import ModelOptions
 from lovec.scorers.base import needs_passages
 from lovec.types.passage import to_passages
 from lovec.types.statement import check_threshold
@@ -34,7 +33,10 @@ class LoVeCEvaluator(BaseEvaluator):
     `feedback` lists the claims under `threshold`, and it is `passing` if there are none.
 
     Args:
-        lm, model, scorer: As for `LoVeCLLM`. A scorer that needs no writer loads none.
+        lm: The model. Without it, `model` is loaded at first use.
+        model: A name, folder or Hub id. By default, `lovec-3b`.
+        scorer: As in `ConfidenceLM.from_pretrained`. With `evidence`, no LLM is loaded.
+        threshold: The least confidence with which a claim passes.
 
     Example:
         >>> evaluator = LoVeCEvaluator(scorer="evidence")
@@ -66,11 +68,20 @@ class LoVeCEvaluator(BaseEvaluator):
         **kwargs: Any,
     ) -> ScoredResult:
         """Score a text. `contexts` are strings, nodes or passages."""
-        lm, passages = self._load(), to_passages(contexts)
+        lm, passages = self.options.load(), to_passages(contexts)
         if invalid := _invalid(lm, query, response, passages):
             return invalid
-        return self._result(
-            query, passages, lm.tag(query or _ANY_QUESTION, response or "", context=passages)
+        answer = lm.tag(query or _ANY_QUESTION, response or "", context=passages)
+        claims = [statement for statement in answer if statement.kind == "claim"]
+        doubtful = [claim for claim in claims if claim.confidence < self.threshold]
+        return ScoredResult(
+            query=query,
+            response=answer.text,
+            contexts=[passage.text for passage in passages],
+            score=min((claim.confidence for claim in claims), default=None),
+            passing=not doubtful,
+            feedback="\n".join(f"{claim.confidence:.2f}  {claim.text}" for claim in doubtful),
+            statements=[statement.to_dict() for statement in answer],
         )
 
     async def aevaluate(
@@ -81,11 +92,7 @@ class LoVeCEvaluator(BaseEvaluator):
         **kwargs: Any,
     ) -> ScoredResult:
         """`evaluate`, without blocking the event loop."""
-        lm, passages = await asyncio.to_thread(self._load), to_passages(contexts)
-        if invalid := _invalid(lm, query, response, passages):
-            return invalid
-        answer = await lm.atag(query or _ANY_QUESTION, response or "", context=passages)
-        return self._result(query, passages, answer)
+        return await asyncio.to_thread(self.evaluate, query, response, contexts)
 
     def evaluate_response(
         self, query: str | None = None, response: Any = None, **kwargs: Any
@@ -109,24 +116,6 @@ class LoVeCEvaluator(BaseEvaluator):
             return await asyncio.to_thread(self.evaluate_response, query, response)
         return await self.aevaluate(query, *_parts(response))
 
-    def _load(self) -> ConfidenceLM:
-        return find_reader(self.options.lm, self.options.model, self.options.scorer)
-
-    def _result(
-        self, query: str | None, passages: Sequence[Passage], answer: Answer
-    ) -> ScoredResult:
-        claims = [statement for statement in answer if statement.kind == "claim"]
-        doubtful = [claim for claim in claims if claim.confidence < self.threshold]
-        return ScoredResult(
-            query=query,
-            response=answer.text,
-            contexts=[passage.text for passage in passages],
-            score=min((claim.confidence for claim in claims), default=None),
-            passing=not doubtful,
-            feedback="\n".join(f"{claim.confidence:.2f}  {claim.text}" for claim in doubtful),
-            statements=[statement.to_dict() for statement in answer],
-        )
-
 
 def _parts(response: Any) -> tuple[str | None, Sequence[Any]]:
     if not hasattr(response, "source_nodes"):
@@ -140,7 +129,7 @@ def _parts(response: Any) -> tuple[str | None, Sequence[Any]]:
 def _invalid(
     lm: ConfidenceLM, query: str | None, response: str | None, passages: Sequence[Passage]
 ) -> ScoredResult | None:
-    """One response that can't be judged must not end a batch of them."""
+    """Return an invalid result if the response can't be judged. An error would end a batch."""
     if response is None or (isinstance(response, str) and not response.strip()):
         reason = (
             "The response has no text. Of a stream that was read elsewhere, pass it to evaluate."

@@ -1,9 +1,9 @@
-"""`LoVeCLLM`."""
+"""`LoVeCLLM`: a LlamaIndex LLM that scores its sentences and searches when it needs to."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
-from contextlib import aclosing, closing, contextmanager
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
 from llama_index.core.base.llms.types import (
     ChatMessage,
@@ -27,30 +27,29 @@ from llama_index_lovec.messages import to_chat, to_completion, to_prompt
 from llama_index_lovec.runs import current_run
 from llama_index_lovec.synthesis import as_step
 from llama_index_lovec.tools import ToolCalling
-from llama_index_lovec.window import answer_tokens, narrowest
-from lovec import Answer, Claim, InputError, LovecError
-from lovec.generation.streams import AsyncStatementStream, StatementStream
-from lovec.retrieval.models import with_scorer
-from lovec.retrieval.options import FrameworkOptions
+from llama_index_lovec.window import answer_tokens, context_window
+from lovec import InputError, LovecError
+from lovec.frameworks import FrameworkOptions
 from lovec.scorers.base import needs_passages
 from lovec.types.checks import check_text
-
-Response = TypeVar("Response")
 
 _PASSAGES = "lovec_passages"
 _CONDENSING = (CondenseQuestionChatEngine, CondensePlusContextChatEngine)
 
 
 class LoVeCLLM(FrameworkOptions, ToolCalling):
-    """An LLM that scores each sentence, and retrieves when one is under `threshold`.
+    """An LLM that scores each sentence, and searches when it can't answer alone.
 
     The scores are in `response.additional_kwargs["statements"]`. Without a `retriever` it only
     scores. A stream yields a response for each sentence, and a last one that is complete.
 
+    Its fields are `lm` or `model` (by default `lovec-3b`), `scorer`, `retriever`, `context`, the
+    options of `AdaptiveRAG`, and those of `generate`.
+
     In LlamaIndex's own engines it scores against their nodes, and `answer_of` gives the scores.
 
     Example:
-        >>> llm = LoVeCLLM(lm=lm, retriever=index.as_retriever(), threshold=0.6)
+        >>> llm = LoVeCLLM(retriever=index.as_retriever())
         >>> llm.complete("Who was Marie Curie?").additional_kwargs["statements"]
     """
 
@@ -62,7 +61,7 @@ class LoVeCLLM(FrameworkOptions, ToolCalling):
 
     @property
     def metadata(self) -> LLMMetadata:
-        window, _ = narrowest(self.load())
+        window, _ = context_window(self)
         return LLMMetadata(
             context_window=window,
             num_output=answer_tokens(self, window),
@@ -72,55 +71,55 @@ class LoVeCLLM(FrameworkOptions, ToolCalling):
         )
 
     def to_payload(self) -> dict[str, Any]:
-        """What callbacks are told. Unlike the default, it does not load the model."""
+        """Return what callbacks are told. Unlike the default, this does not load the model."""
         return {"class_name": self.class_name(), "model_name": self.model_name}
 
     @llm_completion_callback()
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return to_completion(self._open(_asking(prompt), kwargs).collect())
+        return to_completion(self._call(_asking(prompt), kwargs).generate())
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         with _not_swallowed():
-            return to_chat(self._open(messages, kwargs).collect())
+            return to_chat(self._call(messages, kwargs).generate())
 
     @llm_completion_callback()
     def stream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseGen:
-        return _responses(self._open(_asking(prompt), kwargs), to_completion)
+        return self._call(_asking(prompt), kwargs).stream(to_completion)
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return _responses(self._open(messages, kwargs), to_chat)
+        return self._call(messages, kwargs).stream(to_chat)
 
     @llm_completion_callback()
     async def acomplete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponse:
-        stream = await self._aopen(_asking(prompt), kwargs)
-        return to_completion(await stream.collect())
+        call = await self._acall(_asking(prompt), kwargs)
+        return to_completion(await call.agenerate())
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         with _not_swallowed():
-            stream = await self._aopen(messages, kwargs)
-            return to_chat(await stream.collect())
+            call = await self._acall(messages, kwargs)
+            return to_chat(await call.agenerate())
 
     @llm_completion_callback()
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseAsyncGen:
-        return _aresponses(await self._aopen(_asking(prompt), kwargs), to_completion)
+        return (await self._acall(_asking(prompt), kwargs)).astream(to_completion)
 
     @llm_chat_callback()
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        return _aresponses(await self._aopen(messages, kwargs), to_chat)
+        return (await self._acall(messages, kwargs)).astream(to_chat)
 
     def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
-        """What `predict` and `stream` ask. A synthesizer's nodes ride on the last message."""
+        """Return the chat for `predict`. A synthesizer's nodes are attached to its last message."""
 
         def fill(**values: Any) -> list[ChatMessage]:
             return LLM._get_messages(self, prompt, **prompt_args | values)
@@ -133,69 +132,43 @@ class LoVeCLLM(FrameworkOptions, ToolCalling):
         extras = {**last.additional_kwargs, _PASSAGES: passages}
         return [*chat, last.model_copy(update={"additional_kwargs": extras})]
 
-    def _open(self, messages: Sequence[ChatMessage], overrides: dict[str, Any]) -> StatementStream:
-        call, overrides = self._call(messages, overrides)
-        return call.stream(to_prompt(messages), overrides)
-
-    async def _aopen(
-        self, messages: Sequence[ChatMessage], overrides: dict[str, Any]
-    ) -> AsyncStatementStream:
-        call, overrides = await asyncio.to_thread(self._call, messages, overrides)  # May load.
-        return await call.astream(to_prompt(messages), overrides)
-
     def _call(
-        self, messages: Sequence[ChatMessage], overrides: dict[str, Any]
-    ) -> tuple[Call, dict[str, Any]]:
-        """Engines also have an LLM reword, route and rank. That must not be declined or dropped."""
+        self, messages: Sequence[ChatMessage], overrides: dict[str, Any], is_async: bool = False
+    ) -> Call:
+        """Prepare a call. One that rewords, routes or ranks for an engine is never declined."""
+        prompt = to_prompt(messages)
         nodes = messages[-1].additional_kwargs.get(_PASSAGES) if messages else None
-        if nodes:
-            return Call(self, self.retriever), {"context": [*self.context, *nodes], **overrides}
+        if nodes:  # The engine has searched already.
+            given = {"context": [*self.context, *nodes]}
+            return Call(self, prompt, given | overrides, is_async=is_async)
         owner = (run := current_run.get()) and run.owner
         has_passages = self.retriever is not None or self.context or "context" in overrides
-        is_chore = isinstance(owner, _CONDENSING) or (
+        is_internal = isinstance(owner, _CONDENSING) or (
             nodes is not None
             and not (has_passages or isinstance(owner, BaseSynthesizer))
             and (self.grounded or needs_passages(self.load().scorer))
         )
-        if not is_chore:
-            return Call(self, self.retriever), overrides
-        lm = self.load()
-        lm = with_scorer(lm, _unscored) if needs_passages(lm.scorer) else lm
-        return Call(FrameworkOptions(lm=lm, **self.decoding), None, reports=False), overrides
+        if not is_internal:
+            return Call(self, prompt, overrides, is_async=is_async)
+        unscored = self.load().with_scorer(lambda claim: 1.0)
+        return Call(
+            FrameworkOptions(lm=unscored, **self.decoding), prompt, overrides, reports=False
+        )
+
+    async def _acall(self, messages: Sequence[ChatMessage], overrides: dict[str, Any]) -> Call:
+        return await asyncio.to_thread(self._call, messages, overrides, is_async=True)
 
 
 def _asking(prompt: str) -> list[ChatMessage]:
     return [ChatMessage(check_text(prompt, "The prompt"), role="user")]
 
 
-def _unscored(claim: Claim) -> float:
-    return 1.0
-
-
 @contextmanager
 def _not_swallowed() -> Iterator[None]:
-    """The refining synthesizers take any `ValueError` for an empty response."""
+    """Raise bad input as no `ValueError`, which a refining synthesizer would hide."""
     try:
         yield
     except InputError as error:
         if (run := current_run.get()) is not None and isinstance(run.owner, Refine):
             raise LovecError(*error.args) from error
         raise
-
-
-def _responses(
-    stream: StatementStream, respond: Callable[[Answer, str], Response]
-) -> Generator[Response]:
-    with closing(stream):
-        for statement in stream:
-            yield respond(stream.answer, statement.delta)
-    yield respond(stream.answer, stream.answer.suffix)
-
-
-async def _aresponses(
-    stream: AsyncStatementStream, respond: Callable[[Answer, str], Response]
-) -> AsyncGenerator[Response]:
-    async with aclosing(stream):
-        async for statement in stream:
-            yield respond(stream.answer, statement.delta)
-    yield respond(stream.answer, stream.answer.suffix)

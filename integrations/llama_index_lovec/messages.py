@@ -12,6 +12,7 @@ from llama_index.core.base.llms.types import (
 )
 
 from lovec import Answer, InputError
+from lovec.frameworks import restore_extras, tool_call_extras
 from lovec.text.prompts import Messages
 
 _ROLES = {"developer": "system", "model": "assistant", "chatbot": "assistant"}
@@ -19,7 +20,7 @@ _SKIPPED = {"thinking", "cache"}
 
 
 def to_prompt(messages: Sequence[ChatMessage]) -> Messages:
-    """The roles, text and tool calls. Thoughts are skipped; all else is refused, not dropped."""
+    """Return the messages in OpenAI's form, without thoughts. Images and files are refused."""
     kinds = {block.block_type for message in messages for block in message.blocks}
     if others := kinds - {"text", "tool_call", *_SKIPPED}:
         raise InputError(f"LoVeCLLM reads only text, not {', '.join(sorted(others))}.")
@@ -27,7 +28,7 @@ def to_prompt(messages: Sequence[ChatMessage]) -> Messages:
 
 
 def tool_blocks(message: ChatMessage) -> list[ToolCallBlock]:
-    """The calls that a message makes."""
+    """Return the tool calls that a message makes."""
     return [block for block in message.blocks if isinstance(block, ToolCallBlock)]
 
 
@@ -42,17 +43,19 @@ def _turn(message: ChatMessage) -> dict[str, Any]:
         function = {"name": block.tool_name, "arguments": arguments}
         call = {"id": block.tool_call_id, "type": "function", "function": function}
         turn.setdefault("tool_calls", []).append(call)
-    return turn
+    return restore_extras(turn, message.additional_kwargs)
 
 
 def to_completion(answer: Answer, delta: str | None = None) -> CompletionResponse:
-    """The answer so far as a completion."""
+    """Return the answer so far as a completion."""
     return CompletionResponse(text=answer.text, delta=delta, additional_kwargs=_extras(answer))
 
 
 def to_chat(answer: Answer, delta: str | None = None) -> ChatResponse:
-    """The answer so far as a chat response."""
-    message = ChatMessage(role="assistant", content=answer.text)
+    """Return the answer so far as a chat response."""
+    message = ChatMessage(
+        role="assistant", content=answer.text, additional_kwargs=tool_call_extras(answer)
+    )
     message.blocks += [
         ToolCallBlock(
             tool_call_id=call["id"],
@@ -65,7 +68,7 @@ def to_chat(answer: Answer, delta: str | None = None) -> ChatResponse:
 
 
 def _extras(answer: Answer) -> dict[str, Any]:
-    """The scores, and the usage under the names that LlamaIndex's token counter reads."""
+    """Return the scores, and the usage under the names that LlamaIndex's token counter reads."""
     return {
         **answer.to_metadata(),
         "prompt_tokens": answer.usage.input_tokens,

@@ -29,7 +29,7 @@ from llama_index_instrumentation import get_dispatcher
 
 from llama_index_lovec.window import fit_chunks
 from lovec import Answer, InputError, Passage, Usage
-from lovec.retrieval.options import FrameworkOptions
+from lovec.frameworks import FrameworkOptions
 from lovec.types.passage import to_passage
 
 _RESPONSES = (
@@ -43,7 +43,7 @@ _RESPONSES = (
 
 @dataclass
 class Record:
-    """The answers written for one response. The last is its text, unless they `add_up` to it."""
+    """The answers written for one response. Its text is the last, or all of them if `add_up`."""
 
     answers: list[Answer] = field(default_factory=list)
     add_up: bool = False
@@ -54,8 +54,11 @@ class Run:
     """One call of an engine or a synthesizer.
 
     Attributes:
+        owner: The engine or synthesizer.
+        span_id: Its span in LlamaIndex's instrumentation.
+        parent: The run that called it.
         passages: A synthesizer's nodes, as it shows them to the LLM.
-        record: That of the innermost run which last wrote for this one.
+        record: Its answers, or those of the last run that it called.
     """
 
     owner: object
@@ -81,13 +84,13 @@ current_run: ContextVar[Run | None] = ContextVar("lovec_run", default=None)
 
 
 class _Metadata(dict[str, Any]):
-    """A response's metadata. The record is no key, since readers expect a node for each."""
+    """A response's metadata. The record is an attribute, since each key must be a node's id."""
 
     record: Record
 
 
 def answer_of(response: Any) -> Answer:
-    """The scored sentences behind a response of an engine, a synthesizer or a `LoVeCLLM`.
+    """Return the scored sentences behind a response of an engine, a synthesizer or a `LoVeCLLM`.
 
     Of a stream, they are those written so far.
 
@@ -124,8 +127,8 @@ def _joined(answers: list[Answer]) -> Answer:
     return whole
 
 
-class _Follower(BaseSpanHandler[Any]):
-    """Keeps `current_run`. It leaves alone every response that lovec had no part in."""
+class _RunTracker(BaseSpanHandler[Any]):
+    """Sets `current_run` as engines start and end, and attaches scores to lovec's responses."""
 
     def new_span(
         self, id_: str, bound_args: BoundArguments, instance: Any = None, *_: Any, **__: Any
@@ -174,7 +177,9 @@ class _Follower(BaseSpanHandler[Any]):
 
 
 def _as_shown(node: Any) -> Passage:
-    return to_passage(node).model_copy(update={"text": node.get_content(MetadataMode.LLM)})
+    """Return a node as the synthesizer shows it, with its metadata already in the text."""
+    text, hidden = node.get_content(MetadataMode.LLM), tuple(node.metadata)
+    return to_passage(node).model_copy(update={"text": text, "hidden_keys": hidden})
 
 
 def _leave(span_id: str) -> Run | None:
@@ -194,6 +199,7 @@ def _within(run: Run) -> Iterator[None]:
 
 
 def _read_within(run: Run, deltas: Generator[str]) -> Generator[str]:
+    """Yield the deltas. The first is read inside `run`, since reading it calls the LLM."""
     with closing(deltas):
         with _within(run):
             first = next(deltas, None)
@@ -212,4 +218,4 @@ async def _aread_within(run: Run, deltas: AsyncGenerator[str]) -> AsyncGenerator
                 yield delta
 
 
-get_dispatcher().add_span_handler(_Follower())
+get_dispatcher().add_span_handler(_RunTracker())

@@ -8,10 +8,10 @@ from llama_index.core.prompts.chat_prompts import CHAT_TEXT_QA_PROMPT, CHAT_TREE
 
 from llama_index_lovec.messages import to_prompt
 from llama_index_lovec.runs import Run
-from llama_index_lovec.window import answer_tokens, narrowest
+from llama_index_lovec.window import answer_tokens, context_window
 from lovec import Answer, Passage
+from lovec.frameworks import FrameworkOptions
 from lovec.retrieval.grounded import INSTRUCTION
-from lovec.retrieval.options import FrameworkOptions
 
 _SLOTS = ("context_str", "context_msg")
 _START_OF_A_NODE = 200
@@ -24,9 +24,11 @@ def as_step(
     arguments: dict[str, Any],
     fill: Callable[..., list[ChatMessage]],
 ) -> tuple[list[ChatMessage], list[Passage]] | None:
-    """The chat, which ends with the bare query, and the passages. None without context or query.
+    """Return a chat that ends with the bare query, and its passages; None if either is missing.
 
     Args:
+        run: The synthesizer's call, with its nodes and earlier answers.
+        options: The fields of the LLM.
         arguments: The values of the template's variables.
         fill: Gives the template's messages, with the values that it is passed in their place.
     """
@@ -59,7 +61,7 @@ def as_step(
 
 
 def _stock_questions(query: str) -> list[str | None]:
-    """LlamaIndex's own wordings, which say no more than lovec's layout does."""
+    """Return LlamaIndex's default prompts for a query. lovec's own layout replaces them."""
     return [
         template.format_messages(context_str=_POINTER, query_str=query)[-1].content
         for template in (CHAT_TEXT_QA_PROMPT, CHAT_TREE_SUMMARIZE_PROMPT)
@@ -67,7 +69,7 @@ def _stock_questions(query: str) -> list[str | None]:
 
 
 def _excerpts(chunk: str, passages: Sequence[Passage]) -> Iterator[Passage]:
-    """What a chunk holds of each passage. It is a stretch of them all, but for its spacing."""
+    """Yield the part of each passage that is in a chunk, which was cut from their joined text."""
     wanted, *texts = ("".join(text.split()) for text in (chunk, *(p.text for p in passages)))
     whole = [p for p, text in zip(passages, texts, strict=True) if text and text == wanted]
     if whole or (start := "".join(texts).find(wanted)) < 0:
@@ -88,9 +90,9 @@ def _with_quotes(
     passages: list[Passage],
     earlier: list[Answer],
 ) -> list[Passage]:
-    """The passages, and as much as fits of the evidence for the answers that it builds on."""
-    window, prompter = narrowest(options.load())
-    texts = [INSTRUCTION, *(passage.text for passage in (*options.context, *passages))]
+    """Return the passages, after as many quotes as fit from the evidence of earlier answers."""
+    window, prompter = context_window(options)
+    texts = [INSTRUCTION, *(passage.full_text for passage in (*options.context, *passages))]
     room = window - answer_tokens(options, window)
     room -= prompter.count_tokens(prompter.render(to_prompt(messages), texts))
     quotes = []

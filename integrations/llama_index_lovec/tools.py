@@ -49,7 +49,7 @@ class ToolCalling(FunctionCallingLLM):
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
-        """The calls that a response asks for."""
+        """Return the tool calls that a response asks for."""
         blocks = tool_blocks(response.message)
         if not blocks and error_on_no_tool_call:
             raise InputError("The response has no tool call.")

@@ -4,26 +4,23 @@ from llama_index.core import PromptHelper
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.response_synthesizers import BaseSynthesizer
 
-from lovec import ConfidenceLM
+from lovec.frameworks import FrameworkOptions
 from lovec.retrieval.grounded import INSTRUCTION
-from lovec.retrieval.options import FrameworkOptions
-from lovec.scorers.base import model_of
 from lovec.text.prompts import Prompter
+from lovec.types.decoding import Decoding
 
 _SHARE_FOR_QUOTES = 1 / 8
 
 
-def narrowest(lm: ConfidenceLM) -> tuple[int, Prompter]:
-    """The smaller window of the writer and the scorer, and what counts its tokens."""
-    window, reader = lm.backend.context_window or DEFAULT_CONTEXT_WINDOW, model_of(lm.scorer)
-    if reader is not None and (other := reader.backend.context_window) and other <= window:
-        return other, reader.prompter
-    return window, lm.prompter
+def context_window(options: FrameworkOptions) -> tuple[int, Prompter]:
+    """Return the smallest context window, or LlamaIndex's default, and its token counter."""
+    window, prompter = options.smallest_window()
+    return window or DEFAULT_CONTEXT_WINDOW, prompter
 
 
 def answer_tokens(options: FrameworkOptions, window: int) -> int:
-    """The room to keep for an answer. The tags need some too."""
-    return int(min(2 * options.max_tokens, window // 2))
+    """Return the tokens to keep free for an answer: twice its limit, since tags need some too."""
+    return min(2 * Decoding.parse(options.decoding).max_new_tokens, window // 2)
 
 
 def fit_chunks(synthesizer: BaseSynthesizer, options: FrameworkOptions) -> None:
@@ -32,8 +29,10 @@ def fit_chunks(synthesizer: BaseSynthesizer, options: FrameworkOptions) -> None:
     It counts with OpenAI's tokenizer, by which a table of numbers can seem half as long. No public
     setting changes that for one LLM alone.
     """
-    window, prompter = narrowest(options.load())
-    layout = prompter.render(INSTRUCTION, [passage.text for passage in options.context] or ["."])
+    window, prompter = context_window(options)
+    layout = prompter.render(
+        INSTRUCTION, [passage.full_text for passage in options.context] or ["."]
+    )
     room = window - prompter.count_tokens(layout) - int(window * _SHARE_FOR_QUOTES)
     given = synthesizer._prompt_helper
     synthesizer._prompt_helper = PromptHelper(
