@@ -23,9 +23,8 @@ EXAMPLES = {
     "filter_sentences.py": r"Kept \d+ of [1-9]",
     "score_another_model.py": r"0\.[7-9]\d\] Mount Everest.*0\.[0-5]\d\] It was first climbed",
     "answer_from_documents.py": r"(Declined|billing\.md)",
-    "langchain_rag.py": r"Ocean \(searches: 0\).*\['Skerrow Lighthouse'\]",
-    "langgraph_router.py": r"Ocean\? \[recall\].*blue\? \[look_up\] [^\n]*cheese",
-    "llama_index_engine.py": SCORED_LINE + r".*Sources: \['Skerrow ferry'",
+    "langchain_rag.py": r"Australia\? \(searches: \d.*bike\? \(searches: \d.*" + SCORED_LINE,
+    "llama_index_engine.py": r"Prejudice\? \(searches: \d.*bike\? \(searches: \d.*" + SCORED_LINE,
 }
 
 
@@ -54,7 +53,7 @@ def _one_small_model(lm, monkeypatch):
     monkeypatch.setitem(BUNDLED, "lovec-3b", BUNDLED_ADAPTER)
     monkeypatch.setattr("lovec.model.load", load)
     monkeypatch.setattr("lovec.loading.scorers.load", load)
-    monkeypatch.setattr("lovec.retrieval.models._loaded", {})
+    monkeypatch.setattr("lovec.frameworks._by_name", {})
     monkeypatch.setattr(lm.backend, "close", stay_open)
 
 
