@@ -7,8 +7,30 @@ import argparse
 import sys
 from pathlib import Path
 
-from lovec.errors import exit_on_error
-from lovec.training.export import save_merged
+from transformers import AutoModelForCausalLM
+
+from lovec.backends.local.weights import merge_adapter
+from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.errors import InputError, exit_on_error
+from lovec.training.export import describe
+
+
+def save_merged(adapter: str | Path, folder: Path, dtype: str) -> None:
+    """Fold an adapter into its base model, and save the whole with tokenizer, settings and card."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Choose another.")
+    checkpoint = Checkpoint.find(adapter)
+    if checkpoint.adapter is None:
+        raise InputError(f"{checkpoint.name} is a full model: there is no adapter to merge.")
+    with loading(f"the model {checkpoint.weights}"):
+        base = AutoModelForCausalLM.from_pretrained(
+            checkpoint.weights, dtype=dtype, **checkpoint.hub
+        )
+    merge_adapter(base, checkpoint.adapter, checkpoint.weights).save_pretrained(folder)
+    load_tokenizer(checkpoint.weights, **checkpoint.hub).save_pretrained(folder)
+    settings = checkpoint.settings.model_copy(update={"base_model": checkpoint.weights})
+    origin = f"The adapter `{checkpoint.folder.name}` is merged into these {dtype} weights."
+    describe(folder, settings, "transformers", origin)
 
 
 @exit_on_error()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from statistics import fmean
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,16 @@ from lovec.types.rated import RatedAnswer
 
 SPLITS = 1000
 
+Metrics: TypeAlias = Mapping[str, Callable[..., float]]
+
+_ERRORS: Metrics = {"Brier": metrics.brier, "ECE": metrics.ece}
+HEADLINE: Metrics = {"Spearman": metrics.spearman, **_ERRORS}
+_RANKING: Metrics = {
+    "Spearman": metrics.spearman,
+    "AUROC": metrics.auroc,
+    "Surest 25%": partial(metrics.kept_factuality, share=0.25),
+    "Surest 50%": partial(metrics.kept_factuality, share=0.5),
+}
 _NEGLIGIBLE = 1e-3
 
 
@@ -42,11 +53,6 @@ class Scored:
         """With the calibrator applied, if there is one."""
         weighed = [[(c, None) for c in p.confidences] for p in self.predictions]
         return Scored(self.rows, [Predictions.of(answer, self.calibrator) for answer in weighed])
-
-    @property
-    def calibrated(self) -> list[Pairs]:
-        """The pairs after calibration, or none without a calibrator."""
-        return self.after_calibration.pairs if self.calibrator else []
 
     @cached_property
     def likeliest(self) -> "Scored | None":
@@ -74,20 +80,14 @@ class Scored:
 
 def ranking_table(methods: Mapping[str, Scored]) -> Table:
     """How well each method orders sentences. Calibration changes none of this."""
-    rows: dict[str, dict[str, Cell]] = {}
-    for name, scored in methods.items():
-        pairs = scored.pairs
-        rows[name] = {
-            "Sentences": sum(map(len, pairs)),
-            "Spearman": pooled(pairs, metrics.spearman),
-            "AUROC": pooled(pairs, metrics.auroc),
-            "Surest 25%": pooled(pairs, partial(metrics.kept_factuality, share=0.25)),
-            "Surest 50%": pooled(pairs, partial(metrics.kept_factuality, share=0.5)),
+    rows: dict[str, dict[str, Cell]] = {
+        name: {
+            "Sentences": sum(map(len, scored.pairs)),
+            **_figures(scored, _RANKING),
+            **_minus_ours(name, methods, {"Spearman": metrics.spearman}, f" minus {OURS}'s"),
         }
-        if name != OURS and OURS in methods:
-            rows[name][f"Spearman minus {OURS}'s"] = paired_difference(
-                scored, methods[OURS], metrics.spearman
-            )
+        for name, scored in methods.items()
+    }
     note = "AUROC takes ratings from 7 as true. Surest 25% is the factuality of that quarter."
     return Table("Method", rows, note)
 
@@ -97,13 +97,11 @@ def calibration_table(methods: Mapping[str, Scored]) -> Table:
     rows: dict[str, dict[str, Cell]] = {}
     for name, scored in methods.items():
         rows[name] = {
-            "Brier": pooled(scored.pairs, metrics.brier),
-            "ECE": pooled(scored.pairs, metrics.ece),
+            **_figures(scored, _ERRORS),
             "ECE-M": pooled(scored.levels, lambda r, *p: metrics.ece_m(np.transpose(p), r)),
         }
         if scored.calibrator:
-            rows[name]["Brier, calibrated"] = pooled(scored.calibrated, metrics.brier)
-            rows[name]["ECE, calibrated"] = pooled(scored.calibrated, metrics.ece)
+            rows[name] |= _figures(scored.after_calibration, _ERRORS, ", calibrated")
     note = (
         "ECE-M is of the 11 scores' probabilities, which no calibrator touches. For a method with "
         "none, the confidence is split between the two nearest scores."
@@ -113,33 +111,24 @@ def calibration_table(methods: Mapping[str, Scored]) -> Table:
 
 def paired_table(methods: Mapping[str, Scored]) -> Table:
     """Each method's errors minus ours, on the sentences that both score."""
-    rows: dict[str, dict[str, Cell]] = {}
-    for name, scored in methods.items():
-        if name == OURS or (ours := methods.get(OURS)) is None:
-            continue
-        sides = {"": (scored, ours)}
-        if scored.calibrator and ours.calibrator:
-            sides[", calibrated"] = scored.after_calibration, ours.after_calibration
-        rows[name] = {
-            title + state: paired_difference(*both, metric)
-            for title, metric in (("Brier", metrics.brier), ("ECE", metrics.ece))
-            for state, both in sides.items()
-        }
-    return Table("Method", rows, f"Paired. Under 0, the method is better than {OURS}.")
+    rows = {name: _minus_ours(name, methods, _ERRORS) for name in methods}
+    calibrated = {name: s.after_calibration for name, s in methods.items() if s.calibrator}
+    for name in calibrated:
+        rows[name] |= _minus_ours(name, calibrated, _ERRORS, ", calibrated")
+    return Table(
+        "Method",
+        {name: row for name, row in rows.items() if row},
+        f"Paired. Under 0, the method is better than {OURS}.",
+    )
 
 
 def likeliest_table(methods: Mapping[str, Scored]) -> Table:
     """The tags as the paper reads them: the likeliest score, where we take the scores' mean."""
     modes = {name: scored.likeliest for name, scored in methods.items() if scored.likeliest}
-    titles = {"Spearman": metrics.spearman, "Brier": metrics.brier, "ECE": metrics.ece}
-    rows: dict[str, dict[str, Cell]] = {}
-    for name, scored in modes.items():
-        rows[name] = {title: pooled(scored.pairs, metric) for title, metric in titles.items()}
-        if name != OURS and OURS in modes:
-            for title, metric in titles.items():
-                rows[name][f"{title} minus {OURS}'s"] = paired_difference(
-                    scored, modes[OURS], metric
-                )
+    rows = {
+        name: _figures(scored, HEADLINE) | _minus_ours(name, modes, HEADLINE, f" minus {OURS}'s")
+        for name, scored in modes.items()
+    }
     return Table("Method", rows, "The confidence is the score that greedy decoding would write.")
 
 
@@ -148,10 +137,10 @@ def order_table(methods: Mapping[str, Scored]) -> Table:
     rows: dict[str, dict[str, Cell]] = {}
     for name, scored in methods.items():
         if answers := [p.distributions for p in scored.predictions if p.distributions]:
-            figures = [[(is_in_order(d), max(d)) for d in answer] for answer in answers]
+            shapes = [[(is_in_order(d), max(d)) for d in answer] for answer in answers]
             rows[name] = {
-                "In order": pooled(figures, lambda in_order, _: in_order.mean()),
-                "Likeliest score's probability": pooled(figures, lambda _, top: top.mean()),
+                "In order": pooled(shapes, lambda in_order, _: in_order.mean()),
+                "Likeliest score's probability": pooled(shapes, lambda _, top: top.mean()),
             }
     return Table("Method", rows, "In order: no score is likelier than one nearer to the likeliest.")
 
@@ -165,13 +154,13 @@ def is_in_order(distribution: Sequence[float]) -> bool:
 def filter_table(scored: Scored) -> Table:
     """What `Answer.filter` keeps at a few thresholds."""
 
-    def figures(threshold: float) -> dict[str, Cell]:
+    def kept(threshold: float) -> dict[str, Cell]:
         return {
             "Kept": pooled(scored.pairs, lambda c, _: (c >= threshold).mean()),
             "Factuality": pooled(scored.pairs, lambda c, r: r[c >= threshold].mean()),
         }
 
-    return Table("Threshold", {f"{t:g}": figures(t) for t in (0, 0.5, 0.7, 0.9)})
+    return Table("Threshold", {f"{t:g}": kept(t) for t in (0, 0.5, 0.7, 0.9)})
 
 
 def guarantee_table(scored: Scored) -> Table:
@@ -223,6 +212,21 @@ def writing_table(ours: Sequence[RatedAnswer], base: Sequence[RatedAnswer]) -> T
 def _factuality(rows: Sequence[RatedAnswer]) -> float:
     ratings = [rating / 10 for row in rows for rating in row.ratings if rating is not None]
     return fmean(ratings) if ratings else math.nan
+
+
+def _figures(scored: Scored, which: Metrics, suffix: str = "") -> dict[str, Cell]:
+    return {title + suffix: pooled(scored.pairs, metric) for title, metric in which.items()}
+
+
+def _minus_ours(
+    name: str, methods: Mapping[str, Scored], which: Metrics, suffix: str = ""
+) -> dict[str, Cell]:
+    """A method's figures minus ours. There are none for ours, or if ours is not among them."""
+    return {
+        title + suffix: paired_difference(methods[name], methods[OURS], metric)
+        for title, metric in which.items()
+        if name != OURS and OURS in methods
+    }
 
 
 def paired_difference(scored: Scored, over: Scored, metric: Callable[..., float]) -> Estimate:

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lovec import metrics
-from lovec.evaluation.analyses import Scored, paired_difference
+from lovec.evaluation.analyses import HEADLINE, Scored, paired_difference
 from lovec.evaluation.methods import OURS, Methods
 from lovec.evaluation.pictures import reliability
 from lovec.evaluation.tables import Table
 from lovec.plain import load_plain
 from lovec.types.rated import RatedAnswer
-
-_METRICS = {"Spearman": metrics.spearman, "Brier": metrics.brier, "ECE": metrics.ece}
 
 
 def report_change(start: str, folder: Path, rows: Sequence[RatedAnswer]) -> str:
@@ -26,7 +24,7 @@ def report_change(start: str, folder: Path, rows: Sequence[RatedAnswer]) -> str:
         f"{title}, {reading}": {name: metrics.pooled(s.pairs, metric) for name, s in both.items()}
         | {"Change, paired": paired_difference(both["After"], both["Before"], metric)}
         for reading, both in (("written score", written), ("confidence", means))
-        for title, metric in _METRICS.items()
+        for title, metric in HEADLINE.items()
     }
     note = (
         f"On {sum(map(len, means['After'].pairs))} sentences of {len(rows)} dev answers, with 95% "

@@ -23,7 +23,8 @@ def reliability(methods: Mapping[str, Scored]) -> Figure:
         axes = figure.add_subplot(rows, columns, index)
         axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
         _draw_bins(axes, scored.pairs, "raw")
-        _draw_bins(axes, scored.calibrated, "calibrated on dev")
+        if scored.calibrator:
+            _draw_bins(axes, scored.after_calibration.pairs, "calibrated on dev")
         axes.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
         axes.set_title(name, parse_math=False)
         if index == 1 and scored.calibrator:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import TypeAlias
 
 from lovec.text.quotes import stems
@@ -21,7 +20,8 @@ def tagged_stretches(completion: Completion) -> tuple[list[tuple[str, int | None
     """The text before each tag, with its score or None for a bad tag; and the untagged tail."""
     stretches: list[tuple[str, int | None]] = []
     scanner, prose = TagScanner(), ""
-    for event in (*scanner.feed(_text(completion)), *scanner.finish(cut_off=False)):
+    text = completion if isinstance(completion, str) else completion[-1]["content"]
+    for event in (*scanner.feed(text), *scanner.finish(cut_off=False)):
         if isinstance(event, str):
             prose += event
         elif isinstance(event, TagEnded):
@@ -38,17 +38,7 @@ def earning_sentences(completion: Completion) -> tuple[list[tuple[str, int]], in
     A tag covers the one sentence before it. A sentence that takes nearly all of its content words
     from an earlier one is a repeat, and earns nothing.
     """
-    earning, count = _earning(_text(completion))
-    return list(earning), count
-
-
-def _text(completion: Completion) -> str:
-    return completion if isinstance(completion, str) else completion[-1]["content"]
-
-
-@lru_cache(maxsize=1024)  # TRL gives each of the rewards the same rollouts in turn.
-def _earning(rollout: str) -> tuple[Sequence[tuple[str, int]], int]:
-    stretches, tail = tagged_stretches(rollout)
+    stretches, tail = tagged_stretches(completion)
     earning: list[tuple[str, int]] = []
     said: list[set[str]] = [set()]
     count = len(split_sentences(tail))

@@ -3,12 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoModelForCausalLM
-
-from lovec.backends.local.weights import merge_adapter
-from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.checkpoints.settings import Settings
-from lovec.errors import InputError
 
 _CARD = """---
 base_model: {base_model}
@@ -36,28 +31,11 @@ def save_adapter(model: Any, settings: Settings, folder: Path, *, training: str)
     model.save_pretrained(
         folder, state_dict=weights, selected_adapters=["default"], save_embedding_layers=False
     )
-    _describe(folder, settings, "peft", f"This LoRA adapter's last training was {training}.")
+    describe(folder, settings, "peft", f"This LoRA adapter's last training was {training}.")
 
 
-def save_merged(adapter: str | Path, folder: Path, dtype: str = "float32") -> None:
-    """Fold an adapter into its base model, and save the whole with tokenizer, settings and card."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder. Choose another.")
-    checkpoint = Checkpoint.find(adapter)
-    if checkpoint.adapter is None:
-        raise InputError(f"{checkpoint.name} is a full model: there is no adapter to merge.")
-    with loading(f"the model {checkpoint.weights}"):
-        base = AutoModelForCausalLM.from_pretrained(
-            checkpoint.weights, dtype=dtype, **checkpoint.hub
-        )
-    merge_adapter(base, checkpoint.adapter, checkpoint.weights).save_pretrained(folder)
-    load_tokenizer(checkpoint.weights, **checkpoint.hub).save_pretrained(folder)
-    settings = checkpoint.settings.model_copy(update={"base_model": checkpoint.weights})
-    origin = f"The adapter `{checkpoint.folder.name}` is merged into these {dtype} weights."
-    _describe(folder, settings, "transformers", origin)
-
-
-def _describe(folder: Path, settings: Settings, library: str, origin: str) -> None:
+def describe(folder: Path, settings: Settings, library: str, origin: str) -> None:
+    """Write a model's card and settings. `origin` is a sentence on how it was made."""
     card = _CARD.format(
         base_model=settings.base_model, library=library, name=folder.name, origin=origin
     )

@@ -101,7 +101,7 @@ class FixedTextTrainer(Trainer):
             for name in (name for name in weights if ".default." in name):
                 weights[name.replace(".default.", f".{_REFERENCE}.")].copy_(weights[name])
         args.remove_unused_columns = False
-        super().__init__(model, args, _collate, range(len(rows)))  # type: ignore[arg-type]
+        super().__init__(model, args, _collate, range(len(rows)))
         self._train_batch_size = answers_per_batch or args.per_device_train_batch_size
         self.model_accepts_loss_kwargs = False  # The loss is a mean: let Trainer scale it.
         self.prompter, self.rows, self.loss, self.has_reference = prompter, rows, loss, reference

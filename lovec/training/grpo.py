@@ -80,12 +80,9 @@ class ScoreGRPOConfig(JudgeOptions, RunConfig, GRPOConfig):
 def train_grpo(config: ScoreGRPOConfig) -> Path:
     """Train on the `train` split of `config.data`; return the folder that holds the adapter."""
     run = Run(config, f"{config.mode} GRPO, {config.reward} reward")
-    return _train_fixed(config, run) if config.mode == "fixed" else _train_free_form(config, run)
-
-
-def _train_fixed(config: ScoreGRPOConfig, run: Run) -> Path:
-    rows = config.training_rows()
-    start = StartingModel(config)
+    if config.mode == "free-form":
+        return _train_free_form(config, run)
+    rows, start = config.training_rows(), StartingModel(config)
     rows = start.usable(rows, config.max_length)
     group = config.num_generations or 1
     trainer = FixedTextTrainer(

@@ -20,7 +20,7 @@ from lovec.training.rewards import Rule
 
 logger = logging.getLogger(__name__)
 
-_SCORE = re.compile(rf"\s*{OPEN}\s*(10|\d)\b")
+_SCORE = rf"\s*{OPEN}\s*(10|\d)\b"
 _LEAST_SPREAD = 0.5
 
 
@@ -112,8 +112,8 @@ class FreeFormGRPOTrainer(GRPOTrainer):
             texts = self.processing_class.batch_decode(starts, skip_special_tokens=True)
             ends, done = list(map(len, texts)), 0
             for sentence, rating in rated:
-                pattern = re.compile(re.escape(sentence) + _SCORE.pattern)
-                if rating is not None and (tag := pattern.search(texts[-1], done)):
+                tag = re.compile(re.escape(sentence) + _SCORE).search(texts[-1], done)
+                if tag and rating is not None:
                     done = tag.end()  # The next token counts too: it tells 1 from 10.
                     tokens = slice(bisect_right(ends, tag.start(1)), bisect_right(ends, done) + 1)
                     yield WrittenScore(index, tokens, int(tag[1]), rating)
