@@ -8,6 +8,7 @@ from functools import reduce
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware, SummarizationMiddleware
+from langchain_core.caches import InMemoryCache
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -96,6 +97,14 @@ async def test_no_copy_of_an_address_outlives_its_redaction(server, mode):
     answer = StatementParser().invoke(message)
     assert [s.confidence for s in answer] == [0.9, 0.1]
     assert answer.searches > 0
+
+
+def test_a_cached_reply_brings_no_copy_past_a_redaction(server):
+    server.says([f"Write to {ADDRESS} today."])
+    chat = ChatLoVeC(lm=hosted(server), cache=InMemoryCache())
+    assert ADDRESS in repr(create_agent(chat).invoke(ASKED))
+    redaction = PIIMiddleware("email", apply_to_output=True)
+    assert ADDRESS not in repr(create_agent(chat, middleware=[redaction]).invoke(ASKED))
 
 
 def test_without_a_redaction_an_agents_message_has_its_sentences(server):

@@ -22,6 +22,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from langchain_lovec.messages import last_chunk, sentence_chunk, to_message, to_prompt
+from langchain_lovec.redaction import may_be_redacted
 from langchain_lovec.tools import InstanceMethod, bind_tools, with_structured_output
 from lovec import AdaptiveRAG, ContextWindowError, __version__
 from lovec.frameworks import FrameworkOptions, ModelOptions
@@ -84,7 +85,9 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
             for lm in (call.load(), call.fallback)
             if lm is not None
         ]
-        key = repr([__version__, self.output_version, models, call.model_dump_json()])
+        key = repr(
+            [__version__, self.output_version, may_be_redacted(), models, call.model_dump_json()]
+        )
         return f"lovec-{hashlib.sha256(key.encode()).hexdigest()}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:

@@ -14,8 +14,8 @@ _HIDDEN_FROM_STREAM = "nostream"
 _AGENT_MODEL_NODE = "model"
 
 
-def without_text_if_redacted(answer: Answer) -> Answer:
-    """Return `answer`; or only its scores, offsets and reasons, if its text may be rewritten.
+def may_be_redacted() -> bool:
+    """Whether the reply that is being written may be rewritten.
 
     A middleware that rewrites an agent's reply hides the model's call from the stream, so that
     nobody sees the original. That is the sign that is read here.
@@ -24,7 +24,12 @@ def without_text_if_redacted(answer: Answer) -> Answer:
     callbacks = config.get("callbacks")
     tags = callbacks.inheritable_tags if isinstance(callbacks, BaseCallbackManager) else []
     node = config.get("metadata", {}).get("langgraph_node")
-    if _HIDDEN_FROM_STREAM not in tags or node != _AGENT_MODEL_NODE:
+    return _HIDDEN_FROM_STREAM in tags and node == _AGENT_MODEL_NODE
+
+
+def without_text_if_redacted(answer: Answer) -> Answer:
+    """Return `answer`; or only its scores, offsets and reasons, if its text may be rewritten."""
+    if not may_be_redacted():
         return answer
     return Answer(
         [
