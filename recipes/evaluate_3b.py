@@ -1,9 +1,9 @@
 """Measure probes of one model on test splits. States are cached, so a second probe reads nothing.
 
-python recipes/evaluate_3b.py twins passages own
-python recipes/evaluate_3b.py twins --probes lovec-3b runs/refitted
-python recipes/evaluate_3b.py own --scorer p-true
-python recipes/evaluate_3b.py --labelled truthfulqa.jsonl.gz --ragtruth ragtruth.jsonl.gz
+python -m recipes.evaluate_3b twins passages own
+python -m recipes.evaluate_3b twins --probes lovec-3b runs/refitted
+python -m recipes.evaluate_3b own --scorer p-true
+python -m recipes.evaluate_3b --labelled truthfulqa.jsonl.gz --ragtruth ragtruth.jsonl.gz
 """
 
 import argparse
@@ -90,7 +90,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--factscore", metavar="FILE")
     parser.add_argument("--ragtruth", metavar="FILE")
     parser.add_argument(
-        "--thresholds", nargs=2, type=float, default=(0.5, 0.5), help="as fit_3b.py prints them"
+        "--thresholds", nargs=2, type=float, default=(0.65, 0.75), help="of answers, and of spans"
     )
     parser.add_argument("--questions", type=int, help="a seeded sample of so many (default: all)")
     parser.add_argument("--answers", type=int, help="at most so many to each question")

@@ -1,6 +1,6 @@
 """Fit lovec-3b's probe: on lovec's own data, and on answers that people labelled.
 
-python recipes/fit_3b.py --ragtruth ragtruth.jsonl.gz --truthfulqa truthfulqa.jsonl.gz --output DIR
+python -m recipes.fit_3b --ragtruth ragtruth.jsonl.gz --truthfulqa truthfulqa.jsonl.gz --output DIR
 
 With --model, it gives any other chat model the same data. States are cached, so a stopped run
 goes on, and a fit on more data reads only what is new.
@@ -16,7 +16,7 @@ from lovec.fitting.corpus import Source, bundled_sources
 from lovec.fitting.run import fit_probe, staged_output
 from lovec.fitting.states import middle_layers, open_reader
 from recipes.labelled_answers import balanced, read_labelled, read_ragtruth, sample_questions
-from recipes.truth_figures import best_thresholds
+from recipes.truth_figures import best_threshold
 
 
 def read_sources(ragtruth: str, truthfulqa: str) -> list[Source]:
@@ -44,8 +44,8 @@ def main(arguments: list[str]) -> None:
         open_reader(checkpoint, Cache(args.cache or folder.parent), dtype=args.dtype) as reader,
     ):
         report = fit_probe(reader, middle_layers(checkpoint), sources, folder, progress=True)
-    answers, spans = best_thresholds(report.scored["RAGTruth"])
-    print(f"{report}\n\nFor evaluate_3b.py: --thresholds {answers} {spans}")
+    threshold = best_threshold(report.scored["RAGTruth"])
+    print(f"{report}\n\nThe best threshold for RAGTruth's answers: {threshold}")
 
 
 if __name__ == "__main__":

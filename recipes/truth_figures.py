@@ -1,6 +1,6 @@
 """Whether a scorer tells true from false: on twins, on RAGTruth, and in the words that it marks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
@@ -79,13 +79,9 @@ def ragtruth_figures(
     }
 
 
-def best_thresholds(scored: Sequence[Scored]) -> tuple[float, float]:
-    """The confidences below which to flag an answer, and a span, for the best F1 on `scored`."""
-
-    def best(counts: Callable[[Sequence[Scored], float], np.ndarray]) -> float:
-        return float(max(_THRESHOLDS, key=lambda threshold: _f1(counts(scored, threshold))))
-
-    return best(_answer_counts), best(_character_counts)
+def best_threshold(scored: Sequence[Scored]) -> float:
+    """The confidence below which to flag an answer, for the best F1 on `scored`."""
+    return float(max(_THRESHOLDS, key=lambda threshold: _f1(_answer_counts(scored, threshold))))
 
 
 def _answers(scored: Sequence[Scored]) -> list[list[Scored]]:

@@ -1,6 +1,6 @@
 """Update a probe of SmolLM3-3B with new sentences, at a fraction of the cost of a whole fit.
 
-python recipes/update_3b.py --start DIR --truthfulqa truthfulqa.jsonl.gz --output DIR
+python -m recipes.update_3b --start DIR --truthfulqa truthfulqa.jsonl.gz --output DIR
 
 The starting weights are the prior: a ridge regression fits only the change. Some sentences that
 they were fitted on are read again, with no change as their target, to hold the rest in place.

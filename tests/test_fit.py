@@ -83,6 +83,7 @@ def test_a_fit_learns_the_users_ratings_and_marks_the_wrong_word(fitted, probed)
         "README.md",
         "lovec_config.json",
         "probe.safetensors",
+        "retrieval.safetensors",
     }
     assert isinstance(probed.backend, FourBitBackend)
     true, false = probed.tag(QUESTION, "The sheep eats grass daily. The sheep eats plastic daily.")

@@ -22,7 +22,7 @@ from lovec.scorers.signals import linear
 from lovec.types.records import read_lines
 from lovec.types.statement import Span
 from recipes.labelled_answers import balanced, read_labelled, read_ragtruth
-from recipes.truth_figures import best_thresholds, ragtruth_figures, twin_figures
+from recipes.truth_figures import best_threshold, ragtruth_figures, twin_figures
 from tests.helpers import ROOT
 
 
@@ -136,7 +136,7 @@ def test_a_budget_takes_whole_twins_from_every_source_and_more_only_adds():
     for less, more, whole in zip(small, large, sources, strict=True):
         assert 0 < len(less.examples) < len(more.examples) < len(whole.examples)
         assert less.examples == more.examples[: len(less.examples)]
-    items = [example.item for example in small[0].examples]
+    items = [example.question for example in small[0].examples]
     assert {items.count(item) for item in items} == {2}
 
 
@@ -193,4 +193,4 @@ def test_ragtruth_marks_become_ratings_and_f1(tmp_path):
     figures = ragtruth_figures(scored, 0.5, 0.5)
     assert figures["answer F1"].value == pytest.approx(2 / 3)
     assert figures["span F1"].value == pytest.approx(2 * 4 / (7 + 4))
-    assert best_thresholds(scored) == (0.25, 0.35)
+    assert best_threshold(scored) == 0.25

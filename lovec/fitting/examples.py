@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 
 from lovec.scorers.base import Claim
 from lovec.text.prompts import Messages, to_messages
-from lovec.text.sentences import split_sentences
 from lovec.types.passage import to_passages
 from lovec.types.rated import Factuality, RatedAnswer, RatedSentence
 from lovec.types.statement import Kind, Statement
@@ -43,10 +42,8 @@ class Sentence(RatedSentence):
     @property
     def known_kind(self) -> Kind | None:
         """Its kind as a statement. A sentence with neither kind nor rating may be of any."""
-        if self.kind == "refusal":
-            return "refusal"
-        if self.kind == "no_claim":
-            return "no_claim"
+        if self.kind == "refusal" or self.kind == "no_claim":
+            return self.kind
         if self.kind == "any" or (self.kind is None and self.factuality is None):
             return None
         return "claim"
@@ -56,14 +53,12 @@ class Example(RatedAnswer):
     """A row of a ratings file, with the fields that only fitting reads.
 
     Attributes:
-        item: A name that twin rows share.
         system: The system message, if any.
         history: The chat before the question.
         instruction: What the writer was told after the question.
     """
 
     sentences: list[Sentence]  # type: ignore[assignment]
-    item: str = Field(default="", coerce_numbers_to_str=True)
     system: str | None = None
     history: Messages = Field(default_factory=list)
     instruction: str = ""
@@ -83,11 +78,6 @@ class Example(RatedAnswer):
     def group(self) -> int:
         """A number shared by answers that give each other away, and so are held out together."""
         return zlib.crc32((self.context or self.entity or self.question).encode())
-
-    @property
-    def splits_as_rated(self) -> bool:
-        """Whether lovec cuts the answer into just these sentences."""
-        return list(split_sentences(self.answer)) == [(s.start, s.end) for s in self.sentences]
 
     def claims(self) -> Iterator[Claim]:
         """Each sentence, as a scorer would be given it."""

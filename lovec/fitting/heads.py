@@ -8,15 +8,7 @@ import numpy as np
 from lovec.fitting.corpus import Source
 from lovec.fitting.examples import Example, Sentence
 from lovec.fitting.regression import logistic, ridge
-from lovec.scorers.base import Score
-from lovec.scorers.probe import (
-    CASES,
-    NOT_CLAIMS,
-    Heads,
-    Probe,
-    blend,
-    doubtful_spans,
-)
+from lovec.scorers.probe import CASES, NOT_CLAIMS, Heads, Probe, blend
 from lovec.scorers.reading import Reading
 from lovec.scorers.signals import (
     Wording,
@@ -29,7 +21,6 @@ from lovec.scorers.signals import (
 )
 from lovec.types.statement import Kind
 
-_TRUTH_PENALTY = 1.0
 _DOUBT_PENALTY = 2.0
 _KIND_PENALTY = 0.3
 _NOT_A_CLAIM_WEIGHT = 0.3
@@ -95,24 +86,27 @@ class Sample:
 
 def fit_heads(
     samples: Sequence[Sample], layers: Sequence[int], cue: str
-) -> tuple[Probe, list[tuple[Sample, Score]]]:
-    """Return the probe, and each rated sentence's score from heads that did not see its group."""
+) -> tuple[Probe, list[tuple[Sample, float]]]:
+    """Return the probe, and each rated sentence's confidence when its group is held out."""
     heads = {}
-    held_out: list[tuple[Sample, Score]] = []
+    held_out: list[tuple[Sample, float]] = []
     for with_passages, case in enumerate(CASES):
         own = [
             sample
             for sample in samples
             if sample.truth is not None and bool(sample.example.passages) == with_passages
         ]
-        heads[case], scores = _fit_case(own)
-        held_out += zip(own, scores, strict=True)
+        heads[case], confidences = _fit_case(own)
+        held_out += zip(own, confidences, strict=True)
     probe = Probe(tuple(layers), samples[0].reading.cue.shape[-1], cue, heads, _fit_kinds(samples))
     return probe, [pair for pair in held_out if pair[0].sentence.factuality is not None]
 
 
-def _fit_case(samples: Sequence[Sample]) -> tuple[Heads, list[Score]]:
-    """Each head learns from held-out verdicts of those before it, so as to be calibrated."""
+def _fit_case(samples: Sequence[Sample]) -> tuple[Heads, list[float]]:
+    """Return the heads, and each sample's held-out confidence.
+
+    Each head learns from held-out verdicts of those before it, so as to be calibrated.
+    """
     truths = np.array([sample.truth for sample in samples])
     weights = np.array([sample.weight for sample in samples])
     groups = np.array([sample.example.group for sample in samples])
@@ -125,9 +119,9 @@ def _fit_case(samples: Sequence[Sample]) -> tuple[Heads, list[Score]]:
     doubts = list(map(Wording.doubts, wordings, token_doubts))
 
     pools = np.stack(list(map(focused, (sample.reading for sample in samples), token_doubts)))
-    both = ridge(pools, np.stack([natural, truths], axis=1), groups, weights, _TRUTH_PENALTY)
+    both = ridge(pools, np.stack([natural, truths], axis=1), groups, weights)
     leaning = weights * np.where(natural, 1, _OTHER_SORT)
-    second = ridge(pools, truths, groups, leaning, _TRUTH_PENALTY)
+    second = ridge(pools, truths, groups, leaning)
     gates, first = both.held_out.T
 
     signals = [
@@ -142,12 +136,8 @@ def _fit_case(samples: Sequence[Sample]) -> tuple[Heads, list[Score]]:
     known = [sort.repeat([len(rows) for rows in words]) * ~np.isnan(wrong) for sort in sorts]
     word = [logistic(np.concatenate(words), 1 - np.nan_to_num(wrong), sort) for sort in known]
 
-    scores = []
-    for confidence, gate, rows, wording in zip(confidences, gates, words, wordings, strict=True):
-        right = blend([linear(head, rows) for head in word], gate)
-        scores.append(Score(confidence, doubtful_spans(confidence, right, wording.places)))
     truth = np.stack([both.weights[1], second.weights])
-    return Heads(doubt, both.weights[0], truth, np.stack(sentence), np.stack(word)), scores
+    return Heads(doubt, both.weights[0], truth, np.stack(sentence), np.stack(word)), confidences
 
 
 def _fit_doubt(

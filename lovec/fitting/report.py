@@ -88,11 +88,14 @@ class Report:
         )
 
     def __str__(self) -> str:
-        rows = [("Held out", "Sentences", "AUROC", f"False at {PASS}+", f"True at {PASS}+")]
+        row = "| {:<22} | {:>9} | {:>5} | {:>13} | {:>12} |".format
+        lines = [
+            row("Held out", "Sentences", "AUROC", f"False at {PASS}+", f"True at {PASS}+"),
+            row(*("-" * width for width in (22, 9, 5, 13, 12))),
+        ]
         for name, (count, area, false, true) in self.figures.items():
-            values = (f"{area:.3f}", f"{false:.0%}", f"{true:.0%}")
-            rows.append((name, f"{count:,}", *(("-", "-", "-") if math.isnan(area) else values)))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [list(map(str.ljust, row, widths)) for row in rows]
-        lines.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+            values = (
+                ["-"] * 3 if math.isnan(area) else [f"{area:.3f}", f"{false:.0%}", f"{true:.0%}"]
+            )
+            lines.append(row(name, f"{count:,}", *values))
+        return "\n".join(lines)

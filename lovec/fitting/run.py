@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +18,7 @@ from lovec.fitting.heads import Sample, fit_heads
 from lovec.fitting.report import Report, Scored
 from lovec.fitting.retrieval import fit_retrieval
 from lovec.fitting.states import middle_layers, open_reader, read_answers
+from lovec.scorers.base import Score
 from lovec.scorers.signals import Wording
 
 CUE = " Wait, that's"
@@ -97,14 +97,12 @@ def fit_probe(
 ) -> Report:
     """Fit a probe on all of `sources`, and write it, its settings and its card into `folder`."""
     probe, held_out = fit_heads(read_samples(reader, sources, progress=progress), layers, CUE)
-    pairs = [(score.confidence, s.truth or 0.0) for s, score in held_out if s.calibrates]
+    pairs = [(confidence, s.truth or 0.0) for s, confidence in held_out if s.calibrates]
     calibrator, settings = Calibrator.fit(pairs), reader.prompter.settings
     scored: dict[str, list[Scored]] = {}
-    for sample, score in held_out:
-        score = replace(score, confidence=calibrator(score.confidence))
-        scored.setdefault(sample.source.name, []).append(
-            Scored(sample.example, sample.sentence, score)
-        )
+    for sample, confidence in held_out:
+        one = Scored(sample.example, sample.sentence, Score(calibrator(confidence)))
+        scored.setdefault(sample.source.name, []).append(one)
     report = Report(scored)
     card = _CARD.format(base=settings.base_model, report=report, warning=report.warning or "")
     (folder / "README.md").write_text(card.rstrip() + "\n", encoding="utf-8")

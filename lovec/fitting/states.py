@@ -1,5 +1,6 @@
 """Reading much text with a model. States are cached, so a stopped run reads nothing twice."""
 
+import asyncio
 import io
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -65,15 +66,10 @@ def open_reader(
     weights = replace(checkpoint, folder=Path(checkpoint.weights)).fingerprint()
     engine, prompter = load(replace(checkpoint, settings=settings), backend, options)
     try:
-        scope = [weights, type(engine).__name__, dtype, layers]
-        yield with_cache(Model(engine, prompter.changed(scorer=PROBE)), cache, scope)
+        cached = _CachedBackend(engine, cache, [weights, type(engine).__name__, dtype, layers])
+        yield Model(cached, prompter.changed(scorer=PROBE))
     finally:
         runtime.run(engine.close())
-
-
-def with_cache(model: Model, cache: Cache, scope: object) -> Model:
-    """Return the model with its states cached. `scope` tells its weights and layers from others."""
-    return model._replace(backend=_CachedBackend(model.backend, cache, scope))
 
 
 def read_each(
@@ -83,17 +79,16 @@ def read_each(
 
     Several run at once, in order, so that neighbours share the start of their prompts.
     """
-    results: dict[int, Result] = {}
-    waiting = enumerate(items)
+    places = asyncio.Semaphore(_AT_ONCE)
 
-    async def work() -> None:
-        for index, item in waiting:
-            results[index] = await reader(item)
-            bar.update()
+    async def in_turn(item: Item) -> Result:
+        async with places:
+            result = await reader(item)
+        bar.update()
+        return result
 
     with tqdm(total=len(items), desc="Reading", disable=not progress, mininterval=1) as bar:
-        runtime.run_all(work() for _ in range(_AT_ONCE))
-    return [results[index] for index in range(len(items))]
+        return runtime.run_all(map(in_turn, items))
 
 
 def read_answers(
@@ -111,8 +106,8 @@ def read_answers(
                     f"The answer to {answer.question[:80]!r}: {error}"
                 ) from None
             full = await read(claim, model, cue)
-            halves = (part.astype(np.float16) for part in (full.sentence, full.cue))
-            readings.append(Reading(next(halves), next(halves), full.offsets))
+            sentence, after = (part.astype(np.float16) for part in (full.sentence, full.cue))
+            readings.append(Reading(sentence, after, full.offsets))
         return readings
 
     return read_each(read_answer, answers, progress=progress)
@@ -129,13 +124,12 @@ class _CachedBackend(Backend):
 
     def session(self) -> Any:
         session: Any = self.backend.session()
-        compute = session.states
 
         async def states(tokens: Tokens, start: int) -> np.ndarray:
             key = ["states", self.scope, tokens, start]
             if (stored := self.cache.get(key)) is None:
                 file = io.BytesIO()
-                np.save(file, normalised(await compute(tokens, start)).astype(np.float16))
+                np.save(file, normalised(await session.states(tokens, start)).astype(np.float16))
                 self.cache.put(key, stored := file.getvalue())
             return np.asarray(np.load(io.BytesIO(stored)))
 

@@ -1,5 +1,6 @@
 """The probe scorer: small linear heads on a model's middle layers. `lovec fit` makes them."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -82,10 +83,6 @@ class _Header(BaseModel):
     cue: str = Field(min_length=1)
 
 
-class _Version(BaseModel):
-    format_version: int
-
-
 @dataclass(frozen=True)
 class Probe:
     """What was fitted for one model.
@@ -112,14 +109,14 @@ class Probe:
         file = Path(folder) / PROBE_FILE
         try:
             with safe_open(file, "numpy") as stored:
-                described = (stored.metadata() or {}).get("lovec", "{}")
+                described = json.loads((stored.metadata() or {}).get("lovec", "{}"))
                 arrays = {name: stored.get_tensor(name) for name in stored.offset_keys()}
-            if (version := _Version.model_validate_json(described).format_version) > FORMAT_VERSION:
+            if (version := dict(described).get("format_version", 1)) > FORMAT_VERSION:
                 raise ValueError(
                     f"it is from a newer release (format version {version}; this one reads up to "
                     f"{FORMAT_VERSION}). Upgrade lovec"
                 )
-            return cls._of(_Header.model_validate_json(described), arrays, file.parent)
+            return cls._of(_Header.model_validate(described), arrays, file.parent)
         except (OSError, ValueError, TypeError, SafetensorError) as error:
             raise ModelLoadError(f"Can't read the probe in {file}: {error}") from error
 
