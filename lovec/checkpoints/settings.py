@@ -1,7 +1,6 @@
 """The settings that travel with a model's weights, in `lovec_config.json`."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from lovec.calibration.calibrator import Calibrator
 from lovec.errors import ModelLoadError
 from lovec.files import replace_file
-from lovec.text.tags import mean_score
 
 SETTINGS_FILE = "lovec_config.json"
 FORMAT_VERSION = 4
@@ -72,11 +70,6 @@ class Settings(BaseModel):
         except LookupError as error:
             raise ValueError(f"has an unknown field, {error}") from error
         return template
-
-    def confidence(self, distribution: Sequence[float]) -> float:
-        """The confidence that the probabilities of the 11 scores stand for."""
-        mean = mean_score(distribution)
-        return self.calibrator(mean) if self.calibrator else mean
 
     @classmethod
     def untrained(cls, base_model: str | None = None) -> Self:
