@@ -39,7 +39,7 @@ test-3b: $(VENV)/.dev
 test-vllm: $(VLLM_VENV)/.installed
 	LOVEC_TEST_ENGINES=vllm,vllm-server VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 \
 	GLOO_SOCKET_IFNAME=lo VLLM_CPU_KVCACHE_SPACE=2 VLLM_CPU_OMP_THREADS_BIND=nobind \
-	$(VLLM_VENV)/bin/python $(CONTRACT)
+	$(VLLM_VENV)/bin/python $(CONTRACT) tests/test_vllm_probe.py
 
 # Needs llama-server on the PATH.
 test-llama-cpp: $(VENV)/.dev

@@ -11,6 +11,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from lovec.errors import LovecError
@@ -115,16 +116,18 @@ async def arun(work: Awaitable[T]) -> T:
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     """`asyncio.to_thread`, but it also works after the main thread has ended."""
     future: Future[T] = Future()
-
-    def call() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function(*arguments))
-            except BaseException as error:
-                future.set_exception(error)
-
+    call = partial(fulfil, future, function, *arguments)
     threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def fulfil(future: Future[T], function: Callable[..., T], *arguments: object) -> None:
+    """Call `function` unless `future` is cancelled, and give `future` its result or error."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
 
 
 def iterate(items: AsyncGenerator[T]) -> Generator[T]:

@@ -1,8 +1,12 @@
 """The 4-bit engine against the unrounded model, and its cache of converted weights."""
 
 import os
+import shutil
 import subprocess
 import sys
+import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +17,9 @@ from lovec import ConfidenceLM, InputError, ModelLoadError, runtime
 from lovec.backends.local.four_bit import FourBitBackend, store, supports
 from lovec.backends.local.four_bit.rounding import from_eight_bits, to_eight_bits, to_four_bits
 from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.loading import engines
+
+pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
 
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 32, "num_hidden_layers": 4}
 TOKENS = tuple(range(10, 50))
@@ -133,10 +140,70 @@ def test_a_damaged_copy_is_found_at_load_and_made_again(folder, load, damage):
 
 def test_what_it_cannot_run_is_refused_with_the_reason(make, folder, load):
     for saved, reason in [(make("gemma2"), "gemma2"), (make("mistral"), "sliding window")]:
-        assert not supports(str(saved))
+        assert not supports(Checkpoint.find(saved))
         with pytest.raises(ModelLoadError, match=reason):
             load(saved)
     with pytest.raises(ModelLoadError, match="adapter"):
         ConfidenceLM.from_pretrained("lovec-360m", backend="4bit")
     with pytest.raises(InputError, match="takes no dtype"):
         ConfidenceLM.from_pretrained(folder, backend="4bit", dtype="float16")
+
+
+def test_copies_that_are_no_longer_loaded_are_deleted(folder, load, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda _: tmp_path)
+    first = load(folder).scheduler.model.weights.folder
+    others = {days: tmp_path / "four-bit-3" / "other" / str(days) for days in (30, 100)}
+    for days, other in others.items():
+        for file in shutil.copytree(first, other).iterdir():
+            os.utime(file, (time.time() - days * 86400,) * 2)
+    os.utime(folder / "model.safetensors")
+    assert load(folder).scheduler.model.weights.folder != first
+    assert [copy.exists() for copy in (first, *others.values())] == [False, True, False]
+
+
+@pytest.mark.parametrize("backend", ["4bit", "transformers"])
+def test_a_revision_is_loaded_from_the_given_cache(make, tmp_path, backend):
+    answers = []
+    for revision, family in [("a" * 40, "llama"), ("b" * 40, "qwen3")]:
+        shutil.copytree(make(family), tmp_path / "models--me--tiny" / "snapshots" / revision)
+        hub = {"revision": revision, "cache_dir": tmp_path, "local_files_only": True}
+        lm = ConfidenceLM.from_pretrained(
+            "me/tiny", backend=backend, scorer="token-probability", **hub
+        )
+        answers.append(lm.tag("Q?", "Cats purr.")[0].confidence)
+    assert answers[0] != answers[1]
+    assert len(list(tmp_path.glob("lovec/*/me--tiny/*/weights.bin"))) == 2 * (backend == "4bit")
+
+
+def test_a_first_download_says_its_size_and_carries_the_token(
+    folder, few_tokens, tmp_path, monkeypatch, capsys
+):
+    def download(repo, name, *, token, dry_run=False):
+        assert token == "secret"
+        if dry_run:
+            return SimpleNamespace(file_size=6.15e9)
+        return shutil.copy(folder / name, tmp_path)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    remote = replace(Checkpoint.find(folder), weights="me/tiny", hub={"token": "secret"})
+    FourBitBackend.load(remote, few_tokens)
+    assert "Downloading me/tiny (6.2 GB), once." in capsys.readouterr().err
+    FourBitBackend.load(remote, few_tokens)
+    assert not capsys.readouterr().err
+
+
+def test_a_gpu_that_is_too_full_or_not_wanted_leaves_the_model_to_the_cpu(folder, monkeypatch):
+    def too_full(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 5.73 GiB.")
+
+    def backend(**options):
+        return engines.load(Checkpoint.find(folder), None, {"layers": (1,), **options})[0]
+
+    monkeypatch.setattr(engines, "_has_gpu", lambda: True)
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", too_full)
+    with pytest.warns(UserWarning, match="too full"):
+        assert isinstance(backend(), FourBitBackend)
+    assert isinstance(backend(device="cpu"), FourBitBackend)
+    assert backend(threads=3).scheduler.model.threads == 3
+    with pytest.raises(ModelLoadError, match="out of memory"):
+        backend(device="cuda")

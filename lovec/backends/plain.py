@@ -20,7 +20,7 @@ class Written(NamedTuple):
     chunks: list[Chunk]
 
     def mean_logprob(self, start: int, end: int) -> float | None:
-        """That of the tokens in a span of the text, if the backend tells."""
+        """Return the mean log-probability of a span's tokens, or None if the engine gives none."""
         logprobs, at = [], 0
         for chunk in self.chunks:
             if chunk.logprob is not None and at < end and at + len(chunk.text) > start:

@@ -1,5 +1,6 @@
 """Choosing an engine, and starting it in this process."""
 
+import gc
 import shutil
 import warnings
 from contextlib import ExitStack
@@ -45,10 +46,14 @@ def load(
     try:
         backend = _start(checkpoint, tokenizer, engine, options)
     except ModelLoadError as error:
-        is_placed = options.keys() & {"device", "device_map"}
+        is_placed = engine == "vllm" or options.keys() & {"device", "device_map"}
         if is_placed or "CUDA" not in str(error) or "out of memory" not in str(error):
             raise
     if backend is None:  # Outside the handler, whose traceback holds the GPU's memory.
+        import torch
+
+        gc.collect()
+        torch.cuda.empty_cache()
         warnings.warn(f"The GPU is too full for {checkpoint.name}: using the CPU.", stacklevel=3)
         backend = _start(checkpoint, tokenizer, engine, {**options, "device": "cpu"})
     if not checkpoint.settings.trained:
@@ -67,8 +72,10 @@ def _start(
     from lovec.backends.local.four_bit import FourBitBackend, supports
 
     if engine == "vllm":
-        from lovec.backends.local.vllm import VLLMBackend
+        from lovec.backends.local.vllm.backend import VLLMBackend
 
+        if options.pop("device", None) not in (None, "cuda" if _has_gpu() else "cpu"):
+            raise InputError("vLLM picks its own device. Choose GPUs with CUDA_VISIBLE_DEVICES.")
         return VLLMBackend(checkpoint, tokenizer, **options)
     device = options.get("device", "cpu" if "threads" in options else None)  # Threads are a CPU's.
     ours = {name: value for name, value in options.items() if name in (*_COUNTS, "layers")}

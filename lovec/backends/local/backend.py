@@ -26,11 +26,12 @@ _LOGITS_AT_ONCE = 64
 """Bounds memory: each token's logits are as many as the vocabulary."""
 
 
-def checked_layers(layers: Sequence[int], depth: int) -> tuple[int, ...]:
-    """Return the layers to watch. Raise if a model of `depth` blocks lacks one."""
-    if wrong := [layer for layer in layers if not 0 <= layer <= depth]:
-        raise ModelLoadError(f"The model has layers 0 to {depth}, and no layer {wrong[0]}.")
-    return tuple(layers)
+def check_layers(layers: Sequence[int], given: range) -> None:
+    """Raise unless each of `layers` is among those that the engine can give the states of."""
+    if wrong := [layer for layer in layers if layer not in given]:
+        raise ModelLoadError(
+            f"The model has layers {given.start} to {given.stop - 1}, and no layer {wrong[0]}."
+        )
 
 
 def cache_memory() -> int:
@@ -117,12 +118,12 @@ class _Session:
     async def states(self, tokens: Tokens, start: int) -> np.ndarray:
         if not self.backend.layers:
             raise InputError("The model was loaded without layers to give the states of.")
-        _check_start(tokens, start, 0)
+        check_start(tokens, start, 0)
         count = len(tokens) - start
         return await self.backend.scheduler.ask(self.cache, tuple(tokens), count, states=True)
 
     async def token_logprobs(self, tokens: Tokens, start: int) -> list[float]:
-        _check_start(tokens, start, 1)
+        check_start(tokens, start, 1)
         found: list[float] = []
         for first in range(start, len(tokens), _LOGITS_AT_ONCE):
             wanted = tokens[first : first + _LOGITS_AT_ONCE]
@@ -145,7 +146,8 @@ class _Session:
         return str(after[len(before) :])
 
 
-def _check_start(tokens: Tokens, start: int, earliest: int) -> None:
+def check_start(tokens: Tokens, start: int, earliest: int) -> None:
+    """Raise unless `start` is a position in `tokens`, from `earliest` on."""
     if not tokens or not earliest <= start <= len(tokens):
         raise InputError(f"Can't read {len(tokens)} tokens from position {start}.")
 

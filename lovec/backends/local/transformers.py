@@ -7,12 +7,15 @@ from typing import Any, Self
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from lovec.backends.local.backend import LocalBackend, cache_memory, checked_layers
+from lovec.backends.local.backend import LocalBackend, cache_memory, check_layers
 from lovec.backends.local.packed import ATTENTION, PackedEngine, is_exact
 from lovec.backends.local.stock import StockEngine
 from lovec.backends.local.watching import stack_of
 from lovec.backends.local.weights import load_model
 from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.errors import ModelLoadError
+
+_LEAST_WINDOW = 2048
 
 
 class TransformersBackend(LocalBackend):
@@ -25,12 +28,14 @@ class TransformersBackend(LocalBackend):
         layers: Sequence[int] = (),
         context_window: int | None = None,
     ) -> None:
-        layers = checked_layers(layers, len(stack_of(model)[1])) if layers else ()
+        if layers:
+            check_layers(layers, range(len(stack_of(model)[1]) + 1))
         packed = model.config._attn_implementation == ATTENTION
         engine = PackedEngine(model, layers) if packed else StockEngine(model, layers)
         ends = getattr(model, "generation_config", model.config).eos_token_id
         capacity = context_window or _capacity(model)
-        super().__init__(engine, tokenizer, _context_window(model.config), capacity, ends)
+        window = _context_window(model.config) or context_window
+        super().__init__(engine, tokenizer, window, capacity, ends)
 
     @classmethod
     def load(
@@ -45,10 +50,23 @@ class TransformersBackend(LocalBackend):
         context_window: int | None = None,
         **options: Any,
     ) -> Self:
-        """Load a model from disk or the Hub. `options` go to transformers' `from_pretrained`."""
+        """Load a model from disk or the Hub.
+
+        Args:
+            checkpoint: The model's files.
+            tokenizer: Its tokenizer.
+            device: Where it runs. By default, the best device there is.
+            dtype: The type of its weights. By default its own on CUDA, and float32 elsewhere.
+            layers: The layers whose states the sessions give.
+            threads: torch's threads, for the whole process.
+            context_window: The most tokens of a request. By default, what memory allows.
+            **options: Passed on to transformers' `from_pretrained`.
+        """
         if threads:
             torch.set_num_threads(threads)
         model = load_model(checkpoint, device, dtype, **options)
+        if model.device.type == "cuda" and not context_window and _capacity(model) < _LEAST_WINDOW:
+            raise ModelLoadError("CUDA is out of memory: the weights leave no room for a request.")
         return cls(model, tokenizer, layers, context_window)
 
     @classmethod
@@ -70,8 +88,14 @@ def _capacity(model: Any) -> int:
     if heads := getattr(text, "num_key_value_heads", None):
         width = heads * (getattr(text, "head_dim", None) or width // text.num_attention_heads)
     gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
-    memory = sum(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus) // 2 if gpus else cache_memory()
+    memory = sum(map(_free_memory, gpus)) // 2 if gpus else cache_memory()
     return int(memory // (2 * getattr(text, "num_hidden_layers", 1) * width * model.dtype.itemsize))
+
+
+def _free_memory(gpu: torch.device) -> int:
+    """Return the bytes that are free on a GPU, with those that torch holds but does not use."""
+    held = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+    return torch.cuda.mem_get_info(gpu)[0] + held
 
 
 def _context_window(config: Any) -> int | None:

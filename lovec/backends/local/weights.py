@@ -15,38 +15,24 @@ PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 """oneDNN operators that torch has no public form of. Without them, its default kernel is used."""
 
 
-def best_device() -> torch.device:
-    """The accelerator, if there is one, or else the CPU."""
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def cpu_has_bfloat16() -> bool:
-    """Whether the processor has instructions for it, without which it is slower than float32."""
-    features = torch.cpu.get_capabilities()
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
-
-
-def default_dtype(device: torch.device) -> str | torch.dtype:
-    """The checkpoint's own type on CUDA, and float32 elsewhere."""
-    return "auto" if device.type == "cuda" else torch.float32
-
-
 def load_model(
     checkpoint: Checkpoint, device: str | None, dtype: str | torch.dtype | None, **options: Any
 ) -> Any:
     """The model on `device`, by default the best there is. `options` go to transformers."""
     with loading(f"the model {checkpoint.weights}"):
-        place = torch.device(device) if device else best_device()
+        best = torch.accelerator.current_accelerator(check_available=True)
+        place = torch.device(device or best or "cpu")
         weight_files(checkpoint)
         model: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights,
-            dtype=dtype or default_dtype(place),
+            dtype=dtype or ("auto" if place.type == "cuda" else torch.float32),
             **{"device_map": place, **checkpoint.hub, **options},
         )
         if exact := is_exact(model):
             model.set_attn_implementation(ATTENTION)
     plain = _is_plain(model, torch.float32)
-    can_pack = plain or (_is_plain(model, torch.bfloat16) and cpu_has_bfloat16())
+    has_bfloat16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    can_pack = plain or (has_bfloat16 and _is_plain(model, torch.bfloat16))
     if checkpoint.adapter is not None:
         adapted = _with_adapter(model, checkpoint.adapter, checkpoint.weights)
         # Merging into weights of 16 bits or fewer would round much of the adapter away.

@@ -48,6 +48,7 @@ class Worker:
         return self._process != os.getpid()
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call `work` in the thread, and return its result."""
         if self._thread is None:
             self._thread = threading.Thread(
                 target=_serve, args=[self._tasks], name="lovec-model", daemon=True
@@ -55,17 +56,12 @@ class Worker:
             _queues[self._thread] = self._tasks
             self._thread.start()
         result: Future[T] = Future()
-        self._tasks.put(partial(self._do, result, partial(work, *arguments)))
+        self._tasks.put(partial(runtime.fulfil, result, self._do, work, *arguments))
         return await asyncio.wrap_future(result)
 
-    def _do(self, result: Future[T], work: Callable[[], T]) -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                with self._busy:
-                    value = work()
-                result.set_result(value)
-            except BaseException as error:
-                result.set_exception(error)
+    def _do(self, work: Callable[..., T], *arguments: Any) -> T:
+        with self._busy:
+            return work(*arguments)
 
 
 def _serve(tasks: SimpleQueue[Callable[[], None] | None]) -> None:
@@ -74,18 +70,12 @@ def _serve(tasks: SimpleQueue[Callable[[], None] | None]) -> None:
         del task  # It holds the model.
 
 
-def _own_workers() -> list[Worker]:
-    alive = (worker for reference in _workers[:] if (worker := reference()))
-    return [worker for worker in alive if worker._process == os.getpid()]
-
-
 def _hold() -> None:
     """Wait for each pass to end: in one, a library may hold a lock that a child could never get."""
-    _forking.held = []
-    for worker in _own_workers():
+    own = [one for weak in _workers[:] if (one := weak()) and one._process == os.getpid()]
+    for worker in own:
         worker._torn = not worker._busy.acquire(timeout=_LONGEST_WAIT)
-        if not worker._torn:
-            _forking.held.append(worker._busy)
+    _forking.held = [worker._busy for worker in own if not worker._torn]
     dropped_before_fork.clear()
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import psutil
 
-from lovec.backends.local.backend import LocalBackend, cache_memory, checked_layers
+from lovec.backends.local.backend import LocalBackend, cache_memory, check_layers
 from lovec.backends.local.files import read_json
 from lovec.backends.local.four_bit.architecture import Architecture
 from lovec.checkpoints.checkpoint import Checkpoint, loading
@@ -19,9 +19,8 @@ if TYPE_CHECKING:
 __all__ = ["FourBitBackend", "supports"]
 
 
-def supports(checkpoint: Checkpoint | str) -> bool:
+def supports(checkpoint: Checkpoint) -> bool:
     """Whether the engine can run this model, going by its config.json."""
-    checkpoint = Checkpoint.find(checkpoint) if isinstance(checkpoint, str) else checkpoint
     with suppress(ModelLoadError), loading(checkpoint.weights):
         return checkpoint.adapter is None and bool(Architecture.read(checkpoint))
     return False
@@ -58,7 +57,7 @@ class FourBitBackend(LocalBackend):
             from lovec.backends.local.four_bit.store import load_weights
 
             shape, threads = Architecture.read(checkpoint), threads or default_threads()
-            layers = checked_layers(layers, shape.depth)
+            check_layers(layers, range(shape.depth + 1))
             engine = FourBitEngine(shape, load_weights(checkpoint, shape, threads), layers, threads)
             values = 2 * shape.depth * shape.kv_heads * shape.head_width + len(layers) * shape.width
             config = read_json(checkpoint, "generation_config.json")
