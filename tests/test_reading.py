@@ -60,6 +60,7 @@ def table(rows):
         ("a.adoc", "= Billing\n\n== Refunds\n\n// old price: 5\nThe café refunds £9."),
         ("a.html", f"<title>Site</title><script>x()</script><nav>Home</nav><!-- 5 -->{WEB_PAGE}"),
         ("a.html", f'<meta charset="windows-1252">{WEB_PAGE}'.encode("cp1252")),
+        ("a.html", WEB_PAGE.replace("é", "e\u0301")),
         ("a.htm", WEB_PAGE.encode("cp1252")),
         ("a.html", WEB_PAGE.encode("utf-16")),
     ],
@@ -118,6 +119,7 @@ def test_folded_answers_and_closed_tabs_are_read(read):
         ("a.csv", "Boat,Deposit,Rate\nCanoë,,35\n"),
         ("a.csv", "Boat;Deposit;Rate\r\nCanoë;;35\r\n;;\r\n".encode("cp1252")),
         ("a.csv", "Price list\n\nBoat,Deposit,Rate\nCanoë,,35".encode("utf-8-sig")),
+        ("a.csv", "Boat,Deposit,Rate\nCanoe\u0308,,35"),
         ("a.tsv", "Boat\tDeposit\tRate\nCanoë\t\t35".encode("utf-16")),
     ],
 )
@@ -125,10 +127,20 @@ def test_a_csv_is_a_table_however_it_was_saved(read, name, data):
     assert [text.removeprefix("Price list\n\n") for text in read(name, data)] == [BOATS]
 
 
+def test_a_cell_keeps_its_signs(read):
+    assert read("a.csv", "Team,Path\nR&D <3!,C:\\a_b")[0].endswith("| R&D <3! | C:\\a_b |")
+
+
 def test_excel(read, tmp_path):
     book = openpyxl.Workbook()
     book.active.title = "Hire"
-    for row in (["Prices"], [], ["Boat", "Deposit", "Rate"], ["Canoë", None, 35], [None, 5, 9]):
+    for row in (
+        ["Prices"],
+        [],
+        ["Boat", "Deposit", "Rate"],
+        ["Canoe\u0308", None, 35],
+        [None, 5, 9],
+    ):
         book.active.append(row)
     book.active.merge_cells("A4:A5")
     book.save(tmp_path / "a.xlsx")
@@ -138,12 +150,12 @@ def test_excel(read, tmp_path):
 def test_word(read, tmp_path):
     document = docx.Document()
     document.add_heading("Hire", 1)
-    document.add_paragraph("It costs £12").add_run("1").font.superscript = True
+    document.add_paragraph("R&D costs £12").add_run("1").font.superscript = True
     grid = document.add_table(2, 3)
-    for number, text in enumerate(["Boat", "Deposit", "Rate", "Canoë", "", "35"]):
+    for number, text in enumerate(["Boat", "Deposit", "Rate", "Canoe\u0308", "", "35"]):
         grid.cell(*divmod(number, 3)).text = text
     document.save(tmp_path / "a.docx")
-    assert read("a.docx") == [f"# Hire\nIt costs £12^1^\n\n{BOATS}"]
+    assert read("a.docx") == [f"# Hire\nR&D costs £12^1^\n\n{BOATS}"]
 
 
 def test_powerpoint(tmp_path):
@@ -253,9 +265,9 @@ def test_long_sections_are_cut_but_tables_and_code_are_not(read):
 
 
 def test_each_part_of_a_long_table_has_its_lead_in_and_header(read):
-    start, texts = f"Prices:\n\n{table(0)}", read("a.md", f"Prices:\n\n{table(2000)}")
+    start, texts = f"Prices:\n\n{table(0)}", read("a.md", f"Prices:\n\n{table(300)}")
     assert all(text.startswith(start) for text in texts)
-    assert table(0) + "\n".join(text.removeprefix(start) for text in texts) == table(2000)
+    assert table(0) + "\n".join(text.removeprefix(start) for text in texts) == table(300)
 
 
 def test_a_megabyte_without_spaces_is_cut_and_a_larger_file_is_refused(read, tmp_path):

@@ -118,7 +118,10 @@ def _passage(text: str) -> str | Passage:
 
     file = Path(text)
     is_document = file.suffix.lower() in SUFFIXES
-    content = "\n\n".join(read_document(file).pages.values()) if is_document else read_text(file)
+    pages, problem = read_document(file) if is_document else ({None: read_text(file)}, None)
+    if problem:
+        warnings.warn(problem, stacklevel=1)
+    content = "\n\n".join(pages.values())
     if not content.strip():
         raise InputError(f"{file} has no text.")
     return Passage(content.strip(), metadata={"source": text})

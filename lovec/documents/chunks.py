@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from markdown_it import MarkdownIt
+
+Pages: TypeAlias = dict[int | None, str]
+"""Markdown by page or slide number, which is None in a file without pages."""
 
 CHUNK_CHARACTERS = 900
 LONGEST_BLOCK = 2000
@@ -51,8 +54,8 @@ class _Block(NamedTuple):
     lead: str = ""
 
 
-def chunk(pages: dict[int | None, str]) -> list[Chunk]:
-    """Return a document's chunks, given its Markdown by page number. Headings hold across pages."""
+def chunk(pages: Pages) -> list[Chunk]:
+    """Return a document's chunks in order. Headings hold across pages."""
     chunks: list[Chunk] = []
     headings: dict[str, str] = {}
     for page, markdown in pages.items():

@@ -66,7 +66,8 @@ def visible_html(data: bytes | str) -> str:
     """Return a page without navigation, with closed tabs opened and merged cells written out."""
     declared = EncodingDetector.find_declared_encoding(data, is_html=True) or "cp1252"
     text = UnicodeDammit(data, user_encodings=["utf-8", declared]).unicode_markup  # type: ignore[arg-type]
-    page = BeautifulSoup(text or "", "html.parser")
+    # The comment ends any tag left open, for which the parser would take quadratic time.
+    page = BeautifulSoup(f"{text}<!---->", "html.parser")
     if page.title and not page.h1:
         page.insert(0, page.new_tag("h1", string=page.title.get_text()))
     for element in page.select("head, title:not(svg title), nav, [role=navigation], a.headerlink"):

@@ -2,8 +2,10 @@
 
 import io
 import re
+import unicodedata
 from zipfile import ZipFile
 
+_ZIPPED = {".docx", ".xlsx", ".xlsm", ".pptx", ".odt", ".ods", ".odp", ".epub"}
 _MOST_UNPACKED = 200_000_000
 _IN_A_RUN = rb"(?s:(?!<a:t>|</a:r>|<a:rPr).)*"
 _RAISED_RUN = rb'<a:rPr [^<>]*baseline="[1-9]%s<a:t>' % _IN_A_RUN
@@ -18,20 +20,26 @@ def prepare(data: bytes, suffix: str) -> bytes:
     """Return the file with `^` before its superscripts, and notes numbered like their slides."""
     if suffix == ".rtf":
         return re.sub(rb"\\super\b(?:\s*\\[a-z]+-?\d*)* ?", rb"\g<0>^", data)
-    if suffix not in (".pptx", ".odt", ".odp", ".ods"):
+    if suffix not in _ZIPPED:
         return data
     with ZipFile(io.BytesIO(data)) as old, ZipFile(prepared := io.BytesIO(), "w") as new:
         if sum(entry.file_size for entry in old.filelist) > max(_MOST_UNPACKED, 5 * len(data)):
             raise ValueError(f"it unpacks to over {_MOST_UNPACKED:,} bytes. Split it.")
         for name in old.namelist():
             part = old.read(name)
-            if name.endswith(".xml"):
+            if name.endswith((".xml", "html")):
                 styles = b"|".join(map(re.escape, _RAISED_STYLE.findall(part)))
                 raised = _RAISED_RUN + rb'|<text:span text:style-name="(?:%s)">' % styles
-                part = _RUN_BREAK.sub(b"", re.sub(raised, rb"\g<0>^", part))
+                part = _RUN_BREAK.sub(b"", re.sub(raised, rb"\g<0>^", composed(part)))
             if notes := re.match(r"ppt/notesSlides/(?:_rels/)?(notesSlide\d+\.xml)", name):
                 links = old.read(f"ppt/notesSlides/_rels/{notes[1]}.rels").decode()
                 slide = "".join(re.findall(r"slides/slide(\d+)\.xml", links)[:1])
                 name = name.replace(notes[1], f"notesSlide{slide}.xml")
             new.writestr(name, part)
     return prepared.getvalue()
+
+
+def composed(markup: bytes) -> bytes:
+    """Return UTF-8 with its accents composed. Given others, xberg drops all headings and tables."""
+    text = unicodedata.normalize("NFC", markup.decode(errors="surrogateescape"))
+    return text.encode(errors="surrogateescape")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pypdfium2 as pdfium
 
+from lovec.documents.chunks import Pages
 from lovec.text.tables import TABLE
 
 _PDFIUM = threading.Lock()  # It allows one call at a time, even on different documents.
@@ -52,9 +53,9 @@ def inspect(data: bytes) -> tuple[bytes | None, dict[int, Layout]]:
     return flat.getvalue() or None, layouts
 
 
-def repair(pages: dict[int | None, str], layouts: dict[int, Layout]) -> dict[int | None, str]:
+def repair(pages: Pages, layouts: dict[int, Layout]) -> Pages:
     """Put `^` before superscripts, tables in their places, and a header on a continued table."""
-    repaired: dict[int | None, str] = {}
+    repaired: Pages = {}
     above = ""
     for number, layout in layouts.items():
         text = _place_tables(pages.get(number, "").strip(), layout.letters)

@@ -3,13 +3,12 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import NamedTuple
 
 import xberg
 
 from lovec import runtime
 from lovec.documents import markup, office, pdf
-from lovec.documents.chunks import chunk
+from lovec.documents.chunks import Pages, chunk
 from lovec.documents.files import HTML, PACKED, PLAIN, TEXT
 from lovec.errors import InputError
 from lovec.text.tables import mend_tables
@@ -24,6 +23,9 @@ _MIME_TYPES = {".html": "text/html", ".csv": "text/csv", ".tsv": "text/tab-separ
 _WITH_PAGES = {".pdf", ".pptx", ".odp"}
 _UNSEEN = re.compile(r"\xad|\x1b\[[\d;]*m|data:image/[\w+]+;base64,[\w+/=]+")
 """Soft hyphens, a terminal's colour codes, and pictures that are written out in the text."""
+
+_ESCAPE = re.compile(r"(^```.*?^```)|\\([^\w\s|])", re.M | re.S)
+"""Outside code, xberg writes `R&D` as `R\\&D`."""
 
 _RAISED_FIGURE = re.compile(r"(?<=\d)[⁺⁻]?[⁰¹²³⁴-⁹]+")
 
@@ -44,18 +46,6 @@ _CONFIG = xberg.ExtractionConfig(
 )
 
 
-class Document(NamedTuple):
-    """What was read from a file.
-
-    Attributes:
-        pages: Markdown by page or slide number, which is None in a file without pages.
-        problem: What part of the file could not be read, if any.
-    """
-
-    pages: dict[int | None, str]
-    problem: str | None = None
-
-
 def read_passages(root: Path, name: str) -> tuple[list[Passage], str | None]:
     """Return the passages of a folder's file, and why it, or a part of it, could not be read."""
     try:
@@ -70,8 +60,11 @@ def read_passages(root: Path, name: str) -> tuple[list[Passage], str | None]:
     return passages, problem
 
 
-def read_document(file: Path) -> Document:
-    """Read a file whose suffix is in `SUFFIXES`. Raises `InputError` if it gives no text."""
+def read_document(file: Path) -> tuple[Pages, str | None]:
+    """Return a file's Markdown, and what part of it could not be read, if any.
+
+    The file's suffix must be in `SUFFIXES`. Raises `InputError` if it gives no text.
+    """
     if not file.is_file():
         raise InputError(f"Can't read {file}: it is not a file, or it links to none.")
     try:
@@ -86,10 +79,10 @@ def read_document(file: Path) -> Document:
     )
     if not any(map(str.strip, texts.values())):
         raise InputError(problem or f"{file} has no text.")
-    return Document({number: _normalized(text) for number, text in texts.items()}, problem)
+    return {number: _normalized(text) for number, text in texts.items()}, problem
 
 
-def _read(file: Path, suffix: str) -> tuple[dict[int | None, str], list[int]]:
+def _read(file: Path, suffix: str) -> tuple[Pages, list[int]]:
     """The Markdown of each page, and the numbers of the pages that are pictures."""
     if suffix not in PACKED and file.stat().st_size > LARGEST_TEXT_FILE:
         raise ValueError(f"it has over {LARGEST_TEXT_FILE:,} bytes. Split it.")
@@ -99,9 +92,13 @@ def _read(file: Path, suffix: str) -> tuple[dict[int | None, str], list[int]]:
     if suffix in TEXT:
         return {None: markup.visible_text(decode(data, file), suffix, _html)}, []
     flat, layouts = pdf.inspect(data) if suffix == ".pdf" else (None, {})
-    data = decode(data, file).encode() if suffix in PLAIN else office.prepare(data, suffix)
+    data = (
+        office.composed(decode(data, file).encode())
+        if suffix in PLAIN
+        else office.prepare(data, suffix)
+    )
     found = _convert(flat or data, suffix)
-    texts: dict[int | None, str] = {
+    texts: Pages = {
         page.page_number: f"{page.content}\n\n{page.speaker_notes or ''}"
         for page in (found.pages or () if suffix in _WITH_PAGES else ())
     }
@@ -110,11 +107,12 @@ def _read(file: Path, suffix: str) -> tuple[dict[int | None, str], list[int]]:
         fields = (f for f in _convert(data, suffix).form_fields if str(f.field_type) != "text")
         texts[None] = "\n".join(f"- {f.tooltip or f.name}: {f.value}" for f in fields if f.value)
     scans = [number for number, layout in layouts.items() if layout.is_picture]
+    texts = {number: _ESCAPE.sub(r"\1\2", text) for number, text in texts.items()}
     return {n: mend_tables(text, fill=suffix not in PLAIN) for n, text in texts.items()}, scans
 
 
 def _html(page: bytes | str) -> str:
-    return _convert(markup.visible_html(page).encode(), ".html").content
+    return _convert(office.composed(markup.visible_html(page).encode()), ".html").content
 
 
 def _convert(data: bytes, suffix: str) -> xberg.ExtractedDocument:
