@@ -1,5 +1,6 @@
 """Rewriting the parts of an office file that xberg would misread."""
 
+import html
 import io
 import re
 import unicodedata
@@ -7,6 +8,7 @@ from zipfile import ZipFile
 
 _ZIPPED = {".docx", ".xlsx", ".xlsm", ".pptx", ".odt", ".ods", ".odp", ".epub"}
 _MOST_UNPACKED = 200_000_000
+_NUMBERED = re.compile(r"&#(?:[1-9]\d{2,5}|x0*[1-9a-f][\da-f]{2,4});", re.IGNORECASE)
 _IN_A_RUN = rb"(?s:(?!<a:t>|</a:r>|<a:rPr).)*"
 _RAISED_RUN = rb'<a:rPr [^<>]*baseline="[1-9]%s<a:t>' % _IN_A_RUN
 _RAISED_STYLE = re.compile(
@@ -41,5 +43,7 @@ def prepare(data: bytes, suffix: str) -> bytes:
 
 def composed(markup: bytes) -> bytes:
     """Return UTF-8 with its accents composed. Given others, xberg drops all headings and tables."""
-    text = unicodedata.normalize("NFC", markup.decode(errors="surrogateescape"))
-    return text.encode(errors="surrogateescape")
+    text = _NUMBERED.sub(
+        lambda found: html.unescape(found[0]), markup.decode(errors="surrogateescape")
+    )
+    return unicodedata.normalize("NFC", text).encode(errors="surrogateescape")
