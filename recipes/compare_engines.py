@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, help="the output of another run")
     parser.add_argument("--model", default="lovec-3b")
     parser.add_argument("--options", type=json.loads, default={}, help="of from_pretrained")
-    parser.add_argument("--items", type=int, default=12)
+    parser.add_argument("--items", type=int, default=8)
     args = parser.parse_args()
 
     if not args.output.exists():

@@ -91,6 +91,7 @@ class VLLMBackend(Backend):
     async def close(self) -> None:
         if os.getpid() == self._process:
             self._shutdown.close()
+            self._engines.clear()
 
     async def continue_text(
         self, transcript: Transcript, decoding: Decoding
@@ -147,6 +148,8 @@ class VLLMBackend(Backend):
     async def _request(self, runner: str, prompt: Tokens, asked: Any) -> AsyncGenerator[Any]:
         if os.getpid() != self._process:
             raise BackendError("vLLM's engine can't be used after a fork. Load it in each process.")
+        if not self._engines:
+            raise BackendError("The model is closed.")
         if (engine := self._engines.get(runner)) is None:
             cause = "with writes=False" if runner == "generate" else "without layers to read"
             raise InputError(f"The model was loaded {cause}.")
