@@ -4,8 +4,8 @@ python -m recipes.evaluate_rag --real real/ --evidence evidence.jsonl.gz --popqa
 
 A third of the questions are about the sets `staff` and `tool`, a sixth are PopQA's least popular,
 and the rest are common knowledge, tasks and small talk. The first run writes the answers and a
-shuffled sheet for a grader. Run it again for the table and the plot. `--decisions` writes no
-answers, and only counts the searches that come before the first word.
+shuffled sheet for a grader. Run it again for the table and the plot. `--decisions` reads no
+passages: it only counts the searches.
 """
 
 import asyncio
@@ -88,8 +88,12 @@ def count_decisions(rows: list[Row], args: Namespace) -> None:
         need, small_talk = await runtime.arun(weigh(scorer, claim, "needs_search", "small_talk"))
         return {"searches": small_talk < 0.5 <= need}
 
-    own = ConfidenceLM.from_pretrained(args.model).scorer
-    for name, scorer in (("encoder", EvidenceScorer()), (args.model, own)):
+    async def write(row: Row) -> Row:
+        rag = AdaptiveRAG(lm, lambda query: [])
+        return (await rag.agenerate(row["messages"], max_new_tokens=args.max_new_tokens)).to_dict()
+
+    lm = ConfidenceLM.from_pretrained(args.model)
+    for name, scorer in (("encoder", EvidenceScorer()), (args.model, lm.scorer)):
         asyncio.run(decide(scorer, rows[0]))  # Loads the model.
         results = answer_all(partial(decide, scorer), rows, args, f"decisions of {name}")
         for group in GROUPS:
@@ -98,6 +102,10 @@ def count_decisions(rows: list[Row], args: Namespace) -> None:
             ]
             print(f"{name}, {group}: {sum(some)} of {len(some)} search")
         print(f"{name}: {fmean(r['seconds'] for r in results):.3f} CPU seconds each")
+    common = [row for row in rows if row["group"] == "common"][: args.written]
+    answers = answer_all(write, common, args, "common answers")
+    searched = [a["text"] for a in answers if any(step["query"] for step in a["trace"])]
+    print(f"{len(searched)} of {len(answers)} common questions search at any point: {searched}")
 
 
 def run_policies(rows: list[Row], args: Namespace) -> dict[str, list[Row]]:
@@ -157,6 +165,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--passages", type=int, default=2, help="how many a search returns")
     parser.add_argument("--max-new-tokens", type=int, default=60)
     parser.add_argument("--decisions", action="store_true")
+    parser.add_argument("--written", type=int, default=60, help="common answers, with --decisions")
     args = parser.parse_args(arguments)
 
     rows = workload(args)

@@ -96,6 +96,7 @@ def main(arguments: list[str]) -> None:
     asked = search_questions("train")[:320] + search_questions("documents")
     questions = [row.example() for row in asked]
     passages = {name: sources.shared_contexts(real, name) for name in ("staff", "tool")}
+    passages["facts"] = sources.fact_examples(120)[:80]
     with open_reader(checkpoint, cache) as reader:
         read = partial(read_examples, reader, progress=True)
         weights = fit_all(args.reader, read, questions, passages)

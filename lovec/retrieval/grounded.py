@@ -13,8 +13,8 @@ from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
 INSTRUCTION = (
-    "Answer briefly from the context, with any steps and commands that are needed. "
-    "If the context lacks part of the answer, say which part."
+    "Give a short, complete answer from the context, in the language of the question. "
+    "Don't explain how you found it. Say so if something asked is not there."
 )
 """What the writer is told after the question."""
 
