@@ -83,7 +83,7 @@ def speed(sets: list[Path], characters: int, embeddings: str) -> None:
 
 def stand_in(folder: str) -> str:
     """Save a random table of word vectors as wide as the default model's, which costs little."""
-    tokenizer = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    tokenizer: Any = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     table = StaticEmbedding(tokenizer, embedding_dim=384)
     SentenceTransformer(modules=[table]).save(folder, create_model_card=False)
     return folder

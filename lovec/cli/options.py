@@ -150,7 +150,11 @@ class Setup:
         if args.docs is None and (grounding or args.keywords_only):
             raise InputError("--threshold, --decline-message and --keywords-only need --docs.")
         embeddings = None if args.keywords_only else EMBEDDING_MODEL
-        documents = None if args.docs is None else FolderRetriever(args.docs, embeddings=embeddings)
+        documents = (
+            None
+            if args.docs is None
+            else FolderRetriever(args.docs, embeddings=embeddings, device=args.device)
+        )
         lm = load_model(args)
         if "max_new_tokens" in args:  # A command that writes loads the writer before it starts.
             _ = lm.model

@@ -64,13 +64,13 @@ def _load(name: str, device: str | None) -> tuple[SentenceTransformer, str]:
     return model, hashlib.sha256(repr(scope).encode()).hexdigest()
 
 
-def _multiply_in_8_bits(layer: torch.nn.Linear) -> None:
-    """Each token gets a scale of its own: a few are so large that they would drown the rest."""
+def _multiply_in_8_bits(layer: Any) -> None:
+    """Speed up a linear layer. Each token gets its own scale, or large ones drown the rest."""
     bias, layer.bias = 0 if layer.bias is None else layer.bias.detach(), None
     with warnings.catch_warnings(action="ignore"):  # torch announces a successor.
         product = quantize_dynamic(torch.nn.Sequential(layer), {"0": per_channel_dynamic_qconfig})
 
-    def forward(rows: torch.Tensor) -> torch.Tensor:
+    def forward(rows: torch.Tensor) -> Any:
         scales = rows.abs().amax(-1, keepdim=True).clamp_min_(1e-9)
         return product(rows / scales).mul_(scales).add_(bias)
 

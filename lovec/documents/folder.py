@@ -30,13 +30,13 @@ _SECONDS_TO_WAIT_FOR_AN_UPDATE = 0.5
 
 
 class _Snapshot(NamedTuple):
-    """The folder as it was last read. `passages` has each one's file, in the order of `index`."""
+    """The folder as it was last read. `passages` has each one's file, in the order of `ranker`."""
 
     listing: Listing
     files: dict[str, tuple[list[Passage], str | None]]
     passages: list[tuple[str, Passage]]
     vectors: dict[str, np.ndarray]
-    index: Index
+    ranker: Index
 
 
 class FolderRetriever:
@@ -99,7 +99,7 @@ class FolderRetriever:
         listing = self._update(_SECONDS_TO_WAIT_FOR_AN_UPDATE)
         known = self._snapshot
         vector = self._embedder.query(query) if self._embedder and known.vectors and query else None
-        scores = known.index.scores(query, vector)
+        scores = known.ranker.scores(query, vector)
         best: dict[str, Passage] = {}  # By text, so that a file's copy takes no place.
         for number in (-scores).argsort(kind="stable"):
             if len(best) == self.k or scores[number] == float("-inf"):
