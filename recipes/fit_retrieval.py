@@ -27,7 +27,7 @@ from recipes import retrieval_examples as sources
 
 Reader = Callable[[Sequence[Example]], np.ndarray]
 
-LENIENCY = {"encoder": 1.0, "lovec-3b": 1.0}
+LENIENCY = {"encoder": 1.0, "lovec-3b": 1.7}
 """What is added to the log-odds of `answers`, chosen on dev questions. Half of the examples have
 no answer, but most real questions do, and the check of each sentence is still to come."""
 
