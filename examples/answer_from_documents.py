@@ -13,3 +13,5 @@ for question in ("Can we pay by PayPal?", "Do you have an office in Lisbon?"):
     for statement in answer:
         if evidence := statement.evidence:
             print(f'  {evidence.passage.name}: "{evidence.quote}"')
+    for passage in answer.nearest[:2]:
+        print(f"  See also {passage.name}: {passage.metadata['heading']}")

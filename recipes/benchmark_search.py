@@ -45,7 +45,7 @@ def recall(sets: list[Path], split: str, embeddings: str) -> None:
         asked = [row for row in rows if row["split"] == split and row["evidence"]]
         asked = [row for row in asked if row["kind"] != "unanswerable"]
         for model in (None, embeddings):
-            search = FolderRetriever(folder / "docs", embeddings=model)
+            search = FolderRetriever(folder / "docs", k=6, embeddings=model)
             hits: dict[str, list[list[bool]]] = {"first turns": [], "follow-ups": []}
             for row in asked:
                 turns = [turn["content"] for turn in row["messages"] if turn["role"] == "user"]

@@ -114,6 +114,13 @@ def test_a_lead_in_stays_and_a_later_unsupported_sentence_goes(writing):
     assert [step.kept for step in answer.trace if step.draft] == [True, True, False, True]
 
 
+def test_a_long_procedure_keeps_all_its_steps_unless_a_limit_is_named(writing):
+    steps = "\n".join(f"{number}. {RIGHT}" for number in range(1, 31))
+    rag = AdaptiveRAG(writing([steps]), Retriever([steps]), grounded=True)
+    assert rag.generate(QUESTION).text == steps
+    assert rag.generate(QUESTION, max_new_tokens=256).truncated
+
+
 def test_given_passages_need_no_retriever(writing):
     rag = AdaptiveRAG(writing([RIGHT]), None, grounded=True)
     assert rag.generate(QUESTION, context=[REFUNDS]).text == RIGHT

@@ -15,7 +15,7 @@ def model(lm_3b):
 
 @pytest.fixture(scope="module")
 def rag(model):
-    return AdaptiveRAG(model, FolderRetriever(ROOT / "examples/handbook/docs"), grounded=True)
+    return AdaptiveRAG(model, FolderRetriever(ROOT / "examples/handbook/docs", k=1), grounded=True)
 
 
 @pytest.mark.parametrize(
@@ -50,21 +50,22 @@ def test_it_scores_its_answer_as_it_would_score_the_text(model):
     assert [s.confidence for s in again] == pytest.approx([s.confidence for s in answer], abs=0.03)
 
 
-def test_it_answers_from_documents(rag):
-    answer = rag.generate("How long can I test it out before I have to pay?")
-    assert "19 days" in answer.text
-    assert "plans.md" in [s.evidence.passage.name for s in answer if s.evidence]
+@pytest.mark.parametrize(
+    "question", ["Our card got declined. What now?", "What happens if our card gets declined?"]
+)
+def test_it_answers_from_documents(rag, question):
+    answer = rag.generate(question, max_new_tokens=40)
+    assert "10 days" in answer.text
+    assert answer[0].evidence.passage.name == "billing.md"
 
 
 @pytest.mark.parametrize(
-    ("question", "expected"),
-    [
-        ("What does an editor cost a month on Guild, billed yearly?", "$22"),
-        ("Can I get my two-factor codes by SMS?", "No. We do not send codes by text message."),
-    ],
+    ("question", "searches"), [("How many seats does our plan have?", 1), ("Who wrote Emma?", 0)]
 )
-def test_it_reads_a_table_and_says_no(rag, question, expected):
-    assert expected in rag.generate(question).text
+def test_it_knows_before_the_first_word_whether_to_search(model, question, searches):
+    queries = []
+    AdaptiveRAG(model, queries.append).look_up(question)
+    assert len(queries) == searches
 
 
 def test_it_declines_what_the_documents_lack(rag):

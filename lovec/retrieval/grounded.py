@@ -18,6 +18,7 @@ INSTRUCTION = (
 )
 """What the writer is told after the question."""
 
+_DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
 _PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
 
@@ -33,6 +34,9 @@ async def answer_or_decline(
     """
     draft, answer = lookup.draft, lookup.draft.answer
     draft.is_live = False
+    if not decoding.has_limit:
+        values = {**dict(decoding), "max_new_tokens": _DEFAULT_TOKENS}
+        decoding = Decoding.model_construct(decoding.model_fields_set, **values)
     draft.instruct(INSTRUCTION)
     draft.set_passages(lookup.given)
     async for search in lookup.search_first(decoding.max_new_tokens, may_fail=False):
@@ -94,5 +98,7 @@ async def _small_talk(lookup: Lookup, decoding: Decoding) -> Answer:
     """Return a reply to a greeting or thanks, without any claim that the model adds to it."""
     lookup.draft.instruct(_CHAT_INSTRUCTION)
     written = await _write(lookup, decoding)
-    first = written[0] if written and written[0].kind == "no_claim" else _PLEASANTRY
+    if not written:  # It may be a tool call, or JSON.
+        return written
+    first = written[0] if written[0].kind == "no_claim" else _PLEASANTRY
     return Answer([first, *(s for s in written[1:] if s.kind == "no_claim")])
