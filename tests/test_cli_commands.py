@@ -73,7 +73,7 @@ def test_a_declined_answer_says_so_whatever_the_filter(install, capsys):
         "No idea.",
     ]
     main(["ask", QUESTION, *flags])
-    assert capsys.readouterr() == ("[declined] No idea.\n", "")
+    assert capsys.readouterr() == ("[declined] No idea.\n       nearest: ada.md, Ada\n", "")
     main(["ask", QUESTION, *flags, "--json"])
     answer = Answer.from_json(capsys.readouterr().out)
     assert (answer.declined, answer.text) == (True, "No idea.")
@@ -90,7 +90,7 @@ def test_url_and_scorer_reach_the_server(serve, capsys, monkeypatch):
     server.fault = lambda handler, _: keys.append(handler.headers["Authorization"])
     monkeypatch.setenv("LOVEC_URL_API_KEY", "sesame")
     scorer = SimpleNamespace(score=lambda claim: 0.8, fingerprint="fixed")
-    monkeypatch.setattr("lovec.loading.scorers.EvidenceScorer", lambda: scorer)
+    monkeypatch.setattr("lovec.loading.scorers.EvidenceScorer", lambda device: scorer)
     flags = ["--url", server.url, "--scorer", "evidence", *DOCS, "--model", "base"]
     assert main(["ask", QUESTION, *flags]) == 0
     assert capsys.readouterr().out == CITED
