@@ -18,6 +18,7 @@ from lovec.types.passage import to_passages
 from lovec.types.statement import Statement
 
 OWN = Path(__file__).parent.parent / "data"
+RAGTRUTH = "public/ragtruth.jsonl.gz"
 
 
 class Labelled(NamedTuple):
@@ -84,3 +85,31 @@ def sentences(some: Iterable[list[Labelled]], count: int | None = None) -> list[
         if one.label is not None
     }
     return random.Random(0).sample(list(distinct.values()), len(distinct))[:count]
+
+
+def wikibio(data: Path, split: str) -> list[tuple[Labelled, list[str], int]]:
+    """GPT-3's sentences, each with four other samples and its biography's number.
+
+    The set has no splits: `train` is 140 sentences drawn at random, and `test` the next 200.
+    """
+    found = [
+        (Labelled(claim, float(label == "accurate")), row["gpt3_text_samples"][:4], number)
+        for number, row in enumerate(rows_of(data / "public/wiki_bio_gpt3_hallucination.jsonl.gz"))
+        for claim, label in zip(
+            claims("Write a biography.", None, row["gpt3_sentences"]),
+            row["annotation"],
+            strict=True,
+        )
+    ]
+    draws = random.Random(0)
+    order = dict.fromkeys(draws.randrange(len(found)) for _ in range(1000))
+    return [
+        found[index] for index in list(order)[slice(140) if split == "train" else slice(140, 340)]
+    ]
+
+
+def rated_answers(data: Path, split: str, count: int) -> list[list[Labelled]]:
+    """The small model's answers from memory, each with its entity's article as the passage."""
+    articles = {row["entity"]: row["evidence"] for row in rows_of(data / "evidence.jsonl.gz")}
+    rows = [row for row in rows_of(OWN / "answers.jsonl", split) if row["source"] != "bios"]
+    return [labelled(row | {"context": articles[row["entity"]]}) for row in rows[:count]]

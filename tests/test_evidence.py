@@ -65,6 +65,22 @@ def test_a_supported_sentence_passes_and_its_twin_does_not(scorer, question, rig
     assert high.confidence > 0.7 > 0.35 > low.confidence
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Each employee gets a few hours a week for training.",
+        "Laptops are replaced after three years.",
+        "Staff may work from home two days a week, and laptops are never replaced.",
+    ],
+)
+def test_a_swapped_period_or_a_false_clause_is_caught(scorer, text):
+    rules = (
+        "Staff may work from home two days a week. Each employee gets a few hours a month for "
+        "training. Laptops are replaced after 12 months."
+    )
+    assert score(scorer, claim("What are the rules?", text, rules)).confidence < 0.35
+
+
 def test_the_right_passage_is_found_among_many_long_ones(scorer):
     filler = [f"Shelf {i} has lamps. " * 40 + "x" * 900 for i in range(100)]
     found = claim(DUO, "The Duo plan has 25 downloads.", *filler[:50], POLICY, *filler[50:])

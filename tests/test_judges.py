@@ -1,8 +1,9 @@
 import pytest
 
-from lovec import BackendError, InputError
+from lovec import BackendError, InputError, ModelLoadError
 from lovec.judges import AliasJudge, Case, LLMJudge, LocalJudge
 from lovec.judges.local import Weights
+from lovec.judges.options import JudgeOptions
 from lovec.scorers.checker import Checker
 from tests.helpers import ROOT
 
@@ -112,6 +113,19 @@ def test_only_readable_replies_are_cached_and_a_server_that_is_down_raises(chat,
     chat.fault = lambda handler, body: handler.refuse(503)
     with pytest.raises(BackendError, match="503"):
         rate("j", WRONG)
+
+
+def test_a_command_s_judge_gets_its_own_key_and_device(chat, monkeypatch):
+    monkeypatch.setenv("LOVEC_JUDGE_API_KEY", "for-the-judge")
+    keys = []
+    chat.fault = lambda handler, _: (
+        keys.append(handler.headers["Authorization"]),
+        handler.stream(["7"]),
+    )
+    assert JudgeOptions("j", chat.url).load_judge(None).rate([RIGHT], "E.") == [7]
+    assert keys == ["Bearer for-the-judge"]
+    with pytest.raises(ModelLoadError, match="abacus"):
+        JudgeOptions().load_judge(None, device="abacus").rate(["Something new."], "E.")
 
 
 def test_the_prompt_quotes_text_and_has_evidence_only_if_asked(chat):

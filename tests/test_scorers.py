@@ -49,7 +49,7 @@ class Async:
 def _checker_knows_the_city(monkeypatch):
     def features(_, claim):
         odds = 7 if "London" in claim.text else -7
-        return defaultdict(float, {"entailment": odds, "log-odds of entailment": odds})
+        return defaultdict(float, {"entailment": odds, "support": odds})
 
     monkeypatch.setattr(Checker, "features", features)
     monkeypatch.setattr(Checker, "kind", lambda *_: "claim")

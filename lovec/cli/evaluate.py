@@ -81,7 +81,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             args.model, scorer=args.scorer, backend=args.backend, **plan.loading
         )
     cache = args.cache or (report.own_cache if args.url else True)
-    judge = partial(judging.load_judge, sheets=args.output)
+    judge = partial(judging.load_judge, sheets=args.output, device=args.device)
     sections = Experiment(lm, questions, plan, judge, cache).run()
     curves = [Curve.find(folder) for folder in [args.model, *args.compare] if folder]
     print(report.write(sections, [curve for curve in curves if curve]))

@@ -1,5 +1,6 @@
 """A language model as the fact-checker, on any backend."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from lovec.cache import CacheFolder
@@ -44,13 +45,43 @@ class LLMJudge(ScorerJudge):
 
     @classmethod
     def from_server(
-        cls, base_url: str, model: str, *, api_key: str | None = None, **options: Any
+        cls,
+        base_url: str,
+        model: str,
+        *,
+        mode: Mode = "graded",
+        use_evidence: bool = True,
+        evidence_characters: int = 6000,
+        cache: CacheFolder = True,
+        api_key: str | None = None,
+        timeout: float | None = None,
+        max_retries: int | None = None,
+        max_concurrency: int | None = None,
+        context_window: int | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
     ) -> Self:
         """A judge behind an OpenAI-compatible chat API.
 
-        `options` are those of the class, and the server's of `ConfidenceLM.from_server`.
+        The arguments are those of the class, and those of `ConfidenceLM.from_server`.
         """
-        from lovec.backends.server.connection import ServerOptions
-
-        server = {name: options.pop(name) for name in ServerOptions.model_fields & options.keys()}
-        return cls(load_plain(model, base_url, api_key=api_key, **server), **options)
+        lm = load_plain(
+            model,
+            base_url,
+            api_key=api_key,
+            timeout=timeout,
+            max_retries=max_retries,
+            max_concurrency=max_concurrency,
+            context_window=context_window,
+            extra_body=extra_body,
+            headers=headers,
+            query=query,
+        )
+        return cls(
+            lm,
+            mode,
+            use_evidence=use_evidence,
+            evidence_characters=evidence_characters,
+            cache=cache,
+        )

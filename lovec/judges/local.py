@@ -1,14 +1,13 @@
 """A fact-checker that runs on a CPU and needs no key."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 from lovec.cache import CacheFolder
 from lovec.errors import InputError
 from lovec.scorers.base import Claim, Score
 from lovec.scorers.checker import NLI_MODEL, Checker, Weights
 from lovec.scorers.judge import ScorerJudge
-from lovec.scorers.pairs import Features
+from lovec.scorers.pairs import Features, mean_features
 
 __all__ = ["LocalJudge", "Weights"]
 
@@ -39,7 +38,7 @@ class LocalJudge(ScorerJudge):
 
 def with_history(sentences: Sequence[Features]) -> Features:
     """The last sentence's features, and their means over the answer so far: errors come in runs."""
-    means = {f"answer's {name}": fmean(one[name] for one in sentences) for name in sentences[-1]}
+    means = {f"answer's {name}": mean for name, mean in mean_features(sentences).items()}
     return {**sentences[-1], **means, "opens the answer": len(sentences) == 1}
 
 

@@ -1,8 +1,10 @@
 """The options by which recipes and configs choose a judge."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Self, cast
 
@@ -28,7 +30,9 @@ class JudgeOptions:
             "help": "local, alias, sheet, self, or a model's folder, Hub id or name on a server"
         },
     )
-    judge_url: str | None = field(default=None, metadata={"help": "an OpenAI-compatible API"})
+    judge_url: str | None = field(
+        default=None, metadata={"help": "an OpenAI-compatible API; its key is $LOVEC_JUDGE_API_KEY"}
+    )
     judge_mode: str = field(default="graded", metadata={"help": "graded or yes_no"})
     judge_evidence: str = field(default="use", metadata={"help": "use or ignore"})
     cache: str | None = field(default=None, metadata={"help": "a folder, in place of the usual"})
@@ -72,7 +76,10 @@ class JudgeOptions:
             raise InputError("With judge_url, give the model's name on that server as the judge.")
 
     def load_judge(
-        self, own_model: Callable[[], ConfidenceLM], sheets: Path | None = None
+        self,
+        own_model: Callable[[], ConfidenceLM],
+        sheets: Path | None = None,
+        device: str | None = None,
     ) -> Judge:
         """The judge. `self` calls `own_model`, and `sheet` keeps its files in `sheets`."""
         cache = self.cache or True
@@ -81,9 +88,11 @@ class JudgeOptions:
                 raise InputError("The judge 'sheet' is for the evaluation recipes only.")
             return SheetJudge(sheets)
         if self.judge == "local":
-            return LocalJudge(cache=cache)
+            return LocalJudge(cache=cache, device=device)
         if self.judge == "alias":
             return AliasJudge()
-        lm = own_model() if self.judge == "self" else load_plain(self.judge, self.judge_url)
+        key = {"api_key": os.environ.get("LOVEC_JUDGE_API_KEY")} if self.judge_url else {}
+        load = partial(load_plain, self.judge, self.judge_url, device=device, **key)
+        lm = own_model() if self.judge == "self" else load()
         mode = cast(Mode, self.judge_mode)
         return LLMJudge(lm, mode, use_evidence=self.judge_evidence == "use", cache=cache)

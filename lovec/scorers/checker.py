@@ -28,7 +28,8 @@ BUNDLED = Path(__file__).parent / "weights"
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
-_KIND_LAYERS = 5
+_KIND_LAYERS, _SUPPORT_LAYERS = 5, (9, 11)
+_MAYBE_ENTAILED = 0.25
 _START, _END = 1, 2
 _MOST_TOKENS, _MOST_OF_CLAIM, _MOST_OF_BACKGROUND = 512, 300, 40
 
@@ -72,13 +73,31 @@ class Loaded(NamedTuple):
         return torch.cat([states.mean(0), states.amax(0)])
 
     def read(self, pair: Pair) -> "tuple[Tensor, Tensor]":
-        """The NLI model's three log-probabilities, and the states for the head `support`."""
-        claim = self._encode(pair.hypothesis)[:_MOST_OF_CLAIM]
-        background = self._encode(pair.background)[:_MOST_OF_BACKGROUND]
-        rest = [*background, _END, *background, *claim, _END]
-        premise = self._encode(pair.premise)[: _MOST_TOKENS - 1 - len(rest)]
-        states = self.encoder.states([_START, *premise, *rest])
-        return self.encoder.verdict(states[-1]), states[-1][0]
+        """The NLI model's three log-probabilities, and the claim's states for the head `support`.
+
+        Background lends the premise words that the passages lack. So it is read only if the claim
+        may be entailed without it. A second reading that rejects the claim then stands alone, and
+        any other is averaged with the first.
+        """
+        verdict, states = self.read_once(pair.premise, "", pair.hypothesis)
+        if not pair.background or verdict[0].exp() <= _MAYBE_ENTAILED:
+            return verdict, states
+        second = self.read_once(pair.premise, pair.background, pair.hypothesis)
+        if second[0][0].exp() <= _MAYBE_ENTAILED:
+            return second
+        return (verdict + second[0]) / 2, (states + second[1]) / 2
+
+    def read_once(self, premise: str, background: str, hypothesis: str) -> "tuple[Tensor, Tensor]":
+        """As `read`, from one pass through the model."""
+        import torch
+
+        claim = [*self._encode(hypothesis)[:_MOST_OF_CLAIM], _END]
+        given = self._encode(background)[:_MOST_OF_BACKGROUND]
+        rest = [*given, _END, *given, *claim]
+        first = self._encode(premise)[: _MOST_TOKENS - 1 - len(rest)]
+        states = self.encoder.states([_START, *first, *rest])
+        means = [states[layer][-len(claim) :].mean(0) for layer in _SUPPORT_LAYERS]
+        return self.encoder.verdict(states[-1]), torch.cat(means)
 
     def apply(self, head: str, states: "Tensor") -> "Tensor":
         """A head's output."""
@@ -110,21 +129,28 @@ class Checker:
         pair = pair_of(claim)
         with _locks.setdefault(os.getpid(), threading.Lock()):
             model = load(self.device)
-            verdict, _ = model.read(pair)
-        yes, neutral, no = verdict.tolist()[:: -1 if pair.is_denied else 1]
-        return overlap(claim, pair.premise) | {
-            "entailment": yes,
-            "neutral": neutral,
-            "contradiction": no,
-            "chance of contradiction": math.exp(no),
-            "log-odds of entailment": yes - math.log(math.exp(neutral) + math.exp(no)),
-        }
+            verdict, states = model.read(pair)
+        return describe(claim, pair, verdict.tolist(), float(model.apply("support", states)))
 
     def kind(self, sentence: str) -> Kind:
         """Whether a sentence is a claim, a refusal, or neither. In doubt, it is a claim."""
         with _locks.setdefault(os.getpid(), threading.Lock()):
             model = load(self.device)
             return KINDS[int(model.apply("kind", model.read_alone(sentence)).argmax())]
+
+
+def describe(claim: Claim, pair: Pair, verdict: list[float], support: float) -> Features:
+    """A sentence's features, given the NLI model's verdict and the head `support`'s value."""
+    yes, neutral, no = verdict[::-1] if pair.is_denied else verdict
+    return overlap(claim, pair.premise) | {
+        "support": 0.0 if pair.is_denied else support,
+        "entailment": yes,
+        "neutral": neutral,
+        "contradiction": no,
+        "chance of entailment": math.exp(yes),
+        "chance of contradiction": math.exp(no),
+        "log-odds of entailment": yes - math.log(math.exp(neutral) + math.exp(no)),
+    }
 
 
 def download(file: str) -> str:
@@ -135,8 +161,8 @@ def download(file: str) -> str:
 
 
 @cache
-def load(device: str | None, folder: Path = BUNDLED) -> Loaded:
-    """The NLI model on a device, with a folder's heads. On an x86 CPU it runs in 8 bits."""
+def load(device: str | None) -> Loaded:
+    """The NLI model on a device, with its heads. On an x86 CPU it runs in 8 bits."""
     import torch
     from safetensors.torch import load_file
     from tokenizers import Tokenizer
@@ -149,7 +175,7 @@ def load(device: str | None, folder: Path = BUNDLED) -> Loaded:
         tokenizer = Tokenizer.from_file(download("tokenizer.json"))
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # A passage's "[SEP]" stays text.
-        fitted = load_file(folder / "heads.safetensors", str(place))
+        fitted = load_file(BUNDLED / "heads.safetensors", str(place))
         is_x86 = place.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         tensors = load_file(download("model.safetensors"), str(place))
         return Loaded(tokenizer, Encoder(tensors, fitted if is_x86 else {}), fitted)

@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from lovec import runtime
 from lovec.backends.plain import plain_transcript
@@ -13,7 +12,7 @@ from lovec.errors import ContextWindowError, InputError
 from lovec.scorers.base import Claim, Score
 from lovec.scorers.checker import Checker, Weights
 from lovec.scorers.evidence import EvidenceScorer
-from lovec.scorers.pairs import Features
+from lovec.scorers.pairs import Features, mean_features
 from lovec.text.prompts import with_instruction
 from lovec.text.tags import CLOSE, OPEN
 from lovec.text.thoughts import without_thoughts
@@ -73,8 +72,7 @@ class ConsistencyScorer:
 
     def confidence(self, verdicts: Sequence[Features]) -> float:
         """The confidence, from the checker's features for each sample."""
-        means = {name: fmean(verdict[name] for verdict in verdicts) for name in verdicts[0]}
-        return self._weights.probability(means)
+        return self._weights.probability(mean_features(verdicts))
 
     async def _extend(self, sample: _Sample, claim: Claim) -> Usage:
         """Write a sample until it ends, or is well ahead of the answer."""

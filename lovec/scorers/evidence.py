@@ -6,10 +6,17 @@ from lovec import runtime
 from lovec.scorers.base import Claim, Score
 from lovec.scorers.checker import Checker, Weights
 from lovec.scorers.judge import Judge, UnreadableVerdict, score_by
-from lovec.scorers.pairs import unmentioned
+from lovec.scorers.pairs import Features, unmentioned
 from lovec.types.statement import Span
 
 _DOUBTED_BELOW = 0.7
+_FALSE_IF_CONTRADICTED = 0.8  # Of the training sentences that the NLI model flatly contradicts.
+
+
+def support(weights: Weights, features: Features) -> float:
+    """The chance that a sentence is supported. Its true parts can't outweigh a contradicted one."""
+    most = 1 - _FALSE_IF_CONTRADICTED * features["chance of contradiction"] ** 4
+    return min(weights.probability(features), most)
 
 
 class EvidenceScorer:
@@ -48,5 +55,5 @@ class EvidenceScorer:
             return Score(0.5, kind=kind)
 
     def _check(self, claim: Claim) -> Score:
-        confidence = self._weights.probability(self._checker.features(claim))
+        confidence = support(self._weights, self._checker.features(claim))
         return Score(confidence, kind=self._checker.kind(claim.text))

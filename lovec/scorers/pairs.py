@@ -90,6 +90,11 @@ def overlap(claim: Claim, premise: str) -> Features:
     }
 
 
+def mean_features(rows: Sequence[Features]) -> Features:
+    """The mean of each feature."""
+    return {name: fmean(row[name] for row in rows) for name in rows[0]}
+
+
 def unmentioned(claim: Claim) -> list[tuple[int, int]]:
     """The (start, end) of each name and number of a sentence that its sources lack."""
     known = {term for passage in claim.passages for term in _terms(passage.full_text)}

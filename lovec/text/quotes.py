@@ -163,11 +163,12 @@ def excerpt(claim: str, asides: str, passages: Sequence[Passage], usual: int, mo
     Args:
         asides: As in `best_quotes`.
         usual: The characters to fill with the best quotes and their neighbours.
-        most: The characters that may be used for as long as quotes add terms of the claim.
+        most: The characters that may be used while quotes add terms of the claim, or if all fits.
     """
     quotes = [quotes_in(passage.text) for passage in passages]
     best, lacking = list(best_quotes(claim, asides, passages)), set(terms(claim))
     chosen: dict[Position, str] = {}
+    usual = most if sum(len(passage.text) for passage in passages) <= most else usual
 
     def take(i: int, j: int, room: int) -> None:
         fits = 0 <= j < len(quotes[i]) and sum(map(len, chosen.values())) + len(quotes[i][j].prose)

@@ -1,0 +1,160 @@
+"""Measure the evidence scorer, the consistency scorer and the local judge on seeded samples.
+
+python -m recipes.evaluate_checker lfqa twins ragtruth wikibio judge --data DIR
+
+docs/results/checker.md says what DIR holds. Intervals are 95%, by bootstrap.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from lovec import ConfidenceLM, Passage
+from lovec.errors import exit_on_error
+from lovec.judges import Case, LocalJudge
+from lovec.scorers.checker import Checker, Weights
+from lovec.scorers.evidence import support
+from lovec.scorers.pairs import mean_features
+from recipes.checker_data import (
+    OWN,
+    RAGTRUTH,
+    Labelled,
+    answers,
+    rated_answers,
+    rows_of,
+    sentences,
+    wikibio,
+)
+
+PASS = 0.7
+RAGTRUTH_THRESHOLD = 0.5
+"""What `fit_checker` chose on the train rows."""
+
+CHECKER = Checker()
+
+
+def evidence(one: Labelled) -> float:
+    """The evidence scorer's confidence."""
+    return support(Weights.bundled("evidence"), CHECKER.features(one.claim))
+
+
+def interval(metric: Callable[..., float], *columns: np.ndarray) -> str:
+    draws = np.random.default_rng(0).integers(len(columns[0]), size=(500, len(columns[0])))
+    low, high = np.percentile([metric(*(c[draw] for c in columns)) for draw in draws], [2.5, 97.5])
+    return f"{metric(*columns):.3f} ({low:.3f} to {high:.3f})"
+
+
+def auroc(is_true: np.ndarray, values: np.ndarray) -> float:
+    return float(np.sign(values[is_true][:, None] - values[~is_true]).mean() / 2 + 0.5)
+
+
+def figures(some: Sequence[Labelled], confidences: Sequence[float]) -> str:
+    is_true, values = np.array([one.label for one in some]) > 0.5, np.array(confidences)
+    true, false = (np.mean(values[part] >= PASS) for part in (is_true, ~is_true))
+    return (
+        f"{len(some)} sentences; AUROC {interval(auroc, is_true, values)}; at {PASS}: true "
+        f"{true:.3f}, false {false:.3f}, balanced accuracy {(true + 1 - false) / 2:.3f}"
+    )
+
+
+def labelled_set(name: str, split: str, count: int, data: Path) -> str:
+    some = sentences(answers(data / f"real/{name}.jsonl.gz", split), count)
+    return figures(some, list(map(evidence, some)))
+
+
+def twins(data: Path) -> str:
+    some = [one for answer in answers(OWN / "twins_with_context.jsonl", "test") for one in answer]
+    return figures(some, list(map(evidence, some)))
+
+
+def ragtruth(data: Path) -> str:
+    """50 answers with a marked error and 110 without, weighted as in the whole test split."""
+    test = answers(data / RAGTRUTH, "test", task="qa")
+    clean = [answer for answer in test if all(one.label for one in answer)]
+    marked = [answer for answer in test if not all(one.label for one in answer)]
+    chosen, is_marked = marked[:50] + clean[:110], np.arange(160) < 50
+    weights = np.where(is_marked, len(marked) / 50, len(clean) / 110)
+    scored = [[(one, evidence(one)) for one in answer] for answer in chosen]
+    flagged = np.array(
+        [
+            any(v < RAGTRUTH_THRESHOLD and CHECKER.kind(s.claim.text) == "claim" for s, v in answer)
+            for answer in scored
+        ]
+    )
+
+    def f1(wrong: np.ndarray, flags: np.ndarray, counts: np.ndarray) -> float:
+        return float(2 * counts @ (wrong & flags) / (counts @ wrong + counts @ flags))
+
+    some, values = zip(*(pair for answer in scored for pair in answer), strict=True)
+    return f"answer F1 {interval(f1, is_marked, flagged, weights)}; {figures(some, values)}"
+
+
+def consistency(split: str, data: Path) -> str:
+    chosen, weights, confidences = wikibio(data, split), Weights.bundled("consistency"), []
+    for one, samples, _ in chosen:
+        found = [CHECKER.features(replace(one.claim, passages=(Passage(s),))) for s in samples]
+        confidences.append(weights.probability(mean_features(found)))
+    return figures([one for one, _, _ in chosen], confidences)
+
+
+def judge(data: Path) -> str:
+    chosen = rated_answers(data, "test", 60)
+    cases = [
+        Case([one.claim.text for one in a], a[0].claim.passages[0].text, a[0].claim.question)
+        for a in chosen
+    ]
+    pairs = [
+        (one.label, rating / 10)
+        for answer, ratings in zip(chosen, LocalJudge(cache=False).rate_batch(cases), strict=True)
+        for one, rating in zip(answer, ratings, strict=True)
+        if None not in (one.label, rating)
+    ]
+    labels, values = np.array(pairs).T
+    spearman = interval(lambda *both: spearmanr(*both).statistic, labels, values)
+    brier = interval(np.mean, (labels - values) ** 2)
+    return f"{len(pairs)} sentences; Spearman {spearman}; Brier {brier}"
+
+
+def faults(data: Path) -> str:
+    """The rows of `faults/scoring.jsonl`, beside DIR, that land on the wrong side."""
+    lm, wrong = ConfidenceLM.from_pretrained(scorer="evidence"), []
+    for row in (rows := rows_of(data.parent / "faults/scoring.jsonl")):
+        metadata = row.get("metadata") or [{}] * len(row["context"])
+        context = [Passage(t, metadata=m) for t, m in zip(row["context"], metadata, strict=True)]
+        (said,) = lm.tag(row["question"], [row["text"]], context=context)
+        if (said.confidence >= PASS) != row["supported"]:
+            wrong.append(f"{said.confidence:.2f} {row['text']}")
+    return f"{len(rows) - len(wrong)} of {len(rows)} are right; not {wrong}"
+
+
+SETS: dict[str, Callable[[Path], str]] = {
+    "lfqa-dev": partial(labelled_set, "lfqa", "dev", 350),
+    "lfqa": partial(labelled_set, "lfqa", "test", 600),
+    **{n: partial(labelled_set, n, "test", 120) for n in ("claimverify", "expertqa", "wice")},
+    "twins": twins,
+    "ragtruth": ragtruth,
+    "wikibio-train": partial(consistency, "train"),
+    "wikibio": partial(consistency, "test"),
+    "judge": judge,
+    "faults": faults,
+}
+
+
+@exit_on_error()
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sets", nargs="+", choices=SETS)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of labelled sets")
+    args = parser.parse_args(arguments)
+    for name in args.sets:
+        print(f"{name}: {SETS[name](args.data)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
