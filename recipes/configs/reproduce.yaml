@@ -21,7 +21,7 @@ steps:
     --max_steps 40 --first_answer 600 --train_sampling_strategy sequential --logging_steps 4
 
   table: >-
-    evaluate --model sft --compare grpo more_sft --peers recipes/reproduced/uqlm.jsonl
+    evaluate --model sft --compare grpo --peers recipes/reproduced/uqlm.jsonl
     --methods lovec constant --groups closed-book --dev-limit 0
   table_all: >-
     evaluate --model sft --compare grpo more_sft dpo orpo --peers recipes/reproduced/uqlm.jsonl
