@@ -30,6 +30,7 @@ steps:
   # These run only with --evidence.
   grpo_free: >-
     train grpo --config recipes/configs/grpo_free_cpu.yaml --model sft --evidence $evidence
+    --learning_rate 2e-4 --beta 0 --max_steps 8
   own_answers_sft: >-
     evaluate --model sft --mode free-form --evidence $evidence --groups closed-book --dev-limit 0
     --limit 32 --max-new-tokens 80
