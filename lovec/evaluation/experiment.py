@@ -138,6 +138,8 @@ class Experiment:
             for group, answers in groups.items():
                 predictions = self._predict(name, other, answers)
                 scored[group][name] = Scored(answers.rows, predictions, calibrator)
+            if other:
+                other.close()
         return {group: Section(groups[group], methods) for group, methods in scored.items()}
 
     def _get(self, questions: Sequence[Question]) -> Answers:

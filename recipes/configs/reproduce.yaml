@@ -25,15 +25,15 @@ steps:
     --methods lovec constant --groups closed-book --dev-limit 0
   table_all: >-
     evaluate --model sft --compare grpo more_sft dpo orpo --peers recipes/reproduced/uqlm.jsonl
-    --groups closed-book --dev-limit 0 --limit 60
+    --groups closed-book --dev-limit 0 --limit 50
 
   # These run only with --evidence.
   grpo_free: >-
     train grpo --config recipes/configs/grpo_free_cpu.yaml --model sft --evidence $evidence
-    --learning_rate 2e-4 --beta 0 --max_steps 8
+    --learning_rate 2e-4 --beta 0 --max_steps 6
   own_answers_sft: >-
     evaluate --model sft --mode free-form --evidence $evidence --groups closed-book --dev-limit 0
-    --limit 32 --max-new-tokens 80
+    --limit 20 --max-new-tokens 80
   own_answers_grpo_free: >-
     evaluate --model grpo_free --mode free-form --evidence $evidence --groups closed-book
-    --dev-limit 0 --limit 32 --max-new-tokens 80
+    --dev-limit 0 --limit 20 --max-new-tokens 80
