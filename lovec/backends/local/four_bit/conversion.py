@@ -30,9 +30,10 @@ def convert(
     files: Sequence[Path], target: Path, title: str, model: Architecture, threads: int
 ) -> Index:
     """Write the rounded arrays of `files` to `target`, with a progress bar. Return their index."""
+    opened: dict[Path, Any] = {file: safe_open(file, "pt") for file in files}
     tensors = {
         name: (file, math.prod(stored.get_slice(name).get_shape()))
-        for file, stored in ((file, safe_open(file, "pt")) for file in files)
+        for file, stored in opened.items()
         for name in stored.offset_keys()
     }
     if model.tied and f"{EMBEDDINGS}.weight" in tensors:

@@ -85,7 +85,7 @@ def load_weights(checkpoint: Checkpoint, shape: Architecture, threads: int) -> W
 
 def _checksum(folder: Path) -> bytes:
     with (folder / ARRAYS).open("rb") as file:
-        digest = file_digest(file, lambda: xxh3_128((folder / INDEX).read_bytes()))  # type: ignore[arg-type, return-value]
+        digest = file_digest(file, lambda: xxh3_128((folder / INDEX).read_bytes()))
     return digest.hexdigest().encode()
 
 
