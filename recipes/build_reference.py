@@ -11,7 +11,7 @@ MODULES = (
     *("lovec", "lovec.judges", "lovec.fitting", "lovec.training.rewards"),
     *("langchain_lovec", "llama_index_lovec"),
 )
-STYLE: griffe2md.ConfigDict = {
+STYLE = {
     "summary": False,
     "show_bases": False,
     "show_root_full_path": False,
@@ -39,7 +39,7 @@ def _page(module: griffe.Object | griffe.Alias) -> str:
         f"<!-- Built from the docstrings by `make reference`. -->\n\n# `{module.path}`",
         module.docstring.value if module.docstring else "",
         *(
-            griffe2md.render_object_docs(member, STYLE).strip()  # type: ignore[arg-type]
+            griffe2md.render_object_docs(member, STYLE).strip()
             for member in public
             if not member.is_module and member.docstring
         ),

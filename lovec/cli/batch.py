@@ -20,6 +20,7 @@ from lovec.data.questions import Question, read_questions
 from lovec.errors import BatchError, InputError, LovecError
 from lovec.generation.batch import run_batch
 from lovec.types.answer import FORMAT_VERSION, Answer
+from lovec.types.passage import to_passages
 
 _SECONDS_BETWEEN_WRITES = 5
 _UNFINISHED = b"unfinished"
@@ -53,7 +54,7 @@ def answer_file(args: argparse.Namespace) -> None:
     errors: dict[int, str] = {}
 
     def ask(number: int) -> Awaitable[Answer]:
-        passages = [*context, *questions[number].passages]
+        passages = (*context, *to_passages(questions[number].passages))
         return setup.answerer.agenerate(questions[number].messages, context=passages, **decoding)
 
     def compute(numbers: list[int]) -> list[Row | None]:

@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--output", required=True, help="may be the model's own folder")
     parser.add_argument("--overwrite", action="store_true", help="replace another model there")
     args = parser.parse_args(arguments)
-    if not args.data and (args.url or not _wrote_bundled_answers(args.model)):
+    if not args.data and (args.url or not args.model or not _wrote_bundled_answers(args.model)):
         parser.error("--data is needed: the bundled ratings are of SmolLM2-360M's answers alone")
     files = [own_or_bundled(file) for file in args.data or [_BUNDLED_ANSWERS]]
     if args.split == "all":
@@ -52,8 +52,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"Saved in {args.output}, with the calibrator {lm.settings.calibrator}")
 
 
-def _wrote_bundled_answers(model: str | None) -> bool:
+def _wrote_bundled_answers(model: str) -> bool:
     """Whether a model is, or was trained from, the one whose answers the bundled ratings rate."""
-    return (
-        bool(model) and Checkpoint.find(model).weights == Settings.load(BUNDLED_ADAPTER).base_model
-    )
+    return Checkpoint.find(model).weights == Settings.load(BUNDLED_ADAPTER).base_model

@@ -151,5 +151,5 @@ class Card(_Sent):
     parent: Annotated[str | None, _Dispensable] = None
     root: Annotated[str | None, _Dispensable] = None
     window: Annotated[PositiveInt | None, _Dispensable] = Field(
-        None, validation_alias=AliasChoices("max_model_len", AliasPath("meta", "n_ctx"))
+        default=None, validation_alias=AliasChoices("max_model_len", AliasPath("meta", "n_ctx"))
     )
