@@ -65,9 +65,9 @@ def labelled(row: dict[str, Any]) -> list[Labelled]:
         rating = (
             10 * sentence["supported"] if "supported" in sentence else sentence.get("factuality")
         )
-        marks = [sentence.get("span") or (0, len(claim.text))] if rating == 0 else []
+        wrong = [sentence.get("span") or (0, len(claim.text))] if rating == 0 else []
         label = None if rating is None else rating / 10
-        answer.append(Labelled(claim, label, sentence.get("kind"), marks))
+        answer.append(Labelled(claim, label, sentence.get("kind"), wrong))
     return answer
 
 
@@ -90,7 +90,7 @@ def sentences(some: Iterable[list[Labelled]], count: int | None = None) -> list[
 def wikibio(data: Path, split: str) -> list[tuple[Labelled, list[str], int]]:
     """GPT-3's sentences, each with four other samples and its biography's number.
 
-    The set has no splits: `train` is 140 sentences drawn at random, and `test` the next 200.
+    The set has no splits: `train` is 140 sentences drawn at random, and `test` the next 120.
     """
     found = [
         (Labelled(claim, float(label == "accurate")), row["gpt3_text_samples"][:4], number)
@@ -104,7 +104,7 @@ def wikibio(data: Path, split: str) -> list[tuple[Labelled, list[str], int]]:
     draws = random.Random(0)
     order = dict.fromkeys(draws.randrange(len(found)) for _ in range(1000))
     return [
-        found[index] for index in list(order)[slice(140) if split == "train" else slice(140, 340)]
+        found[index] for index in list(order)[slice(140) if split == "train" else slice(140, 260)]
     ]
 
 

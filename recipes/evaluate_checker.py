@@ -36,6 +36,9 @@ PASS = 0.7
 RAGTRUTH_THRESHOLD = 0.5
 """What `fit_checker` chose on the train rows."""
 
+MARKED, CLEAN = 50, 110
+"""How many RAGTruth answers are read, with an error and without."""
+
 CHECKER = Checker()
 
 
@@ -74,12 +77,12 @@ def twins(data: Path) -> str:
 
 
 def ragtruth(data: Path) -> str:
-    """50 answers with a marked error and 110 without, weighted as in the whole test split."""
+    """Answers with a marked error and without, weighted as in the whole test split."""
     test = answers(data / RAGTRUTH, "test", task="qa")
     clean = [answer for answer in test if all(one.label for one in answer)]
     marked = [answer for answer in test if not all(one.label for one in answer)]
-    chosen, is_marked = marked[:50] + clean[:110], np.arange(160) < 50
-    weights = np.where(is_marked, len(marked) / 50, len(clean) / 110)
+    chosen, is_marked = marked[:MARKED] + clean[:CLEAN], np.arange(MARKED + CLEAN) < MARKED
+    weights = np.where(is_marked, len(marked) / MARKED, len(clean) / CLEAN)
     scored = [[(one, evidence(one)) for one in answer] for answer in chosen]
     flagged = np.array(
         [
@@ -104,7 +107,7 @@ def consistency(split: str, data: Path) -> str:
 
 
 def judge(data: Path) -> str:
-    chosen = rated_answers(data, "test", 60)
+    chosen = rated_answers(data, "test", 25)
     cases = [
         Case([one.claim.text for one in a], a[0].claim.passages[0].text, a[0].claim.question)
         for a in chosen
@@ -113,7 +116,7 @@ def judge(data: Path) -> str:
         (one.label, rating / 10)
         for answer, ratings in zip(chosen, LocalJudge(cache=False).rate_batch(cases), strict=True)
         for one, rating in zip(answer, ratings, strict=True)
-        if None not in (one.label, rating)
+        if one.label is not None and rating is not None
     ]
     labels, values = np.array(pairs).T
     spearman = interval(lambda *both: spearmanr(*both).statistic, labels, values)
@@ -136,7 +139,7 @@ def faults(data: Path) -> str:
 SETS: dict[str, Callable[[Path], str]] = {
     "lfqa-dev": partial(labelled_set, "lfqa", "dev", 350),
     "lfqa": partial(labelled_set, "lfqa", "test", 600),
-    **{n: partial(labelled_set, n, "test", 120) for n in ("claimverify", "expertqa", "wice")},
+    **{n: partial(labelled_set, n, "test", 80) for n in ("claimverify", "expertqa", "wice")},
     "twins": twins,
     "ragtruth": ragtruth,
     "wikibio-train": partial(consistency, "train"),

@@ -222,9 +222,9 @@ def fit_consistency(data: Path) -> None:
 
 
 def fit_judge(data: Path) -> None:
-    """A ridge regression from the features to model-labelled ratings, on 200 answers."""
+    """A ridge regression from the features to model-labelled ratings, on 130 answers."""
     check, rows, ratings, groups = checker.Checker(), [], [], []
-    chosen = rated_answers(data, "dev", 70) + rated_answers(data, "train", 130)
+    chosen = rated_answers(data, "dev", 70) + rated_answers(data, "train", 60)
     for number, answer in enumerate(chosen):
         seen = [check.features(one.claim) for one in answer]
         for index, one in enumerate(answer):
@@ -233,7 +233,7 @@ def fit_judge(data: Path) -> None:
                 ratings.append(10 * one.label)
                 groups.append(number)
     names = list(rows[0])
-    fit = ridge(table_of(rows, names), np.array(ratings), np.array(groups), penalty=2)
+    fit = ridge(table_of(rows, names), np.array(ratings), np.array(groups), penalty=1)
     print(f"Held out: Spearman {spearmanr(fit.held_out, ratings).statistic:.3f}")
     save_weights(checker.BUNDLED / "judge.json", names, fit.weights)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from lovec.data.catalog import with_evidence
 from lovec.data.questions import Question
@@ -91,7 +91,9 @@ class JudgeOptions:
             return LocalJudge(cache=cache, device=device)
         if self.judge == "alias":
             return AliasJudge()
-        key = {"api_key": os.environ.get("LOVEC_JUDGE_API_KEY")} if self.judge_url else {}
+        key: dict[str, Any] = (
+            {"api_key": os.environ.get("LOVEC_JUDGE_API_KEY")} if self.judge_url else {}
+        )
         load = partial(load_plain, self.judge, self.judge_url, device=device, **key)
         lm = own_model() if self.judge == "self" else load()
         mode = cast(Mode, self.judge_mode)

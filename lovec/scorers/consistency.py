@@ -79,10 +79,12 @@ class ConsistencyScorer:
         writer, usage = self._writer, Usage()
         chat = with_instruction(claim.messages, claim.instruction)
         context = [passage.full_text for passage in claim.passages]
-        limit = {"max_new_tokens": self.tokens_at_once} if writer.continues_answers else {}
+        limit = self.tokens_at_once if writer.continues_answers else None
         said = len(claim.text) + sum(len(statement.text) for statement in claim.earlier)
         while not sample.is_whole and len(sample.text) <= _LEAD * said:
-            decoding = Decoding(temperature=1.0, seed=sample.seed + len(sample.text), **limit)
+            decoding = Decoding.parse(
+                {"temperature": 1, "seed": sample.seed + len(sample.text), "max_new_tokens": limit}
+            )
             try:
                 transcript = plain_transcript(writer, chat, context, sample.text)
                 stream = writer.backend.session().continue_text(transcript, decoding)

@@ -80,14 +80,16 @@ class Encoder:
 
 
 def _heads(rows: Tensor) -> Tensor:
-    return rows.unflatten(1, (HEADS, -1)).transpose(0, 1)
+    return rows.reshape(len(rows), HEADS, -1).transpose(0, 1)
 
 
 def _buckets(span: int) -> Tensor:
     """The position embedding of each distance. Far ones share theirs, on a logarithmic scale."""
     distances, near = torch.arange(-MOST_TOKENS, MOST_TOKENS + 1), span // 2
     far = (distances.abs() / near).log() / math.log((MOST_TOKENS - 1) / near) * (near - 1)
-    buckets = distances.where(distances.abs() <= near, (far.ceil() + near) * distances.sign())
+    buckets = torch.where(
+        distances.abs() <= near, distances, (far.ceil() + near) * distances.sign()
+    )
     return (buckets.long() + span).clamp(0, 2 * span - 1)
 
 
