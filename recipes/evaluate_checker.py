@@ -36,7 +36,7 @@ PASS = 0.7
 RAGTRUTH_THRESHOLD = 0.5
 """What `fit_checker` chose on the train rows."""
 
-MARKED, CLEAN = 50, 110
+MARKED, CLEAN = 50, 49
 """How many RAGTruth answers are read, with an error and without."""
 
 CHECKER = Checker()

@@ -145,7 +145,8 @@ def training_sets(data: Path) -> dict[str, list[Labelled]]:
 def balanced(labels: np.ndarray, supported: float) -> np.ndarray:
     """Weights with a mean of 1, under which that share of the sentences is supported."""
     is_true = labels > 0.5
-    return np.where(is_true, supported / is_true.mean(), (1 - supported) / (~is_true).mean())
+    share = float(is_true.mean())
+    return np.asarray(np.where(is_true, supported / share, (1 - supported) / (1 - share)))
 
 
 def table_of(rows: Sequence[Features], names: Sequence[str]) -> np.ndarray:

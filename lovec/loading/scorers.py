@@ -32,7 +32,7 @@ SCORERS: dict[str, Callable[[GetWriter, str | None], Scorer]] = {
     "consistency": lambda writer, device: ConsistencyScorer(writer(), device=device),
     "auto": lambda writer, device: EvidenceOrConsistency(writer(), device=device),
     **{
-        name: lambda writer, device, name=name: make_baseline(name, writer(), device=device)  # type: ignore[misc]
+        name: lambda writer, device, name=name: make_baseline(name, writer(), device=device)
         for name in BASELINES
     },
 }
