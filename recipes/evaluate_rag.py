@@ -178,8 +178,7 @@ def main(arguments: list[str]) -> None:
             some = [result for row, result in pairs if row["group"] == group]
             print(
                 f"{policy}, {group}: {sum(r['searches'] > 0 for r in some)} of {len(some)} search, "
-                f"{sum(r['first'] for r in some)} before writing; "
-                f"{fmean(r['seconds'] for r in some):.2f} CPU seconds each"
+                f"{sum(r['first'] for r in some)} before writing"
             )
     answers = [(row, result["text"]) for pairs in policies.values() for row, result in pairs]
     if (grades := read_grades(answers, args.output)) is None:
