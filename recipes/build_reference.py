@@ -45,6 +45,7 @@ def _page(module: griffe.Object | griffe.Alias) -> str:
         ),
     ]
     text = re.sub(r"\[([^][]+)\]\(#[\w.]+\)", r"\1", "\n\n".join(parts))  # Its anchors don't exist.
+    text = re.sub(r"<details.*\n.*\n\n((?s:.*?))\n\n</details>", r"```pycon\n\1\n```", text)
     return text.replace("```python", "```py") + "\n"  # Signatures, which are not for running.
 
 

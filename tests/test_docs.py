@@ -15,7 +15,7 @@ from lovec.text.prompts import Prompter
 from lovec.types.decoding import Decoding
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"(<!-- needs a (?:server|GPU) -->\s*)?```python\n(.*?)```", re.DOTALL)
 SCORED_LINE = r"[01]\.\d\d\]? +\w"
 EXAMPLES = {
@@ -86,3 +86,9 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], target
+
+
+def test_the_reference_follows_the_docstrings():
+    pages = runpy.run_path(str(ROOT / "recipes/build_reference.py"))["pages"]()
+    stale = [file.name for file, text in pages.items() if file.read_text("utf-8") != text]
+    assert not stale, "Run `make reference`."

@@ -40,7 +40,7 @@ def test_the_wheel_has_its_weights_data_and_types(site):
     def files(folder, pattern):
         return {file.relative_to(folder) for file in folder.rglob(pattern)}
 
-    assert files(site / "lovec", "*.safetensors") == files(ROOT / "lovec", "*.safetensors")
+    assert files(site / "lovec", "*.safetensors") > files(ROOT / "lovec", "*.safetensors")
     assert files(site / "lovec/_bundled/data", "*.*") == files(ROOT / "data", "*.*")
     assert len(list(site.glob("*/py.typed"))) == 3
 
