@@ -29,6 +29,8 @@ def load_base(lm: ConfidenceLM, name: str | None = None, **options: Any) -> Conf
     """The model that `lm` was trained from, which is `lm` itself if it is untrained."""
     if name is None and not lm.settings.trained:
         return lm
+    if name is None:
+        options = {"revision": lm.settings.base_revision, **options}
     if (name := name or lm.settings.base_model) is None:
         raise InputError(f"The settings of {lm.name} don't name its base model: pass --base-model.")
     return load_plain(name, **options)

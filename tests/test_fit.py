@@ -5,6 +5,7 @@ Such a model knows no facts, but a probe can learn from its states that one word
 
 import json
 import shutil
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -16,10 +17,14 @@ from safetensors.numpy import load_file, save_file
 from lovec import ConfidenceLM, InputError, ModelLoadError, runtime
 from lovec.backends.local.four_bit import FourBitBackend
 from lovec.backends.local.four_bit.engine import FourBitEngine
+from lovec.cache import Cache
+from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.cli import main
 from lovec.errors import BackendError, ContextWindowError
 from lovec.fitting import fit
 from lovec.fitting.examples import Example
+from lovec.fitting.run import staged_output
+from lovec.fitting.states import open_reader
 from lovec.scorers.probe import Probe
 from lovec.scorers.reading import read, read_end
 from recipes import update_3b
@@ -269,3 +274,19 @@ def test_an_answer_past_the_window_is_named(base, tmp_path):
     row = rated("cow", "hay", "daily") | {"context": "hay " * 3000}
     with pytest.raises(ContextWindowError, match="The answer to 'What does a cow"):
         fit(base, tmp_path / "out", data=[write(tmp_path / "mine.jsonl", [row])], tokens=TOKENS)
+
+
+def test_a_fit_leaves_an_apps_readme(tmp_path):
+    (tmp_path / "probe.safetensors").write_text("old")
+    (tmp_path / "README.md").write_text("My app")
+    with staged_output(tmp_path, overwrite=True) as files:
+        for name in ("probe.safetensors", "README.md"):
+            (files / name).write_text("new")
+    found = {file.name: file.read_text() for file in tmp_path.iterdir()}
+    assert found == {"probe.safetensors": "new", "README.md": "My app"}
+
+
+def test_a_fit_pins_its_base_models_revision(base):
+    checkpoint = replace(Checkpoint.find(base), hub={"revision": "abc"})
+    with open_reader(checkpoint, Cache(False), backend="transformers") as reader:
+        assert reader.prompter.settings.base_revision == "abc"

@@ -28,6 +28,11 @@ def check_target(target: Path, *, overwrite: bool) -> None:
         raise InputError(f"{target} already holds a model. Pass overwrite=True to replace it.")
 
 
+def may_write_card(target: Path) -> bool:
+    """Whether a folder has no README but a model card that lovec wrote."""
+    return not (card := target / CARD).exists() or bool(_OUR_CARD.match(card.read_bytes()))
+
+
 def save_model(
     checkpoint: Checkpoint | None, settings: Settings, folder: str | Path, *, overwrite: bool
 ) -> None:
@@ -68,9 +73,7 @@ def _write(
     if checkpoint:
         _copy_weights(checkpoint, drafts)
         stale += [target / name for name in FITTED_FILES if not (drafts / name).exists()]
-        old_card = target / CARD
-        may_replace_card = not old_card.exists() or _OUR_CARD.match(old_card.read_bytes())
-        if may_replace_card and (checkpoint.folder / CARD).exists():
+        if may_write_card(target) and (checkpoint.folder / CARD).exists():
             shutil.copyfile(checkpoint.folder / CARD, drafts / CARD)
     settings.save(drafts)
     for draft in filter(Path.is_file, drafts.iterdir()):

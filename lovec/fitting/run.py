@@ -11,8 +11,10 @@ from filelock import FileLock, Timeout
 from lovec.backends.view import Model
 from lovec.cache import Cache
 from lovec.calibration.calibrator import Calibrator
-from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, PROBE_FILE, Checkpoint
+from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, CARD, PROBE_FILE, Checkpoint
+from lovec.checkpoints.saving import may_write_card
 from lovec.errors import InputError
+from lovec.files import put_in_place
 from lovec.fitting.corpus import Source, bundled_sources, user_source, within_budget
 from lovec.fitting.heads import Sample, fit_heads
 from lovec.fitting.report import Report, Scored
@@ -105,7 +107,7 @@ def fit_probe(
         scored.setdefault(sample.source.name, []).append(one)
     report = Report(scored)
     card = _CARD.format(base=settings.base_model, report=report, warning=report.warning or "")
-    (folder / "README.md").write_text(card.rstrip() + "\n", encoding="utf-8")
+    (folder / CARD).write_text(card.rstrip() + "\n", encoding="utf-8")
     settings.model_copy(update={"calibrator": calibrator}).save(folder)
     probe.save(folder)
     return report
@@ -139,7 +141,7 @@ def staged_output(output: str | Path, *, overwrite: bool) -> Iterator[Path]:
         if not overwrite:
             raise InputError(f"{folder} already holds a probe. Pass --overwrite to replace it.")
     elif not work.exists():
-        for name in (ADAPTER_CONFIG, "config.json", "README.md"):
+        for name in (ADAPTER_CONFIG, "config.json", CARD):
             if (folder / name).exists():
                 raise InputError(f"{folder} already holds a {name}. Choose a new folder.")
     (work / "files").mkdir(parents=True, exist_ok=True)
@@ -151,5 +153,6 @@ def staged_output(output: str | Path, *, overwrite: bool) -> Iterator[Path]:
         yield work / "files"
         # The probe goes last, since it marks a finished folder.
         for file in sorted((work / "files").iterdir(), key=lambda file: file.name == PROBE_FILE):
-            file.replace(folder / file.name)
+            if file.name != CARD or may_write_card(folder):
+                put_in_place(file, folder / file.name)
     shutil.rmtree(work)

@@ -61,7 +61,12 @@ def open_reader(
     """
     layers = layers or middle_layers(checkpoint)
     options = {"layers": layers, "dtype": dtype, "device": device}
-    settings = Settings(base_model=checkpoint.weights, trained=False, scorer="unfitted")
+    settings = Settings(
+        base_model=checkpoint.weights,
+        base_revision=checkpoint.revision,
+        trained=False,
+        scorer="unfitted",
+    )
     # A probe that lies beside the model has no part in its states.
     weights = replace(checkpoint, folder=Path(checkpoint.weights)).fingerprint()
     engine, prompter = load(replace(checkpoint, settings=settings), backend, options)

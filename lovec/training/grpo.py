@@ -117,7 +117,8 @@ def _train_free_form(config: ScoreGRPOConfig, run: Run) -> Path:
     if len(fitting) < needed:  # TRL drops a batch that is not full, and would train on nothing.
         raise InputError(f"A batch takes {needed} train questions, and there are {len(fitting)}.")
 
-    judge = RecordingJudge(config.load_judge(lambda: load_plain(start.checkpoint.weights)))
+    base = start.checkpoint
+    judge = RecordingJudge(config.load_judge(lambda: load_plain(base.weights, **base.hub)))
     if config.reward == "paper":
         confidence = make_paper_reward(judge)
     else:

@@ -73,7 +73,7 @@ def load_weights(checkpoint: Checkpoint, shape: Architecture, threads: int) -> W
             if not _is_whole(folder):  # Another process may have made it meanwhile.
                 files = [model_file(checkpoint, file) for file in weight_files(checkpoint)]
                 shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir()
+                folder.mkdir(0o700)  # The model may be private.
                 index = convert(files, folder / ARRAYS, checkpoint.weights, shape, threads)
                 (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
                 (folder / CHECKSUM).write_bytes(_checksum(folder))
