@@ -181,3 +181,14 @@ def test_a_question_past_the_context_window_stops_no_other(scripted, caplog):
     drafts = draft_answers(lm, questions, Decoding(), Cache(False), batch=2)
     assert [draft.texts for draft in drafts] == [[], ["Cats purr."]]
     assert "is not asked" in caplog.text
+
+
+def test_a_served_model_gets_its_key_and_is_asked_anew(server, flags, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOVEC_URL_API_KEY", "sesame")
+    recipe("label", *flags)
+    assert "Bearer sesame" in [headers["Authorization"] for _, headers in server.requests]
+    assert not list(tmp_path.glob(".*progress"))
+    (tmp_path / "out.jsonl").unlink()
+    server.fault = lambda h, b: respond(h, b) if b["model"] == "judge" else h.stream(["It purrs!"])
+    recipe("label", *flags)
+    assert read(tmp_path / "out.jsonl")[0]["answer"] == "It purrs!"

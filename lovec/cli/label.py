@@ -4,8 +4,11 @@ Run the same command again to go on after a stop.
 """
 
 import argparse
+import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lovec.cache import Cache
 from lovec.data.bundled import own_or_bundled
@@ -55,6 +58,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     labelling, added = Labelling(judging.checkable(questions), args.output, setup), 0
     if labelling.waiting:
-        lm = load_plain(args.model, args.url, args.backend)
-        added = labelling.run(lm, judging.load_judge(lambda: lm), decoding, cache, args.batch_size)
+        key: dict[str, Any] = {"api_key": os.getenv("LOVEC_URL_API_KEY")} if args.url else {}
+        lm = load_plain(args.model, args.url, args.backend, **key)
+        # Answers last only as long as the run: a served model may change under its name.
+        progress = args.output.with_name(f".{args.output.name}.progress")
+        judge, answers = judging.load_judge(lambda: lm), Cache(args.cache or progress)
+        added = labelling.run(lm, judge, decoding, answers, args.batch_size)
+        shutil.rmtree(progress, ignore_errors=True)
     print(f"Added {added} rated answers to {args.output}")

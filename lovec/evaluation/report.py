@@ -16,12 +16,14 @@ from lovec.evaluation.analyses import Scored
 from lovec.evaluation.experiment import Section
 from lovec.evaluation.methods import OURS
 from lovec.evaluation.tables import Table, escape_markdown
+from lovec.files import replace_file
 from lovec.training.curves import Curve, plot_curves
 from lovec.types.answer import Answer
 from lovec.types.statement import Statement
 
 RESULTS_FILE = "results.json"
 
+_FILES = RESULTS_FILE, "results.md", "report.html"
 _ANSWERS_SHOWN = 200
 _USUAL_BACKEND = "backend", "transformers"  # Version 0.1 stored it when none was chosen.
 
@@ -34,14 +36,15 @@ class Report:
             without `overwrite`.
 
     Attributes:
-        own_cache: For a served model, whose weights may change under the same name. `overwrite`
-            empties it.
+        own_cache: For a served model, whose weights may change under the same name. It lets a
+            stopped run go on, and is emptied by `overwrite` and once the results are written.
     """
 
     def __init__(self, folder: Path, setup: Mapping[str, Any], *, overwrite: bool = False) -> None:
         self.folder, self.setup = folder, setup
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / RESULTS_FILE).exists() and not overwrite and not self._is_same():
+        is_taken = any((folder / name).exists() for name in _FILES)
+        if is_taken and not overwrite and not self._is_same():
             raise InputError(
                 f"{folder} holds other results. Pass --overwrite, or another --output."
             )
@@ -87,6 +90,7 @@ class Report:
         templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
         page = templates.get_template("report.html")
         self._save("report.html", page.render(setup=self.setup, groups=groups, training=training))
+        Cache(self.own_cache).clear()
         return markdown
 
     def _is_same(self) -> bool:
@@ -97,7 +101,7 @@ class Report:
             return False
 
     def _save(self, name: str, text: str) -> None:
-        (self.folder / name).write_text(text, encoding="utf-8")
+        replace_file(self.folder / name, text.encode())
 
     def _picture(self, name: str, figure: Figure) -> str:
         """Save a figure, and return it as an address that holds its bytes."""
