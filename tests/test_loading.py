@@ -9,7 +9,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, ModelLoadError, Settings, UncalibratedWarning
-from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.checkpoints.checkpoint import Checkpoint, on_best_device
 from lovec.checkpoints.saving import save_model
 from lovec.checkpoints.settings import SETTINGS_FILE
 
@@ -217,3 +217,20 @@ def test_importing_lovec_loads_nothing_heavy():
 def test_a_missing_extra_gives_its_install_command(missing, code, extra):
     result = python(f"import sys, lovec; sys.modules['{missing}'] = None; {code}")
     assert f"pip install 'lovec[{extra}]'" in result.stderr.splitlines()[-1]
+
+
+def test_the_evidence_scorer_downloads_nothing_when_told_so(tmp_path):
+    lm = ConfidenceLM.from_pretrained(scorer="evidence", cache_dir=tmp_path, local_files_only=True)
+    with pytest.raises(ModelLoadError, match="NLI model"):
+        lm.tag("Who?", "Ada.", context=["Ada."])
+
+
+def test_a_small_model_gives_way_to_the_cpu_unless_a_device_is_named():
+    def load(device):
+        if device != "cpu":
+            raise ModelLoadError("CUDA out of memory")
+        return device
+
+    assert on_best_device(load, None) == "cpu"
+    with pytest.raises(ModelLoadError):
+        on_best_device(load, "cuda")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from lovec.checkpoints.settings import SETTINGS_FILE, Settings
 from lovec.errors import InputError, LovecError, ModelLoadError
@@ -36,6 +36,7 @@ FITTED_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, PROBE_FILE, RETRIEVAL_FILE)
 """What training or fitting adds to a base model."""
 
 _MARKS_OF_A_MODEL = (ADAPTER_CONFIG, MODEL_CONFIG, PROBE_FILE)
+_Loaded = TypeVar("_Loaded")
 
 
 @contextmanager
@@ -47,6 +48,16 @@ def loading(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelLoadError(f"Can't load {what}: {str(error)[:600]}") from error
+
+
+def on_best_device(load: Callable[[str | None], _Loaded], device: str | None) -> _Loaded:
+    """Load a small model on `device`. With none given, a GPU without room gives way to the CPU."""
+    try:
+        return load(device)
+    except ModelLoadError as error:
+        if device is not None or "out of memory" not in str(error):
+            raise
+    return load("cpu")
 
 
 def load_tokenizer(name: str, **hub: Any) -> PreTrainedTokenizerBase:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from sentence_transformers import SentenceTransformer
 from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 
 from lovec.cache import Cache, CacheFolder
-from lovec.checkpoints.checkpoint import loading
+from lovec.checkpoints.checkpoint import loading, on_best_device
 
 _TEXTS_PER_SAVE = 64
 _OPTIONS: dict[str, Any] = {"normalize_embeddings": True, "show_progress_bar": False}
@@ -29,7 +29,8 @@ class Embedder:
     """
 
     def __init__(self, name: str, cache: CacheFolder, device: str | None) -> None:
-        self._cache, (self._model, self._scope) = Cache(cache), _load(name, device)
+        self._cache = Cache(cache)
+        self._model, self._scope = on_best_device(partial(_load, name), device)
         self._batch_size = 1 if self._model.device.type == "cpu" else 32  # A CPU gains nothing.
 
     def query(self, text: str) -> np.ndarray:

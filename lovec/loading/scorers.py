@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -26,17 +27,20 @@ GetWriter: TypeAlias = Callable[[], Model]
 TAGS = "tags"
 _OBJECT = "object:"
 
-SCORERS: dict[str, Callable[[GetWriter, str | None], Scorer]] = {
-    TAGS: lambda writer, device: TagScorer(writer()),
-    "evidence": lambda writer, device: EvidenceScorer(device=device),
-    "consistency": lambda writer, device: ConsistencyScorer(writer(), device=device),
-    "auto": lambda writer, device: EvidenceOrConsistency(writer(), device=device),
+SCORERS: dict[str, Callable[..., Scorer]] = {
+    TAGS: lambda writer, **_: TagScorer(writer()),
+    "evidence": lambda writer, **where: EvidenceScorer(**where),
+    "consistency": lambda writer, **where: ConsistencyScorer(writer(), **where),
+    "auto": lambda writer, **where: EvidenceOrConsistency(writer(), **where),
     **{
-        name: lambda writer, device, name=name: make_baseline(name, writer(), device=device)
+        name: lambda writer, device, name=name, **_: make_baseline(name, writer(), device=device)
         for name in BASELINES
     },
 }
-"""How to make each scorer that has a name and no files. Add a line here to name another."""
+"""How to make each scorer that has a name and no files. Add a line here to name another.
+
+Each gets a `GetWriter`, and as keywords the `device` and the arguments for downloads.
+"""
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,9 @@ def choose_scorer(
     if not isinstance(wanted, str | Path):
         return _of_object(wanted)
     if isinstance(wanted, str) and (make := SCORERS.get(wanted)):
-        return ScorerChoice(None if wanted == TAGS else wanted, lambda get: make(get, device))
+        return ScorerChoice(
+            None if wanted == TAGS else wanted, partial(make, device=device, **(hub or {}))
+        )
     if wanted == PROBE:
         return _of_probe(writer)
     try:

@@ -4,13 +4,13 @@ import hashlib
 import math
 import os
 import threading
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BaseModel
 
-from lovec.checkpoints.checkpoint import loading
+from lovec.checkpoints.checkpoint import loading, on_best_device
 from lovec.scorers.base import Claim
 from lovec.scorers.pairs import Features, Pair, overlap, pair_of
 from lovec.types.statement import Kind
@@ -113,11 +113,12 @@ class Checker:
     All checkers on a device share one model, which loads at its first use. Threads take turns.
 
     Args:
-        device: Where the model runs. By default, the accelerator if there is one.
+        device: Where the model runs. By default, the accelerator if it has room.
+        hub: The arguments for downloading it, such as `cache_dir`.
     """
 
-    def __init__(self, device: str | None = None) -> None:
-        self.device = device
+    def __init__(self, device: str | None = None, **hub: Any) -> None:
+        self._load = partial(load, device, **hub)
 
     @property
     def fingerprint(self) -> str:
@@ -128,14 +129,14 @@ class Checker:
         """The NLI model's verdict on a sentence, and how many of its words the passages have."""
         pair = pair_of(claim)
         with _locks.setdefault(os.getpid(), threading.Lock()):
-            model = load(self.device)
+            model = self._load()
             verdict, states = model.read(pair)
         return describe(claim, pair, verdict.tolist(), float(model.apply("support", states)))
 
     def kind(self, sentence: str) -> Kind:
         """Whether a sentence is a claim, a refusal, or neither. In doubt, it is a claim."""
         with _locks.setdefault(os.getpid(), threading.Lock()):
-            model = load(self.device)
+            model = self._load()
             return KINDS[int(model.apply("kind", model.read_alone(sentence)).argmax())]
 
 
@@ -153,16 +154,20 @@ def describe(claim: Claim, pair: Pair, verdict: list[float], support: float) -> 
     }
 
 
-def download(file: str) -> str:
+def download(file: str, **hub: Any) -> str:
     """The path of one of the NLI model's files, which is fetched if need be."""
     from huggingface_hub import hf_hub_download
 
-    return hf_hub_download(NLI_MODEL, file, revision=NLI_REVISION)
+    return str(hf_hub_download(NLI_MODEL, file, revision=NLI_REVISION, **hub))
 
 
 @cache
-def load(device: str | None) -> Loaded:
+def load(device: str | None, **hub: Any) -> Loaded:
     """The NLI model on a device, with its heads. On an x86 CPU it runs in 8 bits."""
+    return on_best_device(partial(_load, hub=hub), device)
+
+
+def _load(device: str | None, hub: dict[str, Any]) -> Loaded:
     import torch
     from safetensors.torch import load_file
     from tokenizers import Tokenizer
@@ -172,10 +177,10 @@ def load(device: str | None) -> Loaded:
     with loading(f"the NLI model {NLI_MODEL}"):
         best = torch.accelerator.current_accelerator(check_available=True)
         place = torch.device(device or best or "cpu")
-        tokenizer = Tokenizer.from_file(download("tokenizer.json"))
+        tokenizer = Tokenizer.from_file(download("tokenizer.json", **hub))
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # A passage's "[SEP]" stays text.
         fitted = load_file(BUNDLED / "heads.safetensors", str(place))
         is_x86 = place.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        tensors = load_file(download("model.safetensors"), str(place))
+        tensors = load_file(download("model.safetensors", **hub), str(place))
         return Loaded(tokenizer, Encoder(tensors, fitted if is_x86 else {}), fitted)

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lovec import runtime
 from lovec.backends.plain import plain_transcript
@@ -42,16 +43,19 @@ class ConsistencyScorer:
         writer: The model to sample, such as `lm.model`.
         samples: How many other answers to ask for.
         device: Where the checker runs.
+        hub: The arguments for downloading its model, such as `cache_dir`.
     """
 
     tokens_at_once = 256
     """What a local model adds to a sample when the answer outgrows it. A chat API writes it all."""
 
-    def __init__(self, writer: Model, *, samples: int = 4, device: str | None = None) -> None:
+    def __init__(
+        self, writer: Model, *, samples: int = 4, device: str | None = None, **hub: Any
+    ) -> None:
         if not isinstance(samples, int) or samples < 1:
             raise InputError(f"samples must be a whole number from 1 up, not {samples!r}.")
         self._writer, self._seeds = writer, range(_FIRST_SEED, _FIRST_SEED + samples)
-        self._checker, self._weights = Checker(device), Weights.bundled("consistency")
+        self._checker, self._weights = Checker(device, **hub), Weights.bundled("consistency")
         self.fingerprint = f"{self._checker.fingerprint} {samples}"
 
     async def score(self, claim: Claim) -> Score:
@@ -106,9 +110,9 @@ class ConsistencyScorer:
 class EvidenceOrConsistency:
     """A server's default scorer: `evidence` if there are passages, and `consistency` if not."""
 
-    def __init__(self, writer: Model, *, device: str | None = None) -> None:
-        self._evidence = EvidenceScorer(device=device)
-        self._consistency = ConsistencyScorer(writer, device=device)
+    def __init__(self, writer: Model, *, device: str | None = None, **hub: Any) -> None:
+        self._evidence = EvidenceScorer(device=device, **hub)
+        self._consistency = ConsistencyScorer(writer, device=device, **hub)
         self.fingerprint = self._consistency.fingerprint
 
     async def score(self, claim: Claim) -> Score:

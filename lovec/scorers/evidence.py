@@ -1,6 +1,7 @@
 """How far the passages support a sentence, by the checker or by a judge. It needs no LLM."""
 
 from dataclasses import replace
+from typing import Any
 
 from lovec import runtime
 from lovec.scorers.base import Claim, Score
@@ -25,13 +26,16 @@ class EvidenceScorer:
     Args:
         judge: Rates the sentences in place of the checker, which is for English.
         device: Where the checker runs.
+        hub: The arguments for downloading its model, such as `cache_dir`.
     """
 
     needs_passages = True
 
-    def __init__(self, judge: Judge | None = None, *, device: str | None = None) -> None:
+    def __init__(
+        self, judge: Judge | None = None, *, device: str | None = None, **hub: Any
+    ) -> None:
         self.judge = judge
-        self._checker, self._weights = Checker(device), Weights.bundled("evidence")
+        self._checker, self._weights = Checker(device, **hub), Weights.bundled("evidence")
         self.fingerprint = getattr(judge or self._checker, "fingerprint", None)
 
     async def score(self, claim: Claim) -> Score:
