@@ -9,10 +9,10 @@ from pathlib import Path
 PROJECT = Path(__file__).parent.parent / "pyproject.toml"
 
 
-def conflict(extras: tuple[str, ...]) -> str | None:
+def conflict(extras: tuple[str, ...], platform: str = "x86_64-manylinux_2_35") -> str | None:
     """The resolver's reason why these extras don't go together on Linux, if they don't."""
     command = [sys.executable, "-m", "uv", "pip", "compile", str(PROJECT), "--quiet"]
-    command += ["--system-certs", "--python-platform", "x86_64-manylinux_2_35"]
+    command += ["--system-certs", "--python-platform", platform]
     command += [f"--extra={extra}" for extra in extras]
     result = subprocess.run(command, capture_output=True, text=True)
     return result.stderr if result.returncode else None
@@ -25,7 +25,9 @@ def main() -> None:
     for pair, reason in conflicts.items():
         print(f"{' with '.join(pair)}:\n{reason}")
     print(f"{len(pairs) - len(conflicts)} of {len(pairs)} pairs resolve.")
-    sys.exit(bool(conflicts))
+    on_arm = conflict((), "aarch64-manylinux_2_28")
+    print(on_arm or "Without extras, it also resolves on ARM with glibc 2.28.")
+    sys.exit(bool(conflicts or on_arm))
 
 
 if __name__ == "__main__":

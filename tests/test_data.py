@@ -9,7 +9,7 @@ from lovec import InputError
 from lovec.data.catalog import load_questions
 from lovec.data.questions import read_questions
 from lovec.judges import SheetJudge
-from lovec.types.rated import read_rated, to_rated
+from lovec.types.rated import held_out, read_rated, to_rated
 from tests.helpers import row, write
 
 ROWS = [{"entity": "Zoë, Jr.", "evidence": "A; b.\nC."}, {"entity": "1984", "evidence": "D."}]
@@ -214,3 +214,12 @@ def test_a_question_follows_its_chat(tmp_path):
     both = {"question": "Q2?", "messages": [{"role": "user", "content": "Q1?"}]}
     (asked,) = read_questions(write(tmp_path / "q.jsonl", [both]))
     assert [message["content"] for message in asked.messages] == ["Q1?", "Q2?"]
+
+
+def test_calibration_leaves_out_rows_marked_train():
+    sentences = [{"text": "A.", "factuality": 7}]
+    marks = {"seen": {"split": "train"}, "dev": {"split": "dev"}, "unmarked": {}}
+    rows = [{"question": name, "sentences": sentences, **mark} for name, mark in marks.items()]
+    assert [one.question for one in held_out(rows)] == ["dev", "unmarked"]
+    with pytest.raises(InputError, match="marked `train`"):
+        held_out(rows[:1])
