@@ -2,10 +2,11 @@
 
 import asyncio
 import gc
+from functools import wraps
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, LlamaForCausalLM
 
 from lovec import BackendError, ConfidenceLM, runtime
 from lovec.backends.base import Transcript
@@ -166,3 +167,18 @@ def test_a_closed_model_says_so(model):
     model.close()
     with pytest.raises(BackendError, match="closed"):
         model.generate("Q?")
+
+
+def test_the_logits_to_keep_are_on_no_device(tiny, monkeypatch):
+    """As a tensor they would be on the first of several GPUs, and the last layer on another."""
+    kept, forward = [], LlamaForCausalLM.forward
+
+    @wraps(forward)
+    def watch(self, *arguments, **options):
+        kept.append(options.get("logits_to_keep"))
+        return forward(self, *arguments, **options)
+
+    monkeypatch.setattr(LlamaForCausalLM, "forward", watch)
+    ConfidenceLM.from_pretrained(tiny).tag("Who?", SENTENCES[0])
+    assert kept
+    assert not any(isinstance(places, torch.Tensor) for places in kept)
