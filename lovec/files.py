@@ -13,6 +13,11 @@ def replace_file(file: Path, content: bytes) -> None:
         put_in_place(draft, file)
 
 
+def progress_folder(output: Path) -> Path:
+    """Where a long run keeps its unfinished work, beside its output."""
+    return output.with_name(f".{output.name}.progress")
+
+
 def draft_folder(parent: Path) -> TemporaryDirectory[str]:
     """A private, temporary folder for files that will be moved to `parent`."""
     return TemporaryDirectory(prefix=".lovec-", dir=parent)

@@ -18,6 +18,7 @@ from lovec.cli.results import Results, Row, status
 from lovec.cli.terminal import cause, tell
 from lovec.data.questions import Question, read_questions
 from lovec.errors import BatchError, InputError, LovecError
+from lovec.files import progress_folder
 from lovec.generation.batch import run_batch
 from lovec.types.answer import FORMAT_VERSION, Answer
 from lovec.types.passage import to_passages
@@ -46,7 +47,7 @@ def answer_file(args: argparse.Namespace) -> None:
     finished = hashlib.sha256(repr([scope, questions]).encode()).digest()
     if results and results.note == finished:
         return tell(f"all {len(questions)} questions were answered before")
-    progress = results and results.file.with_name(f".{results.file.name}.progress")
+    progress = results and progress_folder(results.file)
     cache = Cache(progress or False)
     if results and not results.note:
         cache.clear()

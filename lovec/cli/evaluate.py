@@ -1,12 +1,11 @@
 """Measure a scorer's confidences, and the baselines', against ratings. Run it again to resume."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from lovec.cli.options import add_model
+from lovec.cli.options import add_model, url_key
 from lovec.data.bundled import own_or_bundled
 from lovec.data.catalog import READERS, load_questions
 from lovec.evaluation.answers import MODES
@@ -73,8 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     report = Report(args.output, setup, overwrite=args.overwrite)
 
     if args.url:
-        key = os.getenv("LOVEC_URL_API_KEY")
-        served = {"settings": args.settings, "device": args.device, "api_key": key}
+        served = {"settings": args.settings, "device": args.device, "api_key": url_key()}
         lm = ConfidenceLM.from_server(args.url, args.model, scorer=args.scorer, **served)
     else:
         lm = ConfidenceLM.from_pretrained(

@@ -4,19 +4,21 @@ Run the same command again to go on after a stop.
 """
 
 import argparse
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from lovec.cache import Cache
+from lovec.cli.options import url_key
 from lovec.data.bundled import own_or_bundled
 from lovec.data.catalog import READERS, load_questions
 from lovec.data.wikipedia import WIKIPEDIA_API, add_articles
 from lovec.errors import InputError
+from lovec.files import progress_folder
 from lovec.judges.options import JudgeOptions
 from lovec.labelling.output import Labelling
+from lovec.loading.engines import Engine
 from lovec.plain import load_plain
 from lovec.types.decoding import Decoding
 
@@ -31,7 +33,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--wikipedia", action="store_true", help="fetch missing evidence there")
     parser.add_argument("--wikipedia-api", default=WIKIPEDIA_API)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--backend", choices=["transformers", "4bit", "vllm"])
+    parser.add_argument("--backend", choices=get_args(Engine))
     parser.add_argument("--url", help="an OpenAI-compatible API that serves --model")
     parser.add_argument("--max-new-tokens", type=int, default=120)
     parser.add_argument("--temperature", type=float, default=0.0)
@@ -58,10 +60,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     labelling, added = Labelling(judging.checkable(questions), args.output, setup), 0
     if labelling.waiting:
-        key: dict[str, Any] = {"api_key": os.getenv("LOVEC_URL_API_KEY")} if args.url else {}
+        key: dict[str, Any] = {"api_key": url_key()} if args.url else {}
         lm = load_plain(args.model, args.url, args.backend, **key)
         # Answers last only as long as the run: a served model may change under its name.
-        progress = args.output.with_name(f".{args.output.name}.progress")
+        progress = progress_folder(args.output)
         judge, answers = judging.load_judge(lambda: lm), Cache(args.cache or progress)
         added = labelling.run(lm, judge, decoding, answers, args.batch_size)
         shutil.rmtree(progress, ignore_errors=True)

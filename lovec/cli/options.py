@@ -56,10 +56,14 @@ def load_model(args: argparse.Namespace) -> ConfidenceLM:
         raise InputError("--backend is for a model in this process, so it can't go with --url.")
     if not args.model:
         raise InputError("--url needs --model, the model's name on that server.")
-    key = os.getenv("LOVEC_URL_API_KEY")
     return ConfidenceLM.from_server(
-        args.url, args.model, scorer=args.scorer, device=args.device, api_key=key
+        args.url, args.model, scorer=args.scorer, device=args.device, api_key=url_key()
     )
+
+
+def url_key() -> str | None:
+    """The API key for the server at `--url`."""
+    return os.getenv("LOVEC_URL_API_KEY")
 
 
 def add_writing(parser: argparse.ArgumentParser, tokens: int = 256) -> None:
