@@ -82,6 +82,15 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 @contextmanager
+def as_input_error(intro: str) -> Iterator[None]:
+    """Raise a pydantic error of the block as an `InputError`: `intro`, then each bad field."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{intro} {describe(error)}") from error
+
+
+@contextmanager
 def exit_on_error() -> Iterator[None]:
     """For scripts: end with the message of a lovec or file error, and no traceback."""
     try:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
-from lovec.errors import InputError, describe
+from lovec.errors import as_input_error
 from lovec.types.tools import Tool
 
 
@@ -68,7 +68,5 @@ class Decoding(BaseModel):
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:
         """Check a caller's keyword arguments. None stands for one that was not given."""
-        try:
+        with as_input_error("Bad decoding option."):
             return cls.model_validate({name: v for name, v in options.items() if v is not None})
-        except ValidationError as error:
-            raise InputError(f"Bad decoding option. {describe(error)}") from error

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import AfterValidator, JsonValue, TypeAdapter, ValidationError
+from pydantic import AfterValidator, JsonValue, TypeAdapter
 
-from lovec.errors import InputError, describe
+from lovec.errors import as_input_error
 from lovec.types.checks import check_text
 from lovec.types.passage import Passage, to_passages
 
@@ -31,10 +31,8 @@ def tool_fields(message: Mapping[str, Any], name: str) -> dict[str, Any]:
         return {"tool_call_id": identifier}
     if message["role"] != "assistant" or not message.get("tool_calls"):
         return {}
-    try:
+    with as_input_error(f"Bad tool_calls in {name}."):
         return {"tool_calls": _CALLS.validate_python(message["tool_calls"])}
-    except ValidationError as error:
-        raise InputError(f"Bad tool_calls in {name}. {describe(error)}") from error
 
 
 def tool_results(messages: Sequence[Mapping[str, Any]]) -> tuple[Passage, ...]:
