@@ -2,7 +2,7 @@
 
 import pytest
 
-from lovec.text.thoughts import ThoughtFilter, thought_spans, without_thoughts
+from lovec.text.thoughts import ThoughtFilter, WasThought, thought_spans, without_thoughts
 
 SAID = "Oslo is in Norway."
 HM = "I should check. It may be Sweden. Or not."
@@ -76,13 +76,33 @@ def test_spans_take_in_the_markers_and_an_endless_thought():
     assert thought_spans("<think>A.</think>B. <think>C.") == [(0, 17), (20, 29)]
 
 
-@pytest.mark.parametrize("text", FORMS + NO_THOUGHTS)
-def test_chunk_borders_change_nothing(text):
-    def kinds(size):
-        thoughts = ThoughtFilter()
-        pieces = [p for i in range(0, len(text), size) for p in thoughts.feed(text[i : i + size])]
-        pieces += thoughts.feed("", last=True)
-        return [(c, type(p)) for p in pieces for c in (p if isinstance(p, str) else p.text)]
+def streamed(text, size, *, cut_off=False, **options):
+    thoughts, prose = ThoughtFilter(**options), ""
+    pieces = [p for i in range(0, len(text), size) for p in thoughts.feed(text[i : i + size])]
+    for piece in [*pieces, *thoughts.finish(cut_off=cut_off)]:
+        prose = "" if isinstance(piece, WasThought) else prose + piece
+    return prose, thoughts
 
-    assert kinds(1) == kinds(3) == kinds(7) == kinds(len(text))
-    assert "".join(character for character, _ in kinds(1)) == text
+
+@pytest.mark.parametrize("text", FORMS + NO_THOUGHTS)
+@pytest.mark.parametrize("size", [1, 3, 7, 1000])
+def test_chunk_borders_change_nothing(text, size):
+    prose, thoughts = streamed(text, size)
+    assert (prose, thoughts.thinking) == (without_thoughts(text), False)
+    assert thoughts.thought == "".join(text[slice(*span)] for span in thought_spans(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [(HM, {"closer": "</think>", "suspected": True}), (f"Here is my thought process: {HM}", {})],
+)
+def test_what_may_be_a_thought_is_held_and_counts_as_one_only_if_cut_off(text, options):
+    assert list(ThoughtFilter(**options).feed(text)) == []
+    for cut_off, expected in [(False, text), (True, "")]:
+        prose, thoughts = streamed(text, 4, cut_off=cut_off, **options)
+        assert (prose, thoughts.thinking) == (expected, cut_off)
+
+
+def test_a_thought_that_the_prompt_opened_ends_at_its_closer():
+    prose, thoughts = streamed(f"{HM}</think>{SAID}", 2, closer="</think>")
+    assert (prose, thoughts.thought) == (SAID, f"{HM}</think>")

@@ -9,9 +9,9 @@ from dataclasses import replace
 from lovec.backends.base import Chunk
 from lovec.errors import BackendError, InputError
 from lovec.generation.draft import Draft
-from lovec.text.scanner import Event, TagScanner, WasThought
+from lovec.text.scanner import Event, TagScanner
 from lovec.text.segments import Segment, Segmenter
-from lovec.text.thoughts import ThoughtFilter, closer_for
+from lovec.text.thoughts import ThoughtFilter, WasThought, closer_for
 from lovec.types.answer import Usage
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
@@ -61,7 +61,7 @@ class Writer:
         if segment is None:
             self._finish_answer()
             return None
-        if not self.draft.prose and (self._model.tagged or self._scanner.thought):
+        if not self.draft.prose and (self._model.tagged or self._scanner.thoughts.thought):
             segment = replace(segment, prefix=segment.prefix.lstrip())
         elif self._said and len(self.draft.accepted) == self._kept:  # A new reply has no layout.
             segment = replace(segment, prefix=self._last_prefix)
@@ -115,7 +115,7 @@ class Writer:
             self._record(chunk)
             self._feed(self._scanner.feed(chunk.text))
         has_default_limit = self._model.continues_answers and not self.decoding.has_limit
-        if self._scanner.thinking and has_default_limit and not self.draft.accepted:
+        if self._scanner.thoughts.thinking and has_default_limit and not self.draft.accepted:
             self.decoding = self.decoding.model_copy(
                 update={"max_new_tokens": _TOKENS_WITH_THOUGHTS}
             )
@@ -130,7 +130,7 @@ class Writer:
             self._feed(self._scanner.finish(cut_off=cut_off))
             await self._end(cut_off=cut_off and not self._segmenter.stopped)
         if self._model.continues_answers:  # A chat API is not sent its thoughts back.
-            self._view.thought = self._earlier_thought + self._scanner.thought
+            self._view.thought = self._earlier_thought + self._scanner.thoughts.thought
 
     def _record(self, chunk: Chunk) -> None:
         """Keep all that a chunk holds beside its text."""
@@ -200,10 +200,10 @@ class Writer:
         await self.aclose()
         self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_part_of_tag)
         answer = self.draft.answer
-        self._ended, answer.truncated = True, cut_off or self._scanner.thinking
+        self._ended, answer.truncated = True, cut_off or self._scanner.thoughts.thinking
         if self._segmenter.stopped or not answer.finish_reason:
             answer.finish_reason = "length" if answer.truncated else "stop"
-        if not (self._model.continues_answers or self._scanner.thought):
+        if not (self._model.continues_answers or self._scanner.thoughts.thought):
             self._expect(None)
 
     def _expect(self, closer: str | None) -> None:
@@ -217,7 +217,7 @@ class Writer:
         if draft.accepted or answer.tool_calls or self._segmenter.stopped or rest.strip():
             return
         reason = "the model's reply had no text"
-        if self._has_thought or self._scanner.thought:
+        if self._has_thought or self._scanner.thoughts.thought:
             reason = "the model only thought. Raise max_new_tokens, or turn thinking off"
         elif answer.truncated:
             reason = "the token limit or the server's filter ended it before any text"

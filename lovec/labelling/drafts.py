@@ -12,7 +12,7 @@ from lovec.errors import ContextWindowError
 from lovec.judges import Case, Judge
 from lovec.model import ConfidenceLM
 from lovec.plain import Written, plain_transcript, reply
-from lovec.text.scanner import TagEnded, TagScanner, WasThought
+from lovec.text.scanner import TagEnded, TagScanner
 from lovec.text.sentences import split_sentences
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer, RatedSentence
@@ -79,8 +79,6 @@ def _fields(written: Written) -> dict[str, Any]:
     for event in (*scanner.feed(written.text), *scanner.finish(cut_off=written.cut_off)):
         if isinstance(event, str | TagEnded):
             marked += event if isinstance(event, str) else "\0"
-        elif isinstance(event, WasThought):
-            marked = ""
     text = _TAG_PLACE.sub("", marked)
     spans = split_sentences(text)
     ends_in_tag = scanner.holds_part_of_tag or marked.rstrip().endswith("\0")

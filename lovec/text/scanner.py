@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lovec.text.tags import CLOSE, OPEN, SCORES
-from lovec.text.thoughts import END_THINK, Thought, ThoughtFilter
+from lovec.text.thoughts import ThoughtFilter, WasThought
 
 # Untrained models also write `<confidence: 8>`, `<confidence=8>` or `< /confidence`.
 _MARKER = re.compile(rf"(?P<open><confidence)(?=[>:= ])|{CLOSE}", re.IGNORECASE)
@@ -31,13 +31,6 @@ class TagEnded:
     score: int | None
 
 
-@dataclass(frozen=True)
-class WasThought:
-    """A thought has been closed that was never opened: all the events so far were part of it."""
-
-    closer: str
-
-
 Event: TypeAlias = str | TagOpened | TagEnded
 
 
@@ -45,34 +38,13 @@ class TagScanner:
     """Turns chunks into prose and tag events: the same ones, wherever the chunks are cut.
 
     Args:
-        thinking: Whether the prompt has opened a `<think>` block.
-        begun: The answer that the output continues.
-        thoughts: What takes the thoughts out, where those two don't say enough.
+        thoughts: What takes the thoughts out. They yield no events.
         tags: If false, tags are prose like any other.
-
-    Attributes:
-        thought: The thoughts read so far. They yield no events.
     """
 
-    def __init__(
-        self,
-        *,
-        thinking: bool = False,
-        begun: str = "",
-        thoughts: ThoughtFilter | None = None,
-        tags: bool = True,
-    ) -> None:
-        self.thought = ""
-        self._thoughts = thoughts or ThoughtFilter(END_THINK if thinking else None, begun=begun)
-        self._tags = tags
-        self._read: list[str] = []
-        self._held = ""
-        self._in_tag = False
-
-    @property
-    def thinking(self) -> bool:
-        """Whether the output so far ends inside a thought."""
-        return self._thoughts.thinking
+    def __init__(self, *, thoughts: ThoughtFilter | None = None, tags: bool = True) -> None:
+        self.thoughts, self._tags = thoughts or ThoughtFilter(), tags
+        self._held, self._in_tag = "", False
 
     @property
     def holds_part_of_tag(self) -> bool:
@@ -81,25 +53,20 @@ class TagScanner:
 
     def feed(self, chunk: str) -> Iterator[Event | WasThought]:
         """Events for what is now certain. A possible start of a tag is held back."""
-        return self._take(self._thoughts.feed(chunk))
+        return self._take(self.thoughts.feed(chunk))
 
     def finish(self, *, cut_off: bool) -> Iterator[Event | WasThought]:
         """Events for what was held back. Part of a tag is dropped."""
-        yield from self._take(self._thoughts.finish(cut_off=cut_off))
+        yield from self._take(self.thoughts.finish(cut_off=cut_off))
         yield from self._scan("", last=True)
         if self._held == "<" and not cut_off:
             yield self._held
 
-    def _take(self, pieces: Iterable[str | Thought]) -> Iterator[Event | WasThought]:
+    def _take(self, pieces: Iterable[str | WasThought]) -> Iterator[Event | WasThought]:
         for piece in pieces:
-            self._read.append(piece if isinstance(piece, str) else piece.text)
-            if isinstance(piece, str):
-                yield from self._scan(piece) if self._tags else [piece]
-            elif piece.unopened:
-                self.thought, self._held, self._in_tag = "".join(self._read), "", False
-                yield WasThought(piece.text)
-            else:
-                self.thought += piece.text
+            if isinstance(piece, WasThought):
+                self._held, self._in_tag = "", False
+            yield from self._scan(piece) if self._tags and isinstance(piece, str) else [piece]
 
     def _scan(self, prose: str, *, last: bool = False) -> Iterator[Event]:
         text, at = self._held + prose, 0

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TypeAlias
 
 from lovec.text.enclosures import first_open
 from lovec.text.layout import blocks, ends_in_code
 from lovec.text.prose import cuts
-from lovec.text.thoughts import thought_spans
-
-Span: TypeAlias = tuple[int, int]
+from lovec.text.thoughts import Span, thought_spans
 
 
 def split_sentences(text: str) -> list[Span]:

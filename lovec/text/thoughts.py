@@ -1,10 +1,13 @@
 """Telling a reasoning model's thoughts from its answer, in a stream or in a finished text."""
 
 import re
+import sys
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-END_THINK = "</think>"
+import regex
+
+Span: TypeAlias = tuple[int, int]
 
 _XML = ("think", "thinking", "thought", "seed:think", "mm:think", "longcat_think")
 _CLOSERS = {
@@ -23,11 +26,11 @@ _CLOSERS = {
 _PLAIN_CLOSERS = {
     "Here is my thought process:": "here is my response:",  # Granite
     "Here's my thought process:": "here's my response:",
-    "Here are my reasoning steps:": "[begin final response]",  # Apriel
+    "Here are my reasoning steps:": r"\[begin final response\]",  # Apriel
     "<reasoning>": "</reasoning>",
-    "analysis": "assistantfinal",  # gpt-oss, with its control tokens left out
+    "analysis(?=[^ ,:])": "assistantfinal",  # gpt-oss, with its control tokens left out
 }
-"""Ordinary words too, so they mark a thought only at the very start, and only if it is closed."""
+"""Patterns of ordinary words, which mark a thought only at the very start, and if it is closed."""
 
 _WRAPPERS = {"<response>": "</response>", "<answer>": "</answer>"}
 """Around the answer that follows a thought."""
@@ -36,11 +39,25 @@ _LEFTOVERS = (
     *("<|start|>assistant", "<|end|>", "<|return|>", "[end final response]"),
     *("<|start_response|>", "<|end_response|>", "<|begin_of_solution|>", "<|end_of_solution|>"),
 )
-_PAIRS = [*_CLOSERS.items(), *_PLAIN_CLOSERS.items(), *_WRAPPERS.items()]
-_MARKERS = {marker.lower() for pair in [*_PAIRS, _LEFTOVERS] for marker in pair}
-_BEGUN = {marker[:length] for marker in _MARKERS for length in range(1, len(marker))}
-_LONGEST = max(map(len, _MARKERS))
-_TOKEN = re.compile("|".join([*map(re.escape, _MARKERS), r"`+|~+|\n"]), re.IGNORECASE | re.ASCII)
+_MARKERS = "|".join(
+    re.escape(marker)
+    for markers in [*_CLOSERS.items(), *_WRAPPERS.items(), _LEFTOVERS]
+    for marker in markers
+)
+_LONGEST = 40  # No marker has more characters.
+
+_CODE_OR_MARKER = re.compile(
+    r"(?:^|(?<=>))[ \t]*+(?P<fence>`{3,}+|~{3,}+).*?(?:(?P=fence)[`~]*|\Z)"
+    rf"|(?P<ticks>`++)[^\n]*?(?:(?<!`)(?P=ticks)(?!`)|$)|(?P<marker>{_MARKERS})",
+    re.IGNORECASE | re.ASCII | re.MULTILINE | re.DOTALL,
+)
+_ANY_END = re.compile("|".join([_MARKERS, *_PLAIN_CLOSERS.values()]), re.IGNORECASE)
+_UNDECIDED = regex.compile(rf"(?is)(?:{_MARKERS}).?\Z")  # Two more characters tell what it is.
+_PLAIN_OPENER = regex.compile(rf"[\s\ufeff]*+(?:{'|'.join(_PLAIN_CLOSERS)})")
+_PLAIN_THOUGHT = re.compile(
+    r"[\s\ufeff]*+(" + "|".join(f"{a}.*?(?i:{b})" for a, b in _PLAIN_CLOSERS.items()) + ")",
+    re.DOTALL,
+)
 _AFTER_SENTENCE = re.compile(r"""(?:\n|[.!?。！？…]["'”’)*]*|</confidence>)[ \t]*\Z""")
 _BEFORE_WORD = re.compile(r"""(?:[\w,;] +|\s["'“\u2018(*]+)\Z""")
 _GOES_ON = re.compile(r" [a-z]|[.,;:)]")
@@ -50,17 +67,14 @@ ANY_MARKER = "|".join(re.escape(marker) for pair in _CLOSERS.items() for marker 
 """A pattern for the markers that are no ordinary words. It needs `re.IGNORECASE`."""
 
 
-class Thought(NamedTuple):
-    """Text that is not the answer. `unopened` says that all the prose before it wasn't either."""
+class WasThought(NamedTuple):
+    """A thought has been closed that was never opened: all the prose so far was part of it."""
 
-    text: str
-    unopened: bool = False
+    closer: str
 
 
 class ThoughtFilter:
-    """Parts chunks into prose and thoughts: the same ones, wherever the chunks are cut.
-
-    A marker in code, or used as a word, is prose.
+    """Takes the thoughts out of a text that comes in chunks, wherever those are cut.
 
     Args:
         closer: What ends the thought that the prompt has opened.
@@ -69,152 +83,120 @@ class ThoughtFilter:
     """
 
     def __init__(self, closer: str | None = None, *, suspected: bool = False, begun: str = ""):
-        self._closer: str | None = None
-        self._doubtful: list[str] | None = None
-        self._held = ""
-        self._before = "\n"  # The last characters.
-        self._fence = self._ticks = ""
-        self._wrapper: str | None = None
-        self._has_prose = self._has_thought = self._names_markers = False
-        for _ in self.feed(begun, last=True):
-            pass
-        if closer:
-            self._closer, self._doubtful = closer.lower(), [] if suspected else None
+        opener = next((a for a, b in _CLOSERS.items() if b == (closer or "").lower()), "")
+        self._is_suspected = bool(closer) and suspected
+        self._text = opener if opener and not suspected else begun
+        self._start = self._searched = self._done = len(self._text)
+        self._spans = _find_thoughts(self._text)[0]
 
     @property
     def thinking(self) -> bool:
-        """Whether the text so far ends inside a thought."""
-        return self._closer is not None
+        """Whether the text so far ends inside a thought, or in what may yet prove to be one."""
+        return self._is_in_doubt() or any(end > len(self._text) for _, end in self._spans[-1:])
 
-    def feed(self, chunk: str, *, last: bool = False) -> Iterator[str | Thought]:
-        """The pieces that are now certain. With `last`, all of them."""
-        text, at, self._held = self._held + chunk, 0, ""
-        end = len(text) if last else self._certain(text)
-        while (token := _TOKEN.search(text, at)) and token.start() < end:
-            if not last and token[0] != "\n" and token.end() + 2 > len(text):
-                end = token.start()  # What follows it decides what it is.
-                break
-            yield from self._pass(text[at : token.start()])
-            at = token.end()
-            yield from self._read(token[0], text[at : at + 2])
-        yield from self._pass(text[at:end])
-        self._held = text[max(at, end) :]
-        if last and self._doubtful is not None:
-            said, self._closer, self._doubtful = "".join(self._doubtful), None, None
-            self._before, self._has_prose = "\n", True
-            yield from self.feed(said, last=True)
+    @property
+    def thought(self) -> str:
+        """The thoughts that have been taken out, with their markers."""
+        return "".join(self._text[max(a, self._start) : b] for a, b in self._spans)
 
-    def finish(self, *, cut_off: bool) -> Iterator[str | Thought]:
+    def feed(self, chunk: str) -> Iterator[str | WasThought]:
+        """The prose that is now certain."""
+        self._text += chunk
+        if not self._is_undecided():
+            yield from self._release()
+
+    def finish(self, *, cut_off: bool) -> Iterator[str | WasThought]:
         """The rest. What may be a thought counts as one if its end was cut off."""
-        if cut_off and self._doubtful is not None:
-            yield Thought("".join(self._doubtful))
-            self._doubtful = None
-        yield from self.feed("", last=True)
+        yield from self._release()
+        if cut_off and self._is_in_doubt():
+            self._spans = [(0, sys.maxsize)]
+        elif self._is_in_doubt():
+            self._is_suspected, self._done = False, len(self._text)
+            yield _outside(self._text, self._spans)
 
-    def _certain(self, text: str) -> int:
-        """Where a marker may have begun that is not yet whole. Words in prose are not held up."""
-        for start in range(max(len(text) - _LONGEST, 0), len(text)):
-            may_count = self.thinking or not (self._has_prose and text[start].isalpha())
-            if may_count and text[start:].lower() in _BEGUN:
-                return start
-        return len(text)
+    def _is_in_doubt(self) -> bool:
+        """Whether all the text so far is a thought if a closing marker comes, and else prose."""
+        opener = _PLAIN_OPENER.match(self._text)
+        is_closed = bool(self._spans) and not (opener and self._spans[0][0] >= opener.end())
+        return self._done == 0 and (self._is_suspected or bool(opener)) and not is_closed
 
-    def _pass(self, text: str) -> Iterator[str | Thought]:
-        self._before = (self._before + text)[-_LONGEST:]
-        if self._doubtful is not None:
-            self._doubtful.append(text)
-        elif text:
-            is_blank = not text.replace("\ufeff", "").strip()
-            self._has_prose = self._has_prose or not (self.thinking or is_blank)
-            yield Thought(text) if self.thinking else text
+    def _is_undecided(self) -> bool:
+        """Whether the text ends in the start of a marker, or in one that has nothing after it."""
+        opening = self._done == 0 and _PLAIN_OPENER.match(self._text, partial=True)
+        ending = _UNDECIDED.search(self._text[-_LONGEST:], partial=True)
+        return bool(opening and opening.partial) or bool(ending and ending[0])
 
-    def _read(self, token: str, after: str) -> Iterator[str | Thought]:
-        name = token.lower()
-        if self.thinking:
-            if name != self._closer or self._before[-1] == after[:1] == "`":
-                yield from self._pass(token)
-                return
-            yield Thought("".join([*(self._doubtful or ()), token]))
-            self._closer, self._doubtful, self._has_thought, self._before = None, None, True, "\n"
-            return
-        if name not in _MARKERS:
-            self._follow_code(token)
-        elif not (self._fence or self._ticks) and (thought := self._read_marker(token, after)):
-            yield thought
-            return
-        yield from self._pass(token)
-
-    def _read_marker(self, token: str, after: str) -> Thought | None:
-        name = token.lower()
-        is_word = self._has_prose and bool(_GOES_ON.match(after))
-        is_first = not (self._has_prose or self._has_thought)
-        if token in _PLAIN_CLOSERS and is_first and not (token.isalpha() and after[:1] in " ,:"):
-            self._closer, self._doubtful = _PLAIN_CLOSERS[token], []
-        elif name in _CLOSERS:
-            if not is_word and (not self._has_prose or _AFTER_SENTENCE.search(self._before)):
-                self._closer = _CLOSERS[name]
-            else:
-                self._names_markers = True
-        elif name in _WRAPPERS and self._has_thought and not self._has_prose:
-            self._wrapper = _WRAPPERS[name]
-            return Thought(token)
-        elif name == self._wrapper:
-            return Thought(token)
-        elif self._is_named(after, is_word):
-            return None
-        elif name in _LEFTOVERS:
-            return Thought(token)
-        elif name in _CLOSERS.values():
-            thought_on = self._has_prose and bool(after.strip() or after == "\n\n")
-            unopened = thought_on or not self._has_thought
-            self._has_thought, self._before = True, "\n"
-            self._has_prose = self._has_prose and not unopened
-            return Thought(token, unopened)
-        return None
-
-    def _is_named(self, after: str, is_word: bool) -> bool:
-        """Whether a closing marker is spoken of, and closes nothing."""
-        if self._before[-1] == after[:1] == "\n":
-            return False
-        if self._names_markers:
-            return True
-        if self._before[-1] in ".!?" or _STARTS_ANEW.match(after):
-            return False
-        return is_word or bool(_BEFORE_WORD.search(self._before))
-
-    def _follow_code(self, token: str) -> None:
-        if token == "\n":
-            self._ticks = ""
-        elif len(token) >= 3 and self._before.rstrip(" \t").endswith("\n"):
-            self._fence = (
-                "" if self._fence and token.startswith(self._fence) else self._fence or token
-            )
-        elif token == self._fence:  # It was code within one line.
-            self._fence = ""
-        elif token[0] == "`":
-            self._ticks = "" if token == self._ticks else self._ticks or token
+    def _release(self) -> Iterator[str | WasThought]:
+        text, at = self._text, self._done
+        new = self._searched if at else max(self._searched - _LONGEST, 0)
+        self._searched = len(text)
+        if _ANY_END.search(text, new):  # Only a marker changes anything.
+            self._spans, unopened = _find_thoughts(text)
+            if unopened and unopened.end() > at:
+                yield WasThought(unopened[0])
+        if not self._is_in_doubt():
+            self._done = len(text)
+            if prose := _outside(text, self._spans, at):
+                yield prose
 
 
-def thought_spans(text: str) -> list[tuple[int, int]]:
-    """The (start, end) of each thought in a finished text, markers included, in linear time."""
-    spans: list[tuple[int, int]] = []
-    at = 0
-    for piece in ThoughtFilter().feed(text, last=True):
-        start, at = at, at + len(piece if isinstance(piece, str) else piece.text)
-        if isinstance(piece, str):
-            continue
-        if piece.unopened:
-            spans, start = [], 0
-        elif spans and spans[-1][1] == start:
-            start = spans.pop()[0]
+def thought_spans(text: str) -> list[Span]:
+    """The (start, end) of each thought in a finished text, markers included, in linear time.
+
+    A marker in code, or used as a word, is prose.
+    """
+    return [(start, min(end, len(text))) for start, end in _find_thoughts(text)[0]]
+
+
+def _find_thoughts(text: str) -> tuple[list[Span], re.Match[str] | None]:
+    """The thoughts' spans, and the last closing marker that had no opening one.
+
+    A thought that is never closed ends beyond the text.
+    """
+    spans = [plain.span(1)] if (plain := _PLAIN_THOUGHT.match(text)) else []
+    at, unopened, wrapper = plain.end() if plain else 0, None, None
+    has_prose, has_thought, names_markers = False, bool(plain), False
+    while found := _CODE_OR_MARKER.search(text, at):
+        start, name = found.start(), (found["marker"] or "").lower()
+        has_prose = has_prose or bool(text[at:start].replace("\ufeff", "").strip())
+        before = "\n" + text[max(start - _LONGEST, spans[-1][1] if spans else 0) : start]
+        at, after = found.end(), text[found.end() : found.end() + 2]
+        is_word = has_prose and bool(_GOES_ON.match(after))
+        if name in _CLOSERS and not is_word and (not has_prose or _AFTER_SENTENCE.search(before)):
+            closer = re.escape(_CLOSERS[name])
+            end = re.compile(rf"(?i)(?<!`){closer}|{closer}(?!`)").search(text, at)
+            at = end.end() if end else sys.maxsize
+        elif name in _WRAPPERS and has_thought and not has_prose:
+            wrapper = _WRAPPERS[name]
+        elif name != wrapper:
+            is_closing = name in _LEFTOVERS or name in _CLOSERS.values()
+            if not is_closing or _is_named(before, after, is_word, names_markers):
+                has_prose, names_markers = True, names_markers or name in _CLOSERS
+                continue
+            thought_on = has_prose and bool(after.strip() or after == "\n\n")
+            if name not in _LEFTOVERS and (thought_on or not has_thought):
+                spans, start, unopened, has_prose = [], 0, found, False
         spans.append((start, at))
-    return spans
+        has_thought |= name not in _LEFTOVERS
+    return spans, unopened
+
+
+def _is_named(before: str, after: str, is_word: bool, names_markers: bool) -> bool:
+    """Whether a closing marker is spoken of, and closes nothing."""
+    if before[-1] == after[:1] == "\n":
+        return False
+    ends_sentence = before[-1] in ".!?" or _STARTS_ANEW.match(after)
+    return names_markers or (not ends_sentence and (is_word or bool(_BEFORE_WORD.search(before))))
+
+
+def _outside(text: str, spans: list[Span], start: int = 0) -> str:
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return "".join(text[max(a, start) : b] for a, b in zip(edges[::2], edges[1::2], strict=True))
 
 
 def without_thoughts(text: str) -> str:
     """What a finished text says outside its thoughts."""
-    edges = [0, *(edge for span in thought_spans(text) for edge in span), len(text)]
-    return "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return _outside(text, thought_spans(text))
 
 
 def closer_for(prompt: str) -> str | None:

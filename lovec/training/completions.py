@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from lovec.text.quotes import stems
-from lovec.text.scanner import TagEnded, TagScanner, WasThought
+from lovec.text.scanner import TagEnded, TagScanner
 from lovec.text.sentences import split_sentences
 from lovec.text.tags import CLOSE
+from lovec.text.thoughts import WasThought
 
 Completion: TypeAlias = str | Sequence[Mapping[str, str]]
 """A rollout as TRL passes it: text, or chat messages."""
