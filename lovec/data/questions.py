@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from pydantic import (
     AliasChoices,
-    BaseModel,
     ConfigDict,
     Field,
     ValidationInfo,
@@ -19,7 +18,7 @@ from pydantic import (
 
 from lovec.errors import InputError
 from lovec.types.rated import RatedAnswer, Split
-from lovec.types.records import any_records, field_name, validate
+from lovec.types.records import Record, any_records, field_name, validate
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ _COLUMNS = (
 )
 
 
-class Question(BaseModel):
+class Question(Record):
     """What to ask. With only an entity, it is the paper's question about that entity.
 
     Attributes:
@@ -58,10 +57,10 @@ class Question(BaseModel):
     question: str = ""
     entity: str = ""
     id: int | str | None = None
-    messages: list[dict[str, str]] = []
+    messages: list[dict[str, str]] = Field(default=[])
     evidence: str = ""
     short_question: str = ""
-    aliases: list[str] = []
+    aliases: list[str] = Field(default=[])
     passages: list[str] = Field(default=[], validation_alias=AliasChoices("context", "passages"))
     source: str = ""
     split: Split | None = None
@@ -87,11 +86,6 @@ class Question(BaseModel):
             except SyntaxError as error:
                 raise ValueError(f"it starts like a list, and is none: {error.msg}") from error
         return aliases.split("|") if isinstance(aliases, str) else aliases
-
-    @field_validator("split", mode="before")
-    @classmethod
-    def _any_case(cls, split: Any) -> Any:
-        return split.strip().lower() or None if isinstance(split, str) else split
 
     @model_validator(mode="after")
     def _asks_something(self, info: ValidationInfo) -> Self:

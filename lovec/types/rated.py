@@ -1,13 +1,13 @@
 """Answers whose sentences have factuality ratings, and the JSONL files that hold them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from lovec.errors import InputError
-from lovec.types.records import field_name, read_lines, validate
+from lovec.types.records import Record, read_lines, validate
 
 Split: TypeAlias = Literal["train", "dev", "test"]
 
@@ -21,25 +21,28 @@ def _no_truth_value(rating: Any) -> Any:
 Factuality: TypeAlias = Annotated[int, Field(ge=0, le=10), BeforeValidator(_no_truth_value)]
 
 
-class RatedSentence(BaseModel):
-    """A sentence, its place in the answer, and its 0-10 rating (None if it has none)."""
+class RatedSentence(Record):
+    """A sentence, its place in the answer, and its 0-10 rating (None if it has none).
+
+    A sentence that is given without its place is looked for in the answer.
+    """
 
     text: str = Field(min_length=1)
-    start: int = Field(ge=0)
-    end: int
+    start: int = Field(default=0, ge=0)
+    end: int = 0
     factuality: Factuality | None
     mean_logprob: float | None = None
 
 
-class RatedAnswer(BaseModel):
+class RatedAnswer(Record):
     """One line of a ratings file. A line without `format_version` is of version 1.
 
-    Where `answer` or the sentences' offsets are left out, they are worked out.
+    Without an `answer`, the sentences are joined.
     """
 
     format_version: Literal[1] = 1
     question: str = Field(pattern=r"\S")
-    answer: str
+    answer: str = ""
     sentences: list[RatedSentence]
     context: str | None = None
     context_relevant: bool | None = None
@@ -50,40 +53,20 @@ class RatedAnswer(BaseModel):
     complete: bool | None = None
     labelled_with: str | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _place_sentences(cls, row: Any) -> Any:
-        if not isinstance(row, dict):
-            return row
-        row = _named(row)
-        if isinstance(split := row.get("split"), str):
-            row["split"] = split.strip().lower()
-        sentences = row.get("sentences")
-        if isinstance(sentences, list):
-            sentences = row["sentences"] = [_named(sentence) for sentence in sentences]
-        if not isinstance(sentences, list) or not all(
-            isinstance(s, dict) and isinstance(s.get("text"), str) and "start" not in s
-            for s in sentences
-        ):
-            return row
-        sentences = [{**sentence, "text": sentence["text"].strip()} for sentence in sentences]
-        answer = row.get("answer", " ".join(sentence["text"] for sentence in sentences))
-        placed, end = [], 0
-        for sentence in sentences:
-            start = max(str(answer).find(sentence["text"], end), end)
-            end = start + len(sentence["text"])
-            placed.append({**sentence, "start": start, "end": end})
-        return {**row, "answer": answer, "sentences": placed}
-
     @model_validator(mode="after")
-    def _sentences_are_in_the_answer(self) -> Self:
-        previous_end = 0
+    def _place_sentences(self) -> Self:
+        self.answer = self.answer or " ".join(text.strip() for text in self.texts)
+        done = 0
         for index, sentence in enumerate(self.sentences):
-            if self.answer[sentence.start : sentence.end] != sentence.text:
+            if "start" not in sentence.model_fields_set:
+                sentence.text = sentence.text.strip()
+                sentence.start = max(self.answer.find(sentence.text, done), done)
+                sentence.end = sentence.start + len(sentence.text)
+            if not sentence.text or self.answer[sentence.start : sentence.end] != sentence.text:
                 raise ValueError(f"sentences.{index}.text is not answer[start:end]")
-            if sentence.start < previous_end:
+            if sentence.start < done:
                 raise ValueError(f"sentences.{index}.start is inside the sentence before")
-            previous_end = sentence.end
+            done = sentence.end
         return self
 
     @property
@@ -120,24 +103,24 @@ class RatedAnswer(BaseModel):
         return self.model_copy(update={"sentences": sentences})
 
 
-def _named(row: Any) -> Any:
-    return {field_name(name): cell for name, cell in row.items()} if isinstance(row, dict) else row
-
-
 Rated: TypeAlias = str | Path | Iterable[RatedAnswer | Mapping[str, Any]]
 """A ratings file, or its rows."""
+
+
+def read_ratings(*files: str | Path) -> list[RatedAnswer]:
+    """All rows of some ratings files."""
+    rows = [row for file in files for row in read_lines(file, RatedAnswer)]
+    return _on_scale(rows, f"those in {', '.join(map(str, files))}")
 
 
 def to_rated(rated: Rated) -> list[RatedAnswer]:
     """The rows, of any split, that have a rated sentence."""
     if isinstance(rated, str | Path):
-        rows = read_ratings(rated)
-    elif isinstance(rated, Iterable) and not isinstance(rated, Mapping | RatedAnswer):
-        rows = [validate(f"Rated answer {i}", row, RatedAnswer) for i, row in enumerate(rated)]
-        _check_scale(rows, "these")
-    else:
+        return [row for row in read_ratings(rated) if row.is_rated]
+    if not isinstance(rated, Iterable) or isinstance(rated, Mapping | RatedAnswer):
         raise InputError(f"Give a ratings file or a list of rows, not {type(rated).__name__}.")
-    return [row for row in rows if row.is_rated]
+    rows = [validate(f"Rated answer {i}", row, RatedAnswer) for i, row in enumerate(rated)]
+    return [row for row in _on_scale(rows, "these") if row.is_rated]
 
 
 def held_out(rated: Rated) -> list[RatedAnswer]:
@@ -152,27 +135,18 @@ def held_out(rated: Rated) -> list[RatedAnswer]:
     return kept
 
 
-def read_rated(files: Iterable[str | Path], split: str) -> list[RatedAnswer]:
+def read_rated(files: Sequence[str | Path], split: str) -> list[RatedAnswer]:
     """The answers of one split that have at least one sentence."""
-    files = list(files)
-    rows = [row for file in files for row in read_lines(file, RatedAnswer)]
-    _check_scale(rows, f"those in {', '.join(map(str, files))}")
-    rows = [row for row in rows if row.split == split and row.sentences]
+    rows = [row for row in read_ratings(*files) if row.split == split and row.sentences]
     if not rows:
         raise InputError(f"No rated answer has split '{split}' in {', '.join(map(str, files))}.")
     return rows
 
 
-def read_ratings(file: str | Path) -> list[RatedAnswer]:
-    """All rows of a ratings file."""
-    rows = read_lines(file, RatedAnswer)
-    _check_scale(rows, f"those in {file}")
-    return rows
-
-
-def _check_scale(rows: list[RatedAnswer], which: str) -> None:
+def _on_scale(rows: list[RatedAnswer], which: str) -> list[RatedAnswer]:
     by_a_judge = any(row.labelled_with for row in rows)
     if not by_a_judge and {rating for row in rows for rating in row.ratings} - {None} == {0, 1}:
         raise InputError(
             f"Ratings run from 0 to 10, and {which} are all 0 or 1. Rate true ones 10."
         )
+    return rows

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from lovec.errors import InputError, describe
 
@@ -24,6 +24,20 @@ Records: TypeAlias = Iterator[tuple[str, Any]]
 
 _LONGEST_CELL = 2**31 - 1
 _MOST_TITLE_LINES = 10
+
+
+class Record(BaseModel):
+    """A row of a user's file. Its fields' names, and the name of its split, may be in any case."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_lower_case(cls, row: Any) -> Any:
+        if not isinstance(row, dict):
+            return row
+        fields = {field_name(name): value for name, value in row.items()}
+        if isinstance(split := fields.get("split"), str):
+            fields["split"] = field_name(split) or None
+        return fields
 
 
 def validate(place: str, value: object, row_type: type[Row], context: object = None) -> Row:
