@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import uuid
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -407,12 +407,9 @@ class ConfidenceLM:
         """
         decoding, questions = _decoding(locals()), as_list(prompts, "prompts")
         self._writer()  # Here, so that loading holds up nobody else's answers.
-        passages = _contexts(contexts, len(questions))
-        return _batch(
-            lambda i: self._generate(questions[i], passages[i], decoding),
-            len(questions),
-            batch_size,
-            progress,
+        each = zip(questions, _contexts(contexts, len(questions)), strict=True)
+        return run_batch(
+            lambda one: _collect(self._generate(*one, decoding)), list(each), batch_size, progress
         )
 
     def tag_batch(
@@ -427,13 +424,8 @@ class ConfidenceLM:
         """`tag` for each prompt and its text, in order. See `generate_batch`."""
         questions = as_list(prompts, "prompts")
         answers = as_list(texts, "texts", len(questions))
-        passages = _contexts(contexts, len(questions))
-        return _batch(
-            lambda i: self._tag(questions[i], answers[i], passages[i]),
-            len(questions),
-            batch_size,
-            progress,
-        )
+        each = zip(questions, answers, _contexts(contexts, len(questions)), strict=True)
+        return run_batch(lambda one: _collect(self._tag(*one)), list(each), batch_size, progress)
 
     def calibrate(self, rated: Rated, *, pull: float = DEFAULT_PULL) -> Self:
         """Fit this model's confidences to your ratings, in place. `save_pretrained` keeps the fit.
@@ -496,8 +488,7 @@ class ConfidenceLM:
 
 def _decoding(arguments: Mapping[str, Any]) -> Decoding:
     """The decoding options among a method's arguments, checked."""
-    given = {name: arguments.get(name) for name in Decoding.model_fields}
-    return Decoding.parse({name: value for name, value in given.items() if value is not None})
+    return Decoding.parse({name: arguments.get(name) for name in Decoding.model_fields})
 
 
 def _unwrap(scorer: ScorerLike) -> ScorerLike:
@@ -513,11 +504,3 @@ async def _collect(work: _Work) -> Answer:
 
 def _contexts(contexts: Iterable[Context] | None, count: int) -> list[Context]:
     return [None] * count if contexts is None else as_list(contexts, "contexts", count)
-
-
-def _batch(
-    start: Callable[[int], _Work], count: int, batch_size: int, progress: bool | None
-) -> list[Answer]:
-    return runtime.run(
-        run_batch(lambda i: _collect(start(i)), count, batch_size=batch_size, progress=progress)
-    )

@@ -217,18 +217,18 @@ def test_a_failure_loses_nothing_and_is_all_that_is_asked_again(install, tmp_pat
 
 
 def test_a_stopped_run_resumes_and_changed_documents_start_it_anew(install, tmp_path, monkeypatch):
-    model, all_of = install(), batch._all_of
+    model, cached = install(), Cache.map
 
-    def stop_at_the_second(ask, numbers):
-        if numbers == [1]:
+    def stop_at_the_second(cache, compute, numbers, **options):
+        if numbers == range(1, 2):
             raise KeyboardInterrupt
-        return all_of(ask, numbers)
+        return cached(cache, compute, numbers, **options)
 
     (tmp_path / "q.txt").write_text("Ada one?\nAda two?\n")
     command = ["ask", "--file", "q.txt", "--output", "a.jsonl", "--batch-size", "1", *DOCS]
-    monkeypatch.setattr(batch, "_all_of", stop_at_the_second)
+    monkeypatch.setattr(Cache, "map", stop_at_the_second)
     assert (main(command), len(rows(tmp_path / "a.jsonl"))) == (130, 1)
-    monkeypatch.setattr(batch, "_all_of", all_of)
+    monkeypatch.setattr(Cache, "map", cached)
     model.seen.clear()
     assert (main(command), [row["id"] for row in rows(tmp_path / "a.jsonl")]) == (0, [1, 2])
     assert not any("Ada one?" in prompt for prompt in model.seen)
@@ -267,13 +267,13 @@ def test_answers_stay_private_and_beside_the_output(install, tmp_path, monkeypat
     (tmp_path / "q.txt").write_text("Ada one?\nAda two?\n")
     (output := tmp_path / "out/a.jsonl").parent.mkdir()
     output.touch(0o600)
-    all_of, seen = batch._all_of, []
+    attempt, seen = batch.attempt, []
 
-    def look(ask, numbers):
+    def look(*arguments):
         seen.extend(file.stat().st_mode & 0o077 for file in output.parent.rglob("*"))
-        return all_of(ask, numbers)
+        return attempt(*arguments)
 
-    monkeypatch.setattr(batch, "_all_of", look)
+    monkeypatch.setattr(batch, "attempt", look)
     assert main(["ask", "--file", "q.txt", "--output", str(output), "--batch-size", "1"]) == 0
     assert (len(seen), any(seen)) == (6, False)
     assert (list(output.parent.iterdir()), output.stat().st_mode & 0o777) == ([output], 0o600)

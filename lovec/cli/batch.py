@@ -4,10 +4,8 @@ import argparse
 import hashlib
 import json
 import shutil
-import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from tqdm.auto import tqdm
 
@@ -17,13 +15,12 @@ from lovec.cli import options
 from lovec.cli.results import Results, Row, status
 from lovec.cli.terminal import cause, tell
 from lovec.data.questions import Question, read_questions
-from lovec.errors import BatchError, InputError, LovecError
+from lovec.errors import InputError, LovecError
 from lovec.files import progress_folder
-from lovec.generation.batch import run_batch
+from lovec.generation.batch import attempt
 from lovec.types.answer import FORMAT_VERSION, Answer
 from lovec.types.passage import to_passages
 
-_SECONDS_BETWEEN_WRITES = 5
 _UNFINISHED = b"unfinished"
 
 
@@ -38,7 +35,7 @@ def answer_file(args: argparse.Namespace) -> None:
         raise InputError(f"{args.file} has no questions. A row needs `question` or `messages`.")
     flags = {k: str(v) for k, v in vars(args).items() if k not in ("output", "batch_size", "json")}
     results = args.output and Results(args.output, flags)
-    setup, keys = options.Setup.load(args), _keys(questions)
+    setup = options.Setup.load(args)
     scope = [
         *(__version__, flags, repr(context)),
         *(setup.lm.fingerprint, repr(setup.lm.settings.calibrator)),
@@ -52,58 +49,58 @@ def answer_file(args: argparse.Namespace) -> None:
     if results and not results.note:
         cache.clear()
         results.write([], _UNFINISHED)  # From here on, the run can be resumed.
-    errors: dict[int, str] = {}
 
-    def ask(number: int) -> Awaitable[Answer]:
-        passages = (*context, *to_passages(questions[number].passages))
-        return setup.answerer.agenerate(questions[number].messages, context=passages, **decoding)
+    def answerer(asked: Question) -> Awaitable[Answer]:
+        passages = (*context, *to_passages(asked.passages))
+        return setup.answerer.agenerate(asked.messages, context=passages, **decoding)
 
-    def compute(numbers: list[int]) -> list[Row | None]:
-        outcomes = dict(zip(numbers, _all_of(ask, numbers), strict=True))
-        errors.update({n: cause(e) for n, e in outcomes.items() if isinstance(e, LovecError)})
-        return [
-            answer.filter(args.min_confidence).to_dict() if isinstance(answer, Answer) else None
-            for answer in outcomes.values()
-        ]
-
-    def kept(numbers: Sequence[int], work: Callable[[list[int]], Sequence[Any]]) -> list[Any]:
-        return cache.map(work, numbers, scope=scope, chunk=len(numbers), key=lambda n: keys[n])
-
-    def row(number: int, answer: Row | None) -> Row:
-        asked = questions[number]
-        outcome = answer or {"error": errors[number], "format_version": FORMAT_VERSION}
-        name = number + 1 if asked.id is None else asked.id
-        return {"id": name, "question": asked.question, **outcome}
-
-    found = kept(range(len(questions)), lambda some: [None] * len(some))
-    rows = {number: row(number, answer) for number, answer in enumerate(found) if answer}
-    waiting = [number for number in range(len(questions)) if number not in rows]
-    if rows:
-        tell(f"{len(rows)} of {len(questions)} questions were answered before")
-    written = 0.0
+    rows: list[Row] = []
     try:
-        with tqdm(total=len(questions), initial=len(rows), unit="question", disable=None) as bar:
-            for start in range(0, len(waiting), args.batch_size):
-                some = waiting[start : start + args.batch_size]
-                for number, answer in zip(some, kept(some, compute), strict=True):
-                    rows[number] = row(number, answer)
-                    if not results:
-                        print(json.dumps(rows[number]), flush=True)
-                bar.update(len(some))
-                if results and time.monotonic() - written > _SECONDS_BETWEEN_WRITES:
-                    results.write([rows[number] for number in sorted(rows)], _UNFINISHED)
-                    written = time.monotonic()
+        for row in tqdm(
+            _rows(questions, answerer, args, cache, scope), total=len(questions), disable=None
+        ):
+            rows.append(row)
+            if not results:
+                print(json.dumps(row), flush=True)
     finally:
-        is_done = len(rows) == len(questions) and not errors
+        failed = [(number, row["error"]) for number, row in enumerate(rows, 1) if "error" in row]
+        is_done = len(rows) == len(questions) and not failed
         if results and rows:
-            results.write([rows[n] for n in sorted(rows)], finished if is_done else _UNFINISHED)
-    counts = Counter(map(status, rows.values()))
+            results.write(rows, finished if is_done else _UNFINISHED)
+    counts = Counter(map(status, rows))
     tell(", ".join(f"{count} {word}" for word, count in sorted(counts.items())))
-    if errors:
-        number, first = min(errors.items())
-        raise LovecError(f"Run it again to retry what failed. Question {number + 1}: {first}")
+    if failed:
+        raise LovecError("Run it again to retry what failed. Question {}: {}".format(*failed[0]))
     if progress:
         shutil.rmtree(progress)
+
+
+def _rows(
+    questions: Sequence[Question],
+    answer: Callable[[Question], Awaitable[Answer]],
+    args: argparse.Namespace,
+    cache: Cache,
+    scope: object,
+) -> Iterator[Row]:
+    """Each question's row, in order. Only those that the cache lacks are asked."""
+    keys, errors = _keys(questions), dict[int, Row]()
+
+    def compute(numbers: list[int]) -> Iterator[Row | None]:
+        outcomes = runtime.run_all(attempt(answer, questions[number]) for number in numbers)
+        for number, outcome in zip(numbers, outcomes, strict=True):
+            if isinstance(outcome, LovecError):
+                errors[number] = {"error": cause(outcome), "format_version": FORMAT_VERSION}
+                yield None
+            else:
+                yield outcome.filter(args.min_confidence).to_dict()
+
+    for start in range(0, len(questions), args.batch_size):
+        numbers = range(len(questions))[start : start + args.batch_size]
+        found = cache.map(compute, numbers, scope=scope, chunk=len(numbers), key=keys.__getitem__)
+        for number, fields in zip(numbers, found, strict=True):
+            asked = questions[number]
+            name = number + 1 if asked.id is None else asked.id
+            yield {"id": name, "question": asked.question, **(fields or errors[number])}
 
 
 def _keys(questions: Sequence[Question]) -> list[object]:
@@ -114,15 +111,3 @@ def _keys(questions: Sequence[Question]) -> list[object]:
         seen[asked] += 1
         keys.append([asked, seen[asked]])
     return keys
-
-
-def _all_of(
-    ask: Callable[[int], Awaitable[Answer]], numbers: list[int]
-) -> Sequence[Answer | LovecError]:
-    count = len(numbers)
-    try:
-        return runtime.run(
-            run_batch(lambda i: ask(numbers[i]), count, batch_size=count, progress=False)
-        )
-    except BatchError as error:
-        return error.results

@@ -1,9 +1,9 @@
 """Many answers at once, with a bound on how many are under way."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
+from lovec import runtime
 from lovec.errors import BackendError, BatchError, InputError, LovecError
 from lovec.types.answer import Answer
 
@@ -20,43 +20,44 @@ def as_list(items: Iterable[T], name: str, length: int | None = None) -> list[T]
     return items
 
 
-async def run_batch(
-    answer_one: Callable[[int], Awaitable[Answer]],
-    count: int,
-    *,
+async def attempt(answer: Callable[[T], Awaitable[Answer]], item: T) -> Answer | LovecError:
+    """The answer for an item, or else its failure."""
+    try:
+        return await answer(item)
+    except LovecError as error:
+        return error.with_traceback(None)  # Its frames hold a KV cache.
+    except Exception as error:
+        failure = BackendError(f"{type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return failure
+
+
+def run_batch(
+    answer: Callable[[T], Awaitable[Answer]],
+    items: Sequence[T],
     batch_size: int,
     progress: bool | None,
 ) -> list[Answer]:
-    """Answer `count` items in order. As one ends the next starts, and a failure stops no other."""
+    """The answers, in order. As one ends the next starts, and a failure stops no other."""
     from tqdm.auto import tqdm
 
     if not isinstance(batch_size, int) or batch_size < 1:
         raise InputError(f"batch_size must be a whole number of 1 or more, not {batch_size!r}.")
-    results: list[Answer | LovecError] = [Answer()] * count
-    waiting = iter(range(count))
+    results: list[Any] = [None] * len(items)
+    waiting = enumerate(items)
 
-    async def work() -> None:
-        for index in waiting:
-            try:
-                results[index] = await answer_one(index)
-            except LovecError as error:
-                results[index] = error.with_traceback(None)  # Its frames hold a KV cache.
-            except Exception as error:
-                results[index] = failure = BackendError(f"{type(error).__name__}: {error}")
-                failure.__cause__ = error
+    async def take_turns() -> None:
+        for index, item in waiting:
+            results[index] = await attempt(answer, item)
             bar.update()
 
-    with tqdm(
-        total=count, unit="answer", disable=None if progress is None else not progress
-    ) as bar:
-        await asyncio.gather(*(work() for _ in range(min(batch_size, count))))
-    if errors := [
-        (i, result) for i, result in enumerate(results) if isinstance(result, LovecError)
-    ]:
-        index, first = errors[0]
+    is_hidden = None if progress is None else not progress
+    with tqdm(total=len(items), unit="answer", disable=is_hidden) as bar:
+        runtime.run_all(take_turns() for _ in items[:batch_size])
+    if failed := [i for i, result in enumerate(results) if isinstance(result, LovecError)]:
         raise BatchError(
-            f"{len(errors)} of {count} prompts failed; `.results` has the other answers. "
-            f"Prompt {index}: {first}",
+            f"{len(failed)} of {len(items)} prompts failed; `.results` has the other answers. "
+            f"Prompt {failed[0]}: {results[failed[0]]}",
             results,
-        ) from first
-    return [result for result in results if isinstance(result, Answer)]
+        ) from results[failed[0]]
+    return results
