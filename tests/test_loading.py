@@ -62,6 +62,10 @@ def test_an_adapter_scores_like_peft_merged_and_unlike_its_base(adapter, tiny, t
     assert confidence(adapter) != pytest.approx(confidence(base), abs=1e-3)
 
 
+def test_no_kernels_are_fetched_from_the_hub(adapter):
+    assert not ConfidenceLM.from_pretrained(adapter).backend.scheduler.model.model.use_kernels
+
+
 def test_a_saved_adapter_loads_and_is_not_overwritten_unasked(adapter, tmp_path):
     lm = ConfidenceLM.from_pretrained(adapter)
     lm.save_pretrained(tmp_path / "a" / "copy")

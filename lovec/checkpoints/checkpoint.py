@@ -35,6 +35,9 @@ CARD = "README.md"
 FITTED_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, PROBE_FILE, RETRIEVAL_FILE)
 """What training or fitting adds to a base model."""
 
+NO_HUB_KERNELS: dict[str, Any] = {"use_kernels": False}
+"""For a model that may run on a GPU, where transformers would fetch and run code from the Hub."""
+
 _MARKS_OF_A_MODEL = (ADAPTER_CONFIG, MODEL_CONFIG, PROBE_FILE)
 _Loaded = TypeVar("_Loaded")
 

@@ -13,7 +13,7 @@ from sentence_transformers import SentenceTransformer
 from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 
 from lovec.cache import Cache, CacheFolder
-from lovec.checkpoints.checkpoint import loading, on_best_device
+from lovec.checkpoints.checkpoint import NO_HUB_KERNELS, loading, on_best_device
 
 _TEXTS_PER_SAVE = 64
 _OPTIONS: dict[str, Any] = {"normalize_embeddings": True, "show_progress_bar": False}
@@ -55,7 +55,8 @@ class Embedder:
 def _load(name: str, device: str | None) -> tuple[SentenceTransformer, str]:
     """The model, which several folders can share, and a hash of all that its vectors depend on."""
     with loading(f"the embedding model {name}"):
-        model = SentenceTransformer(name, device=device, model_kwargs={"dtype": torch.float32})
+        options = {"dtype": torch.float32, **NO_HUB_KERNELS}
+        model = SentenceTransformer(name, device=device, model_kwargs=options)
     weights = [weight.flatten()[-4:].tolist() for weight in model.parameters()]
     scope = ["embedding", 2, repr(model), model.prompts, model.max_seq_length, weights]
     if model.device.type == "cpu" and torch.backends.quantized.engine == "x86":

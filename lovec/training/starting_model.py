@@ -9,7 +9,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, set_seed
 
-from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
+from lovec.checkpoints.checkpoint import NO_HUB_KERNELS, Checkpoint, load_tokenizer, loading
 from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
 from lovec.text.prompts import Prompter
@@ -49,7 +49,7 @@ class StartingModel:
         dtype = torch.bfloat16 if self.config.bf16 else torch.float32
         with loading(f"the model {self.checkpoint.weights}"):
             base: Any = AutoModelForCausalLM.from_pretrained(
-                self.checkpoint.weights, dtype=dtype, **self.checkpoint.hub
+                self.checkpoint.weights, dtype=dtype, **NO_HUB_KERNELS, **self.checkpoint.hub
             )
         if getattr(base.config.get_text_config(), "attn_logit_softcapping", None):
             base.set_attn_implementation("eager")  # transformers 5.19 picks sdpa, which has no cap.

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 from lovec.backends.local.files import weight_files
 from lovec.backends.local.packed import ATTENTION, is_exact
-from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint, loading
+from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, NO_HUB_KERNELS, Checkpoint, loading
 from lovec.errors import ModelLoadError
 
 PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
@@ -26,7 +26,7 @@ def load_model(
         model: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights,
             dtype=dtype or ("auto" if place.type == "cuda" else torch.float32),
-            **{"device_map": place, **checkpoint.hub, **options},
+            **{"device_map": place, **NO_HUB_KERNELS, **checkpoint.hub, **options},
         )
         if exact := is_exact(model):
             model.set_attn_implementation(ATTENTION)
