@@ -49,7 +49,8 @@ def recall(sets: list[Path], split: str, embeddings: str) -> None:
             hits: dict[str, list[list[bool]]] = {"first turns": [], "follow-ups": []}
             for row in asked:
                 turns = [turn["content"] for turn in row["messages"] if turn["role"] == "user"]
-                found = [has_answer(passage, row) for passage in search(" ".join(turns[-2:]))]
+                passages = search(turns[-1], earlier="".join(turns[-2:-1]))
+                found = [has_answer(passage, row) for passage in passages]
                 hits["follow-ups" if turns[1:] else "first turns"].append(found)
             for kind, some in hits.items():
                 counts = {k: sum(any(found[:k]) for found in some) for k in (1, 3, 6)}

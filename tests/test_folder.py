@@ -88,6 +88,36 @@ def test_an_exact_identifier_wins(tmp_path, embeddings):
         assert retriever(f"Where is the {name} desk?")[0].metadata["heading"] == f"{name} desk"
 
 
+def test_a_follow_up_takes_its_subject_from_the_earlier_message_unless_it_has_one(handbook):
+    def heading(query, earlier=""):
+        return handbook(query, earlier=earlier)[0].metadata["heading"]
+
+    card, turn = "Our card got declined and the payment failed.", "Can I export my data?"
+    assert heading("What happens next?") != heading(card) == heading("What happens next?", card)
+    assert heading(turn, card) == heading(turn) != heading(card)
+
+
+def test_keywords_of_the_earlier_message_count_for_less(docs):
+    found = by_keywords(docs)("And Visa?", earlier="Any refunds?")
+    assert [p.metadata["heading"] for p in found] == ["Billing > Cards", "Billing > Refunds"]
+
+
+def test_a_folder_of_one_passage_is_searched_and_only_its_changes_are_embedded(
+    tmp_path, tiny_model, monkeypatch
+):
+    def encode(model, texts, real=SentenceTransformer.encode_document, **options):
+        embedded.extend(texts)
+        return real(model, texts, **options)
+
+    embedded = []
+    monkeypatch.setattr(SentenceTransformer, "encode_document", encode)
+    (tmp_path / "a.md").write_text("Dogs.")
+    retriever = FolderRetriever(tmp_path, embeddings=tiny_model, cache=False)
+    assert [passage.score for passage in retriever("cats")] == [0]
+    (tmp_path / "b.md").write_text("Cats.")
+    assert len(retriever("cats")) == len(embedded) == 2
+
+
 def test_meaning_follows_changes_and_has_no_size_limit(docs):
     (docs / "long.md").write_text("The invoice is due in May.\n\n" * 20_000)
     retriever = FolderRetriever(docs, cache=False)

@@ -31,24 +31,30 @@ class Embedder:
     def __init__(self, name: str, cache: CacheFolder, device: str | None) -> None:
         self._cache = Cache(cache)
         self._model, self._scope = on_best_device(partial(_load, name), device)
-        self._batch_size = 1 if self._model.device.type == "cpu" else 32  # A CPU gains nothing.
+        self._known: dict[str, str] = {}
 
     def query(self, text: str) -> np.ndarray:
         """Return the vector of a question."""
         return np.asarray(self._model.encode_query(text, **_OPTIONS))
 
     def documents(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """Return a vector for each text. They are saved as they come, so a killed run resumes."""
+        """Return a vector for each text. They are saved as they come, so a killed run resumes.
 
-        def embed(some: list[str]) -> list[str]:
-            vectors = self._model.encode_document(some, batch_size=self._batch_size, **_OPTIONS)
-            return [base64.b64encode(row).decode() for row in np.asarray(vectors, "<f2")]
-
-        label = "Indexing" if len(texts) > _TEXTS_PER_SAVE else None
-        stored = self._cache.map(
-            embed, texts, scope=self._scope, chunk=_TEXTS_PER_SAVE, label=label
+        Those of the last call are also kept in memory, so a changed folder costs only its changes.
+        """
+        new = [text for text in texts if text not in self._known]
+        label = "Indexing" if len(new) > _TEXTS_PER_SAVE else None
+        made = self._cache.map(
+            self._encoded, new, scope=self._scope, chunk=_TEXTS_PER_SAVE, label=label
         )
-        return [np.frombuffer(base64.b64decode(vector), "<f2") for vector in stored]
+        known = self._known | dict(zip(new, made, strict=True))
+        self._known = {text: known[text] for text in texts}
+        return [np.frombuffer(base64.b64decode(known[text]), "<f2") for text in texts]
+
+    def _encoded(self, texts: list[str]) -> list[str]:
+        size = 1 if self._model.device.type == "cpu" else 32  # A CPU gains nothing from batches.
+        vectors = self._model.encode_document(texts, batch_size=size, **_OPTIONS)
+        return [base64.b64encode(row).decode() for row in np.asarray(vectors, "<f2")]
 
 
 @lru_cache(maxsize=1)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import threading
 import warnings
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,8 +18,6 @@ from lovec.types.checks import check_text
 from lovec.types.passage import Passage
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from lovec.documents.embeddings import Embedder
     from lovec.documents.index import Index
 
@@ -30,13 +29,12 @@ _SECONDS_TO_WAIT_FOR_AN_UPDATE = 0.5
 
 
 class _Snapshot(NamedTuple):
-    """The folder as it was last read. `passages` has each one's file, in the order of `ranker`."""
+    """The folder as it was last read. `passages` has each one's file, in the order of `index`."""
 
     listing: Listing
     files: dict[str, tuple[list[Passage], str | None]]
     passages: list[tuple[str, Passage]]
-    vectors: dict[str, np.ndarray]
-    ranker: Index
+    index: Index
 
 
 class FolderRetriever:
@@ -87,29 +85,30 @@ class FolderRetriever:
         self.device, self.follow_links = device, follow_links
         self.skipped: dict[str, str] = {}
         self._lock = threading.Lock()
-        self._embedder: Embedder | None = None
         self._snapshot = self._read(None)
 
-    def __call__(self, query: str) -> list[Passage]:
+    def __call__(self, query: str, *, earlier: str = "") -> list[Passage]:
         """Return the best passages first. Their metadata has `source`, `heading` and `page`.
 
         The search that meets a changed file reads it. Others go on meanwhile, without that file.
+
+        Args:
+            query: A question, or a few words.
+            earlier: In a chat, the user's message before, which may name what `query` is about.
         """
         query = check_text(query, "The query").strip()[:_LONGEST_QUERY]
+        earlier = check_text(earlier, "The earlier message").strip()[: _LONGEST_QUERY // 4]
         listing = self._update(_SECONDS_TO_WAIT_FOR_AN_UPDATE)
         known = self._snapshot
-        vector = self._embedder.query(query) if self._embedder and known.vectors and query else None
-        scores = known.ranker.scores(query, vector)
         best: dict[str, Passage] = {}  # By text, so that a file's copy takes no place.
-        for number in (-scores).argsort(kind="stable"):
-            if len(best) == self.k or scores[number] == float("-inf"):
-                break
+        for number, score in known.index.search(query, earlier) if query else ():
             name, passage = known.passages[number]
             if listing.get(name) == known.listing[name]:
                 best.setdefault(
-                    passage.text,
-                    passage.model_copy(update={"score": float(scores[number])}, deep=True),
+                    passage.text, passage.model_copy(update={"score": score}, deep=True)
                 )
+            if len(best) == self.k:
+                break
         return list(best.values())
 
     @property
@@ -117,8 +116,8 @@ class FolderRetriever:
         """A cache key for what searches find: it changes with the documents and the options."""
         self._update(-1)
         known = self._snapshot
-        described = repr([self.k, bool(known.vectors) and str(self.embeddings), known.passages])
-        return hashlib.sha256(described.encode()).hexdigest()
+        described = ["ranking 2", self.k, known.index.embedder and self.embeddings, known.passages]
+        return hashlib.sha256(repr(described).encode()).hexdigest()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # Frameworks deep-copy what they are given.
@@ -143,7 +142,7 @@ class FolderRetriever:
 
     def _read(self, old: _Snapshot | None) -> _Snapshot:
         """A snapshot of the folder, which takes from the `old` one all that has not changed."""
-        from lovec.documents.index import Index, searched_text
+        from lovec.documents.index import Index
         from lovec.documents.reading import read_passages
 
         if not self.path.is_dir():
@@ -173,27 +172,21 @@ class FolderRetriever:
             raise InputError(
                 f"{self.path} has no readable document. {next(iter(skipped.values()), '')}".strip()
             )
-        texts = [searched_text(passage) for _, passage in passages]
-        vectors = self._embed(texts, old.vectors if old else {})
-        index = Index(texts, [vectors[text] for text in texts if vectors])
-        return _Snapshot(listing, files, passages, vectors, index)
+        texts = [passage.full_text for _, passage in passages]
+        is_small = sum(map(len, texts)) <= (self.max_embedded or math.inf)
+        index = Index(texts, self._embedder if is_small else None)
+        return _Snapshot(listing, files, passages, index)
 
-    def _embed(self, texts: list[str], known: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Each text's vector, or none if search is by keywords alone."""
-        if self.embeddings is None or sum(map(len, texts)) > (self.max_embedded or float("inf")):
-            return {}
+    @cached_property
+    def _embedder(self) -> Embedder | None:
+        if self.embeddings is None:
+            return None
         from lovec.documents.embeddings import Embedder
 
         try:
-            self._embedder = self._embedder or Embedder(
-                str(self.embeddings), self.cache, self.device
-            )
+            return Embedder(str(self.embeddings), self.cache, self.device)
         except ModelLoadError as error:
             if self.embeddings != EMBEDDING_MODEL:
                 raise
-            warnings.warn(f"Searching by keywords alone. {error}", stacklevel=4)
-            self.embeddings = None
-            return {}
-        new = [text for text in texts if text not in known]
-        known = known | dict(zip(new, self._embedder.documents(new), strict=True))
-        return {text: known[text] for text in texts}
+            warnings.warn(f"Searching by keywords alone. {error}", stacklevel=5)
+            return None

@@ -2,20 +2,27 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tantivy
-from tantivy import Filter, Occur, Query
+from tantivy import Document, Filter, Occur, Query
 
-from lovec.types.passage import Passage
+if TYPE_CHECKING:
+    from lovec.documents.embeddings import Embedder
 
-WORDS_WEIGHT = 0.15
-"""What a point of BM25 adds to a score, whose unit is a standard deviation of the cosines."""
+WORDS_WEIGHT = 0.4
+"""What a point of BM25 adds for a query of one word. For n words, it adds 1/√n of this.
+
+A score's unit is a standard deviation of the cosines.
+"""
 
 IDENTIFIER_WEIGHT = 4.0
 """What an identifier adds if one passage has it. If n have it, each gains 1/√n of this."""
+
+EARLIER_WEIGHT = 0.4
+"""The share of a follow-up's score that comes from reading it with the message before."""
 
 _WORD = re.compile(r"(?<!\w)(?:--)?\w++(?:[-.]\w++)*+(?:\+\+|#)?", re.ASCII)
 _IS_IDENTIFIER = re.compile(r"[a-zA-Z]-?\d|\d-?[a-zA-Z]|\d{4}|\d\.\d|\w_\w|^--|[+#]$|^[A-Z]{2,6}$")
@@ -41,63 +48,76 @@ _SCHEMA = (
     tantivy.SchemaBuilder()
     .add_integer_field("number", stored=True)
     .add_text_field("text", tokenizer_name="stems", index_option="freq")
+    .add_text_field("identifiers", tokenizer_name="raw", index_option="basic")
     .build()
 )
 _KEYWORD_HITS = 300
-
-
-def searched_text(passage: Passage) -> str:
-    """Return what search sees of a passage: what a writer sees, without the targets of links."""
-    return _LINK_TARGET.sub("", passage.full_text)
 
 
 class Index:
     """Texts that can be searched. It never changes, so threads can share it.
 
     Args:
-        vectors: One of length 1 for each text, or none at all.
+        texts: Markdown, whose links' targets are not searched.
+        embedder: None for a search by words and identifiers alone.
     """
 
-    def __init__(self, texts: Sequence[str], vectors: Sequence[np.ndarray]) -> None:
-        self._size, self._vectors = len(texts), np.array(vectors, np.float32)
-        self._holders: dict[str, list[int]] = defaultdict(list)
+    def __init__(self, texts: Sequence[str], embedder: "Embedder | None") -> None:
+        texts = [_LINK_TARGET.sub("", text) for text in texts]
+        self._size, self.embedder = len(texts), embedder
+        if embedder:  # What all texts have in common, such as their subject, tells none apart.
+            self._vectors = np.array(embedder.documents(texts), np.float32)
+            self._centre = self._vectors.mean(0)
+            self._vectors -= self._centre
+            self._vectors /= np.linalg.norm(self._vectors, axis=1, keepdims=True) + 1e-6
         index = tantivy.Index(_SCHEMA)
         index.register_tokenizer("stems", _STEMS)
         index.config_reader("manual")
         writer = index.writer(num_threads=1)
         for number, text in enumerate(map(_spaced, texts)):
-            writer.add_document(tantivy.Document(number=number, text=text))
-            for identifier in _identifiers(text):
-                self._holders[identifier].append(number)
+            writer.add_document(Document(number=number, text=text, identifiers=_identifiers(text)))
         writer.commit()
         writer.wait_merging_threads()
         index.reload()
         self._searcher = index.searcher()
 
-    def scores(self, query: str, vector: np.ndarray | None) -> np.ndarray:
-        """Return each text's score for a query, which has no syntax, and for its vector.
+    def search(self, query: str, earlier: str) -> Iterator[tuple[int, float]]:
+        """Return the texts' numbers and scores, best first.
 
-        Without a vector, a text that shares no word with the query scores minus infinity.
+        Without an embedder, only texts that share a word with `query` or `earlier` are found.
         """
-        scores, query = np.zeros(self._size), _spaced(query)
-        terms = [
-            Query.term_query(_SCHEMA, "text", s, "freq") for s in sorted(set(_STEMS.analyze(query)))
-        ]
-        any_term = Query.boolean_query([(Occur.Should, term) for term in terms])
-        for bm25, address in self._searcher.search(any_term, _KEYWORD_HITS, count=False).hits:
-            scores[self._searcher.doc(address)["number"][0]] = WORDS_WEIGHT * bm25
-        for holders in filter(None, map(self._holders.get, sorted(_identifiers(query)))):
-            scores[holders] += IDENTIFIER_WEIGHT / len(holders) ** 0.5
-        if vector is None:
-            return np.where(scores > 0, scores, -np.inf)
-        cosines = self._vectors @ vector
-        return np.asarray(scores + (cosines - cosines.mean()) / (cosines.std() + 1e-6))
+        scores = self._scores(query)
+        if earlier:
+            scores += EARLIER_WEIGHT * (self._scores(f"{earlier} {query}") - scores)
+        best = (-scores).argsort(kind="stable")
+        return ((n, float(scores[n])) for n in best if self.embedder or scores[n] > 0)
+
+    def _scores(self, query: str) -> np.ndarray:
+        scores = np.zeros(self._size)
+        hits = self._searcher.search(self._keywords(_spaced(query)), _KEYWORD_HITS, count=False)
+        for score, address in hits.hits:
+            scores[self._searcher.doc(address)["number"][0]] = score
+        if self.embedder:
+            cosines = self._vectors @ (self.embedder.query(query) - self._centre)
+            scores += (cosines - cosines.mean()) / (cosines.std() + 1e-6)
+        return scores
+
+    def _keywords(self, text: str) -> Query:
+        """A query for any of a text's words and identifiers, each with its weight."""
+        stems = sorted(set(_STEMS.analyze(text)))
+        words = [Query.term_query(_SCHEMA, "text", stem, "freq") for stem in stems]
+        terms = [Query.boost_query(word, WORDS_WEIGHT / len(words) ** 0.5) for word in words]
+        for name in _identifiers(text):
+            weight = IDENTIFIER_WEIGHT / max(self._searcher.doc_freq("identifiers", name), 1) ** 0.5
+            exact = Query.term_query(_SCHEMA, "identifiers", name, "basic")
+            terms.append(Query.const_score_query(exact, weight))
+        return Query.boolean_query([(Occur.Should, term) for term in terms])
 
 
-def _identifiers(text: str) -> set[str]:
+def _identifiers(text: str) -> list[str]:
     """Codes, versions, flags and names such as `C++` and `IT`, in one spelling: `K-21` is `k21`."""
     words = filter(_IS_IDENTIFIER.search, _WORD.findall(text))
-    return {re.sub(r"(?<!\d)[-.]|[-.](?!\d)", "", word).lower() for word in words}
+    return sorted({re.sub(r"(?<!\d)[-.]|[-.](?!\d)", "", word).lower() for word in words})
 
 
 def _spaced(text: str) -> str:
