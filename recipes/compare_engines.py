@@ -3,12 +3,14 @@
 python recipes/compare_engines.py 4bit.json
 python recipes/compare_engines.py vllm.json --against 4bit.json --options '{"backend": "vllm"}'
 
-Two runs let each engine have an environment of its own.
+Two runs let each engine have an environment of its own. If one is cut short, the sentences
+that both scored are compared.
 """
 
 import argparse
 import json
 import random
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -20,23 +22,19 @@ from lovec import ConfidenceLM
 DATA = Path(__file__).parents[1] / "data"
 
 
-def score(lm: ConfidenceLM, items: int) -> list[tuple[float, bool]]:
-    """Return the confidence and the truth of each twin sentence, in so many dev items."""
+def score(lm: ConfidenceLM, items: int) -> Iterator[tuple[float, bool]]:
+    """Yield the confidence and the truth of each twin sentence, in so many shuffled dev items."""
     files = (DATA / "twins.jsonl", DATA / "twins_with_context.jsonl")
     rows = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
     names = sorted({row["item"] for row in rows if row["split"] == "dev"})
     random.Random(0).shuffle(names)
-    found = []
-    for row in (row for row in rows if row["item"] in names[:items]):
+    for row in (row for name in names[:items] for row in rows if row["item"] == name):
         sentences = [sentence["text"] for sentence in row["sentences"]]
         context = [row["context"]] if "context" in row else None
         answer = lm.tag(row["question"], sentences, context=context)
-        found += [
-            (statement.confidence, sentence["factuality"] > 5)
-            for statement, sentence in zip(answer, row["sentences"], strict=True)
-            if sentence["kind"] == "twin"
-        ]
-    return found
+        for statement, sentence in zip(answer, row["sentences"], strict=True):
+            if sentence["kind"] == "twin":
+                yield statement.confidence, sentence["factuality"] > 5
 
 
 def main() -> None:
@@ -50,10 +48,14 @@ def main() -> None:
 
     if not args.output.exists():
         with closing(ConfidenceLM.from_pretrained(args.model, **args.options)) as lm:
-            args.output.write_text(json.dumps(score(lm, args.items)))
-    runs = []
-    for file in filter(None, (args.output, args.against)):
-        scores, truth = np.array(json.loads(file.read_bytes())).T
+            found = []
+            for pair in score(lm, args.items):
+                found.append(pair)
+                args.output.write_text(json.dumps(found))
+    files = {file: json.loads(file.read_bytes()) for file in (args.output, args.against) if file}
+    shared, runs = min(map(len, files.values())), []
+    for file, pairs in files.items():
+        scores, truth = np.array(pairs[:shared]).T
         true, false = scores[truth == 1], scores[truth == 0]
         auroc = mannwhitneyu(true, false).statistic / (len(true) * len(false))
         print(
