@@ -1,25 +1,30 @@
 """One event loop, in a thread of its own, on which all backends work.
 
 The logic is written once, as coroutines. Threads and other event loops hand them over here, so
-calls from anywhere share a backend's batches and connections, and block nobody else.
+calls from anywhere share a backend's batches and connections, and block nobody else. A second
+thread runs the forward passes of the models in this process. Both outlast the main thread.
 """
 
 import asyncio
+import atexit
 import contextvars
 import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from lovec.errors import LovecError
 
 T = TypeVar("T")
 
-_THREAD = "lovec-loop"
-_LONGEST_PAUSE = 5.0
+_LOGIC, _MODELS = "lovec-loop", "lovec-model"
+_LONGEST_WAIT = 60.0
+
+dropped_before_fork: WeakKeyDictionary[object, dict[Any, Any]] = WeakKeyDictionary()
+"""For each engine, the objects that own threads. A child could neither use nor free them."""
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -33,57 +38,56 @@ class _Loop(asyncio.SelectorEventLoop):
         return self.create_task(in_thread(func, *args))
 
 
-_loops: dict[int, _Loop] = {}  # By process: a fork copies no threads.
+_loops: dict[tuple[int, str], _Loop] = {}  # By process and thread: a fork copies no threads.
 _forking = threading.local()
 
 
-def _loop() -> _Loop:
-    """This process's loop. It takes no lock, which a fork could copy while it is held."""
-    if (process := os.getpid()) not in _loops:
+def _loop(thread: str) -> _Loop:
+    """Return a thread's loop. It takes no lock, which a fork could copy while it is held."""
+    if (key := (os.getpid(), thread)) not in _loops:
         loop = _Loop()
-        if _loops.setdefault(process, loop) is loop:
-            threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+        if _loops.setdefault(key, loop) is loop:
+            threading.Thread(target=loop.run_forever, name=thread, daemon=True).start()
         else:
             loop.close()
-    return _loops[process]
+    return _loops[key]
 
 
 def _pause() -> None:
-    """Hold the loop between two steps, where it has no library's lock and no import under way."""
-    paused, _forking.done = threading.Event(), threading.Event()
-    done, loop = _forking.done, _loops.get(os.getpid())
+    """Hold both threads between two steps, where they have no lock and no import under way."""
+    _forking.done = done = threading.Event()
 
-    def hold() -> None:
+    def hold(paused: threading.Event) -> None:
         paused.set()
-        done.wait(2 * _LONGEST_PAUSE)
+        done.wait(3 * _LONGEST_WAIT)
 
-    if loop is not None and threading.current_thread().name != _THREAD:
-        loop.call_soon_threadsafe(hold)
-        paused.wait(_LONGEST_PAUSE)
+    for thread in (_MODELS, _LOGIC):
+        if (os.getpid(), thread) in _loops and threading.current_thread().name != thread:
+            _loop(thread).call_soon_threadsafe(hold, paused := threading.Event())
+            paused.wait(_LONGEST_WAIT)
+    dropped_before_fork.clear()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_pause, after_in_parent=lambda: _forking.done.set())
 
 
-def settle() -> None:
-    """Wait until the loop, if there is one, has taken the steps that are due."""
-    if os.getpid() in _loops:
-        wait([submit(asyncio.sleep(0.001))], _LONGEST_PAUSE)
+@atexit.register
+def _settle() -> None:
+    """Let the steps that are due end. Python aborts if it ends a thread that is in native code."""
+    for thread, patience in ((_LOGIC, 5), (_MODELS, None), (_LOGIC, 5)):
+        if (os.getpid(), thread) in _loops:
+            wait([submit(asyncio.sleep(0.001), thread)], patience)
 
 
-def submit(work: Awaitable[T]) -> Future[T]:
+def submit(work: Awaitable[T], thread: str = _LOGIC) -> Future[T]:
     """Start `work` on lovec's loop."""
-
-    async def awaited() -> T:
-        return await work
-
-    return asyncio.run_coroutine_threadsafe(awaited(), _loop())
+    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, None), _loop(thread))
 
 
 def run(work: Awaitable[T]) -> T:
     """Wait for `work` in this thread. Ctrl-C cancels it."""
-    if threading.current_thread().name == _THREAD:
+    if threading.current_thread().name == _LOGIC:
         if asyncio.iscoroutine(work):
             work.close()
         raise LovecError("A blocking lovec call can't be made from async code. Use its async form.")
@@ -116,18 +120,25 @@ async def arun(work: Awaitable[T]) -> T:
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     """`asyncio.to_thread`, but it also works after the main thread has ended."""
     future: Future[T] = Future()
-    call = partial(fulfil, future, function, *arguments)
+
+    def call() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+
     threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
     return await asyncio.wrap_future(future)
 
 
-def fulfil(future: Future[T], function: Callable[..., T], *arguments: object) -> None:
-    """Call `function` unless `future` is cancelled, and give `future` its result or error."""
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(function(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
+async def in_model_thread(function: Callable[..., T], *arguments: object) -> T:
+    """Call `function` in the one thread for models, so that torch keeps one pool of its own."""
+
+    async def call() -> T:
+        return function(*arguments)
+
+    return await asyncio.wrap_future(submit(call(), _MODELS))
 
 
 def iterate(items: AsyncGenerator[T]) -> Generator[T]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from transformers import AutoModelForCausalLM
 
-from lovec.backends.local.weights import merge_adapter
+from lovec.backends.local.weights import with_adapter
 from lovec.checkpoints.checkpoint import Checkpoint, load_tokenizer, loading
 from lovec.errors import InputError, exit_on_error
 from lovec.training.export import describe
@@ -26,7 +26,8 @@ def save_merged(adapter: str | Path, folder: Path, dtype: str) -> None:
         base = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights, dtype=dtype, **checkpoint.hub
         )
-    merge_adapter(base, checkpoint.adapter, checkpoint.weights).save_pretrained(folder)
+    adapted = with_adapter(base, checkpoint.adapter, checkpoint.weights)
+    adapted.merge_and_unload().save_pretrained(folder)
     load_tokenizer(checkpoint.weights, **checkpoint.hub).save_pretrained(folder)
     settings = checkpoint.settings.model_copy(update={"base_model": checkpoint.weights})
     origin = f"The adapter `{checkpoint.folder.name}` is merged into these {dtype} weights."

@@ -12,7 +12,6 @@ from lovec import runtime
 from lovec.backends.local.packed import EXACT_FAMILIES, PackedEngine
 from lovec.backends.local.stock import StockEngine
 from lovec.backends.local.transformers import TransformersBackend
-from lovec.backends.local.weights import PRIVATE_OPERATORS
 from tests.families import SIZES, script, session_logprobs, stock_logprobs, tiny_model
 
 TOKENIZER = SimpleNamespace(eos_token_id=1)
@@ -73,9 +72,3 @@ def test_states_are_transformers_hidden_states(family):
     with TransformersBackend.borrowing(model, TOKENIZER):
         session = TransformersBackend(model, TOKENIZER, (1, 3)).session()
         assert runtime.run(read(session)) == pytest.approx(expected, rel=1e-3, abs=1e-3)
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here.")
-@pytest.mark.parametrize("name", PRIVATE_OPERATORS)
-def test_torch_still_has_the_private_operator(name):
-    assert hasattr(torch.ops.mkldnn, name)

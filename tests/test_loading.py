@@ -235,6 +235,7 @@ def test_a_small_model_gives_way_to_the_cpu_unless_a_device_is_named():
             raise ModelLoadError("CUDA out of memory")
         return device
 
-    assert on_best_device(load, None) == "cpu"
+    with pytest.warns(UserWarning, match="too full"):
+        assert on_best_device(load, None) == "cpu"
     with pytest.raises(ModelLoadError):
         on_best_device(load, "cuda")

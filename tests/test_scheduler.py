@@ -1,4 +1,4 @@
-"""How requests share passes and caches, on both engines that can stop at a probe's layers."""
+"""How requests share passes and caches, on both engines that batch."""
 
 import asyncio
 
@@ -7,9 +7,9 @@ import pytest
 
 from lovec import ConfidenceLM, ContextWindowError, InputError, runtime
 from lovec.backends.local import backend as local
-from lovec.backends.local import scheduler
 from lovec.backends.local.four_bit import FourBitBackend
-from lovec.backends.local.kv_cache import split_by_depth
+from lovec.backends.local.four_bit.engine import FourBitEngine
+from lovec.backends.local.packed import PackedEngine
 from lovec.backends.local.transformers import TransformersBackend
 from lovec.checkpoints.checkpoint import Checkpoint
 
@@ -39,14 +39,18 @@ def load(request, folder, few_tokens):
 @pytest.fixture
 def work(monkeypatch):
     """For each pass, the tokens that the lower blocks read, and those that the upper ones read."""
-    seen, forward = [], scheduler.forward
+    seen = []
 
-    def record(model, rows, keep):
-        tokens, _, upper = split_by_depth(rows)
-        seen.append((len(tokens), sum(end - start for _, start, end in upper)))
-        return forward(model, rows, keep)
+    def recording(forward):
+        def record(engine, rows):
+            lower = sum(max(0, row.end - row.cache.lower) for row in rows)
+            seen.append((lower, sum(r.end - r.start for r in rows if not r.cache.shallow)))
+            return forward(engine, rows)
 
-    monkeypatch.setattr(scheduler, "forward", record)
+        return record
+
+    for engine in (FourBitEngine, PackedEngine):
+        monkeypatch.setattr(engine, "forward", recording(engine.forward))
     return seen
 
 
@@ -57,10 +61,11 @@ def logprobs(backend, tokens, session=None):
 def test_deciding_writing_and_scoring_share_one_reading(load, work):
     backend, passages, cue, answer = load(), text(0, 200), text(1, 5), text(2, 20)
     runtime.run(backend.session().states(passages + cue, 200))
-    assert np.sum(work, axis=0).tolist() == [205, 0]
+    stops_early = backend.scheduler.model.stops_early
+    assert np.sum(work, axis=0).tolist() == [205, 0 if stops_early else 205]
     written = runtime.run(logprobs(backend, passages + answer, writer := backend.session()))
     states = runtime.run(writer.states(passages + answer + cue, 200))
-    assert np.sum(work, axis=0).tolist() == [230, 220]
+    assert np.sum(work, axis=0).tolist() == [230, 220 if stops_early else 230]
     assert written == pytest.approx(runtime.run(logprobs(load(), passages + answer)), abs=0.02)
     expected = runtime.run(load().session().states(passages + answer + cue, 200))
     assert np.linalg.norm(states - expected) < 0.02 * np.linalg.norm(expected)

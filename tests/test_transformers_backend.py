@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, LlamaForCausalLM
 
 from lovec import BackendError, ConfidenceLM, runtime
 from lovec.backends.base import Transcript
-from lovec.backends.local import scheduler
-from lovec.backends.local.kv_cache import KVCache
+from lovec.backends.local.kv_cache import KVCache, new_tokens
+from lovec.backends.local.packed import PackedEngine
 from lovec.text.tags import SCORE_PREFIX, format_tag
 from lovec.types.decoding import Decoding
 
@@ -28,13 +28,13 @@ def model(tiny):
 @pytest.fixture
 def passes(monkeypatch):
     """For each forward pass, the number of tokens of each sequence in it."""
-    seen, forward = [], scheduler.forward
+    seen, forward = [], PackedEngine.forward
 
-    def record(model, rows, keep):
-        seen.append([len(tokens) for _, tokens in rows])
-        return forward(model, rows, keep)
+    def record(model, rows):
+        seen.append([row.end - row.start for row in rows])
+        return forward(model, rows)
 
-    monkeypatch.setattr(scheduler, "forward", record)
+    monkeypatch.setattr(PackedEngine, "forward", record)
     return seen
 
 
@@ -99,14 +99,14 @@ def test_a_batch_shares_passes_and_its_common_start_and_drops_finished_rows(mode
     assert passes[0][0] > 160 > sum(passes[1])
 
 
-def test_a_long_prompt_is_read_in_parts_with_the_same_result(model, passes, monkeypatch):
+def test_a_long_prompt_is_read_in_parts_with_the_same_result(model, tiny, passes):
     prompt = "Tell me. " * 50
     whole = model.tag(prompt, SENTENCES)
+    model = ConfidenceLM.from_pretrained(tiny)
     model.backend.scheduler.model.pass_size = 32
-    model.backend.scheduler._reset()
     passes.clear()
     parts = model.tag(prompt, SENTENCES)
-    assert max(map(sum, passes)) <= 34
+    assert 32 <= max(map(sum, passes)) <= 34
     assert [s.confidence for s in parts] == pytest.approx([s.confidence for s in whole], abs=1e-4)
 
 
@@ -137,14 +137,14 @@ def test_a_failed_pass_changes_no_state(model, monkeypatch):
 
 async def test_only_the_request_at_fault_fails(model, monkeypatch):
     expected = (await model.atag("Q?", SENTENCES[0]))[0].confidence
-    forward, (moon,) = scheduler.forward, model.prompter.tokenizer.encode(" moon")
+    forward, (moon,) = PackedEngine.forward, model.prompter.tokenizer.encode(" moon")
 
-    def fail_on_the_moon(engine, rows, keep):
-        if any(moon in tokens for _, tokens in rows):
+    def fail_on_the_moon(engine, rows):
+        if moon in new_tokens(rows):
             raise torch.OutOfMemoryError("no memory")
-        return forward(engine, rows, keep)
+        return forward(engine, rows)
 
-    monkeypatch.setattr(scheduler, "forward", fail_on_the_moon)
+    monkeypatch.setattr(PackedEngine, "forward", fail_on_the_moon)
     calls = (model.atag("Q?", sentence) for sentence in SENTENCES)
     cats, dogs, fish = await asyncio.gather(*calls, return_exceptions=True)
     assert isinstance(dogs, BackendError)

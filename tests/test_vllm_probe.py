@@ -5,11 +5,10 @@ import os
 import numpy as np
 import pytest
 
-from lovec import runtime
+from lovec import ConfidenceLM, runtime
 from lovec.backends.base import Transcript
-from lovec.checkpoints.checkpoint import Checkpoint
-from lovec.loading.engines import load
 from lovec.types.decoding import Decoding
+from tests.tiny_probe import SENTENCES, save_tiny, with_probe
 
 ENGINES = os.getenv("LOVEC_TEST_ENGINES", "").split(",")
 pytestmark = [
@@ -17,20 +16,37 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning"),
 ]
 
-TOKENS = tuple(range(10, 310))
+TOKENS = tuple(10 + place % 200 for place in range(300))
 
 
 @pytest.fixture(scope="module")
-def backends(make_tiny, few_tokens):
-    """A tiny SmolLM3 on vLLM and on transformers. vLLM reads `TOKENS` in several parts."""
-    sizes = {"hidden_size": 256, "head_dim": 64, "num_hidden_layers": 5, "initializer_range": 0.05}
-    ends = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    saved = make_tiny("smollm3", few_tokens, no_rope_layer_interval=2, **sizes, **ends)
-    checkpoint, options = Checkpoint.find(saved), {"layers": (3, 1), "dtype": "float32"}
+def models(tmp_path_factory):
+    """A tiny SmolLM3 and its probe on vLLM and on transformers. vLLM reads `TOKENS` in parts."""
+    folder = with_probe(
+        save_tiny(tmp_path_factory.mktemp("base")), tmp_path_factory.mktemp("probe")
+    )
     small = {"enforce_eager": True, "max_num_batched_tokens": 128, "max_num_seqs": 8}
-    vllm, _ = load(checkpoint, "vllm", options | small)
-    yield vllm, load(checkpoint, "transformers", options)[0]
-    runtime.run(vllm.close())
+    vllm = ConfidenceLM.from_pretrained(folder, backend="vllm", dtype="float32", **small)
+    yield vllm, ConfidenceLM.from_pretrained(folder, backend="transformers", dtype="float32")
+    vllm.close()
+
+
+@pytest.fixture
+def backends(models):
+    return [lm.backend for lm in models]
+
+
+def test_a_probe_scores_given_and_written_sentences_as_on_transformers(models):
+    def answers(lm):
+        context = ["Cats purr when they are content. " * 8]
+        tagged = lm.tag_batch(["Cats?", "Dogs?"], [SENTENCES] * 2, contexts=[context, None])
+        return [s for answer in (*tagged, lm.generate("Cats?", max_new_tokens=8)) for s in answer]
+
+    found, expected = map(answers, models)
+    assert [s.text for s in found] == [s.text for s in expected]
+    scores = [s.confidence for s in expected]
+    assert np.ptp(scores) > 0.1
+    assert [s.confidence for s in found] == pytest.approx(scores, abs=0.005)
 
 
 def test_states_are_those_of_transformers_whatever_is_cached(backends):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import json
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -54,12 +56,17 @@ def loading(what: str) -> Iterator[None]:
 
 
 def on_best_device(load: Callable[[str | None], _Loaded], device: str | None) -> _Loaded:
-    """Load a small model on `device`. With none given, a GPU without room gives way to the CPU."""
+    """Load a model on `device`. With none given, a GPU without room gives way to the CPU."""
     try:
         return load(device)
     except ModelLoadError as error:
         if device is not None or "out of memory" not in str(error):
             raise
+    import torch
+
+    gc.collect()  # Outside the handler, whose traceback holds the GPU's memory.
+    torch.cuda.empty_cache()
+    warnings.warn("The GPU is too full for a model: using the CPU.", stacklevel=2)
     return load("cpu")
 
 

@@ -1,16 +1,14 @@
 """Choosing an engine, and starting it in this process."""
 
-import gc
 import shutil
-import warnings
-from contextlib import ExitStack
+from functools import partial
 from typing import Any, Literal, get_args
 
 from lovec import runtime
 from lovec.backends.base import Backend
-from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.checkpoints.checkpoint import Checkpoint, on_best_device
 from lovec.checkpoints.settings import SETTINGS_FILE
-from lovec.errors import InputError, ModelLoadError
+from lovec.errors import InputError
 from lovec.loading.tags import require_tags, warn_if_uncalibrated
 from lovec.text.prompts import Prompter
 
@@ -42,53 +40,47 @@ def load(
 
         options["layers"] = Probe.load(checkpoint.folder).layers
     prompter = Prompter(checkpoint.settings, tokenizer := read_tokenizer(checkpoint))
-    backend = None
-    try:
-        backend = _start(checkpoint, tokenizer, engine, options)
-    except ModelLoadError as error:
-        is_placed = engine == "vllm" or options.keys() & {"device", "device_map"}
-        if is_placed or "CUDA" not in str(error) or "out of memory" not in str(error):
-            raise
-    if backend is None:  # Outside the handler, whose traceback holds the GPU's memory.
-        import torch
-
-        gc.collect()
-        torch.cuda.empty_cache()
-        warnings.warn(f"The GPU is too full for {checkpoint.name}: using the CPU.", stacklevel=3)
-        backend = _start(checkpoint, tokenizer, engine, {**options, "device": "cpu"})
+    device = options.pop("device", "cpu" if "threads" in options else None)  # Threads are a CPU's.
+    start = partial(_start, checkpoint, tokenizer, engine, options)
+    is_placed = engine == "vllm" or "device_map" in options
+    backend = start(device) if is_placed else on_best_device(start, device)
     if not checkpoint.settings.trained:
         warn_if_uncalibrated(prompter, f"{checkpoint.name} has no {SETTINGS_FILE} from training")
     elif engine == "vllm":  # The transformers backend checks an adapter weight by weight.
-        with ExitStack() as on_failure:
-            on_failure.callback(lambda: runtime.run(backend.close()))
+        try:
             require_tags(backend, prompter, checkpoint.name)
-            on_failure.pop_all()
+        except BaseException:
+            runtime.run(backend.close())
+            raise
     return backend, prompter
 
 
 def _start(
-    checkpoint: Checkpoint, tokenizer: Any, engine: str | None, options: dict[str, Any]
+    checkpoint: Checkpoint,
+    tokenizer: Any,
+    engine: str | None,
+    options: dict[str, Any],
+    device: str | None,
 ) -> Backend:
     from lovec.backends.local.four_bit import FourBitBackend, supports
 
     if engine == "vllm":
         from lovec.backends.local.vllm.backend import VLLMBackend
 
-        if options.pop("device", None) not in (None, "cuda" if _has_gpu() else "cpu"):
+        if device not in (None, "cuda" if _has_gpu() else "cpu"):
             raise InputError("vLLM picks its own device. Choose GPUs with CUDA_VISIBLE_DEVICES.")
         return VLLMBackend(checkpoint, tokenizer, **options)
-    device = options.get("device", "cpu" if "threads" in options else None)  # Threads are a CPU's.
-    ours = {name: value for name, value in options.items() if name in (*_COUNTS, "layers")}
-    others = sorted(options.keys() - ours.keys() - ({"device"} if device == "cpu" else set()))
+    others = sorted(options.keys() - {*_COUNTS, "layers"})
+    others += [] if device in (None, "cpu") else [f"device {device}"]
     if engine is None and "layers" in options and not others and (device or not _has_gpu()):
         engine = "4bit" if supports(checkpoint) else None
     if engine != "4bit":
         from lovec.backends.local.transformers import TransformersBackend
 
-        return TransformersBackend.load(checkpoint, tokenizer, **{**options, "device": device})
+        return TransformersBackend.load(checkpoint, tokenizer, device=device, **options)
     if others:
         raise InputError(f"The 4-bit engine runs on the CPU, and takes no {', '.join(others)}.")
-    return FourBitBackend.load(checkpoint, tokenizer, **ours)
+    return FourBitBackend.load(checkpoint, tokenizer, **options)
 
 
 def _has_gpu() -> bool:

@@ -60,9 +60,8 @@ class LocalBackend(Backend):
         capacity: int,
         ends: int | list[int] | None,
     ) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer, self.layers = tokenizer, engine.layers
         self.scheduler = Scheduler(engine, capacity)
-        self.layers = engine.layers
         self.context_window = window and min(window, capacity)
         self.end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
@@ -84,7 +83,7 @@ class _Session:
         self, transcript: Transcript, decoding: Decoding
     ) -> AsyncGenerator[Chunk]:
         tokens = encode(self.backend.tokenizer, transcript.text)
-        draw = random.random if decoding.seed is None else random.Random(decoding.seed).random
+        draw = (random if decoding.seed is None else random.Random(decoding.seed)).random
         sent = len(tokens)
         for _ in range(decoding.max_new_tokens):
             (logprobs,) = await self.backend.scheduler.ask(self.cache, tokens)
@@ -102,28 +101,24 @@ class _Session:
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         tree = CandidateTree.build(self.backend.tokenizer, transcript.text, candidates)
-        forks = tree.forks
         found: dict[Tokens, dict[int, float]] = {}
-        for fork in sorted(forks, key=len, reverse=True):  # A pass gives the forks on the way too.
+        for fork in sorted(tree.forks, key=len, reverse=True):  # A pass gives those on the way too.
             if fork not in found:
                 rows = await self.backend.scheduler.ask(
                     self.cache, tree.prompt + fork, count=len(fork) + 1
                 )
                 for depth, row in enumerate(rows):
-                    found[fork[:depth]] = {
-                        token: float(row[token]) for token in forks[fork[:depth]]
-                    }
+                    found[fork[:depth]] = {t: float(row[t]) for t in tree.forks[fork[:depth]]}
         return tree.probabilities(found)
 
     async def states(self, tokens: Tokens, start: int) -> np.ndarray:
         if not self.backend.layers:
             raise InputError("The model was loaded without layers to give the states of.")
-        check_start(tokens, start, 0)
-        count = len(tokens) - start
-        return await self.backend.scheduler.ask(self.cache, tuple(tokens), count, states=True)
+        return await self.backend.scheduler.ask(
+            self.cache, tuple(tokens), len(tokens) - start, states=True
+        )
 
     async def token_logprobs(self, tokens: Tokens, start: int) -> list[float]:
-        check_start(tokens, start, 1)
         found: list[float] = []
         for first in range(start, len(tokens), _LOGITS_AT_ONCE):
             wanted = tokens[first : first + _LOGITS_AT_ONCE]
@@ -144,12 +139,6 @@ class _Session:
             for end in (sent, len(tokens))
         )
         return str(after[len(before) :])
-
-
-def check_start(tokens: Tokens, start: int, earliest: int) -> None:
-    """Raise unless `start` is a position in `tokens`, from `earliest` on."""
-    if not tokens or not earliest <= start <= len(tokens):
-        raise InputError(f"Can't read {len(tokens)} tokens from position {start}.")
 
 
 def _choose(logprobs: np.ndarray, temperature: float, draw: Callable[[], float]) -> int:

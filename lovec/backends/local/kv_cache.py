@@ -1,15 +1,14 @@
 """The keys, values and states of a sequence's tokens, kept so that they are read only once."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lovec.text.candidates import Tokens, shared_length
 
-STATES = "states"
-"""With a layer's number, the key of its states."""
-
+_STATES = "states"
 _SPARE = 64
 
 
@@ -20,87 +19,100 @@ class KVCache:
     rest. Entries are numpy arrays or torch tensors, with tokens on the last axis but one.
 
     Attributes:
-        tokens: The tokens that have gone through the lower blocks.
-        complete: How many of them have gone through the upper blocks too.
+        tokens: The sequence, of which only a start may have been read yet.
+        lower: How many of its tokens have gone through the lower blocks.
+        upper: How many have gone through the upper blocks too.
         shallow: Whether the next tokens are to stop after the lower blocks.
     """
 
     def __init__(self) -> None:
         self.tokens: Tokens = ()
-        self.complete, self.shallow = 0, False
-        self._expected = 0
+        self.lower, self.upper, self.shallow = 0, 0, False
         self._entries: dict[Hashable, Any] = {}
 
     @property
     def done(self) -> int:
         """How many tokens have been read as deep as is now wanted. A pass goes on from there."""
-        return len(self.tokens) if self.shallow else self.complete
+        return self.lower if self.shallow else self.upper
 
     def overlap(self, tokens: Tokens, *, shallow: bool) -> int:
-        """Measure how much of the work on `tokens` this cache would save."""
-        shared = shared_length(self.tokens, tokens)
-        return shared + min(shared, shared if shallow else self.complete)
+        """Return the work on `tokens` that this cache saves: 2 for a token that is wholly done."""
+        shared = min(shared_length(self.tokens, tokens), self.lower)
+        return shared + (shared if shallow else min(shared, self.upper))
 
-    def prepare(self, tokens: Tokens, source: "KVCache", *, shallow: bool) -> None:
-        """Get ready to read `tokens`: hold only the start of them that `source` has."""
-        length, self._expected = shared_length(source.tokens, tokens), len(tokens)
+    def prepare(self, tokens: Tokens, source: "KVCache", reusable: int, *, shallow: bool) -> None:
+        """Get ready to read `tokens`, with as many of the `reusable` first ones as `source` has."""
+        length = min(shared_length(source.tokens, tokens), source.lower, reusable)
         if source is not self:
             self._entries = {
                 key: _resized(old, length, len(tokens)) for key, old in source._entries.items()
             }
-        self.tokens, self.shallow = tokens[:length], shallow
-        self.complete = min(length, source.complete)
+        self.tokens, self.shallow = tokens, shallow
+        self.lower, self.upper = length, min(length, source.upper)
 
-    def room(self, key: Hashable, like: Any, end: int) -> Any:
-        """Return the whole array under `key`, grown if it has no space for `end` tokens."""
+    def room(self, key: Hashable, like: Any) -> Any:
+        """Return the whole array under `key`, with space for all `tokens`."""
         stored = self._entries.get(key, like[..., :0, :])
-        if stored.shape[-2] < end:
-            stored = self._entries[key] = _resized(stored, end, max(end, self._expected))
+        if stored.shape[-2] < len(self.tokens):
+            stored = self._entries[key] = _resized(stored, stored.shape[-2], len(self.tokens))
         return stored
 
     def write(self, key: Hashable, start: int, new: Any) -> Any:
         """Store entries from position `start` on. Return all entries up to the last of them."""
-        stored = self.room(key, new, end := start + new.shape[-2])
+        stored, end = self.room(key, new), start + new.shape[-2]
         stored[..., start:end, :] = new
         return stored[..., :end, :]
 
-    def advance(self, tokens: Tokens) -> None:
-        """Count the tokens that a pass has just read."""
-        end = self.done + len(tokens)
-        self.tokens += tokens[len(self.tokens) - self.done :]
-        self.complete = self.complete if self.shallow else end
+    def advance(self, end: int) -> None:
+        """Note that a pass has read the tokens up to `end`."""
+        self.lower, self.upper = max(self.lower, end), self.upper if self.shallow else end
 
-    def states(self, layers: Sequence[int], start: int, end: int) -> np.ndarray:
+    def states(self, start: int, end: int) -> np.ndarray:
         """Return a copy of the (token, layer, width) states of a span of tokens."""
-        return np.stack([self._entries[STATES, n][start:end] for n in layers], axis=1)
+        return np.array(self._entries[_STATES][:, start:end].swapaxes(0, 1), order="C")
 
 
-Row: TypeAlias = tuple[KVCache, Tokens]
-"""A sequence in a forward pass: its cache, and the tokens that follow the cache's `done`."""
+class Row(NamedTuple):
+    """A sequence's part of a forward pass. The rows of a pass lie end to end.
 
-Span: TypeAlias = tuple[KVCache, int, int]
-"""A sequence in some of a pass's blocks: its cache, and where its tokens start and end."""
+    Attributes:
+        cache: The sequence's cache.
+        start: The position of the first token to read.
+        end: The position after the last.
+        kept: How many of the last tokens need their log-probabilities.
+    """
 
-
-def split_by_depth(rows: Sequence[Row]) -> tuple[list[int], list[Span], list[Span]]:
-    """Return the tokens that the lower blocks must read, their spans, and the upper blocks'."""
-    tokens = [token for c, new in rows for token in new[len(c.tokens) - c.done :]]
-    lower = [
-        (c, len(c.tokens), end) for c, new in rows if (end := c.done + len(new)) > len(c.tokens)
-    ]
-    return tokens, lower, [(c, c.done, c.done + len(new)) for c, new in rows if not c.shallow]
-
-
-def store_states(spans: Sequence[Span], layer: int, states: np.ndarray) -> None:
-    """Give each sequence its part of a layer's (token, width) states."""
-    ends = np.cumsum([end - start for _, start, end in spans])
-    for (cache, start, _), part in zip(spans, np.split(states, ends), strict=False):
-        cache.write((STATES, layer), start, part)
+    cache: KVCache
+    start: int
+    end: int
+    kept: int = 0
 
 
-def stored_states(spans: Sequence[Span], layer: int) -> np.ndarray:
-    """Return a layer's (token, width) states of all `spans`, end to end."""
-    return np.concatenate([cache.states([layer], start, end)[:, 0] for cache, start, end in spans])
+def new_tokens(rows: Sequence[Row]) -> list[int]:
+    """Return the tokens that a pass reads."""
+    return [token for row in rows for token in row.cache.tokens[row.start : row.end]]
+
+
+def positions(rows: Sequence[Row]) -> list[int]:
+    """Return the position of each token of a pass in its own sequence."""
+    return [position for row in rows for position in range(row.start, row.end)]
+
+
+def places(rows: Sequence[Row]) -> list[tuple[Row, range]]:
+    """Return each row with the places of its tokens in the pass."""
+    ends = accumulate(row.end - row.start for row in rows)
+    return [(r, range(end - (r.end - r.start), end)) for r, end in zip(rows, ends, strict=True)]
+
+
+def kept_places(rows: Sequence[Row]) -> list[int]:
+    """Return the places in a pass of the tokens that need their log-probabilities."""
+    return [place for row, span in places(rows) for place in span[len(span) - row.kept :]]
+
+
+def store_states(rows: Sequence[Row], states: np.ndarray) -> None:
+    """Give each row's cache its part of a pass's (layer, token, width) states."""
+    for row, span in places(rows):
+        row.cache.write(_STATES, row.start, states[:, span])
 
 
 def _resized(old: Any, length: int, needed: int) -> Any:

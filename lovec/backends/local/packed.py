@@ -5,7 +5,7 @@ leave at any step, and one can go back a few tokens without the others.
 """
 
 from collections.abc import Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from transformers import AttentionInterface
 
-from lovec.backends.local.kv_cache import Row, Span, split_by_depth, store_states, stored_states
-from lovec.backends.local.stock import input_device, rotary_limits
-from lovec.backends.local.watching import starting_at, watching
+from lovec.backends.local.kv_cache import Row, kept_places
+from lovec.backends.local.scheduler import Engine
+from lovec.backends.local.stock import rotary_limits, run_model
 
 ATTENTION = "lovec_packed"
 
@@ -29,7 +29,8 @@ EXACT_FAMILIES = frozenset(
 )
 """Those whose tokens meet only in plain attention, which is told of any window. Each is tested."""
 
-_spans: ContextVar[Sequence[Span]] = ContextVar("spans")
+_rows: ContextVar[Sequence[Row]] = ContextVar("rows")
+"""Those of the pass under way. Not every family hands further arguments on to its attention."""
 
 
 def is_exact(model: Any) -> bool:
@@ -45,43 +46,21 @@ def is_exact(model: Any) -> bool:
     )
 
 
-class PackedEngine:
+class PackedEngine(Engine):
     """Runs a transformers model whose attention is set to `ATTENTION`."""
 
-    max_rows = 1024
-
     def __init__(self, model: Any, layers: Sequence[int] = ()) -> None:
-        self.model, self.layers, self._top = model, tuple(layers), max(layers, default=0)
-        is_slow = input_device(model).type == "cpu" and model.dtype == torch.float32
+        self.model, self.layers = model, tuple(layers)
+        is_slow = model.device.type in ("cpu", "meta") and model.dtype == torch.float32
         self.pass_size = 128 if is_slow else 1024
-        self.stops_early = 0 < self._top < model.config.get_text_config().num_hidden_layers
 
     @torch.inference_mode()
-    def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-        tokens, lower, upper = split_by_depth(rows)
-        logits, in_one_go = torch.empty(0, 1), lower == upper
-        if lower:
-            with watching(self.model, self.layers, stop=not in_one_go) as states:
-                logits = self._run(tokens, lower, keep if in_one_go else [])
-            for layer, (found,) in states.items():
-                store_states(lower, layer, found.numpy())
-        if upper and not in_one_go:
-            stream = torch.from_numpy(stored_states(upper, self._top))
-            with starting_at(self.model, self._top, stream):
-                logits = self._run([0] * len(stream), upper, keep)
-        return np.asarray(logits[: len(keep)].float().log_softmax(dim=-1).cpu())
-
-    def _run(self, tokens: list[int], spans: list[Span], keep: list[int]) -> torch.Tensor:
-        positions = [place for _, start, end in spans for place in range(start, end)]
-        (context := copy_context()).run(_spans.set, spans)
-        logits: torch.Tensor = context.run(
-            self.model,
-            input_ids=torch.tensor([tokens], device=input_device(self.model)),
-            position_ids=torch.tensor([positions], device=input_device(self.model)),
-            logits_to_keep=keep or [0],  # A tensor would be on the first of several GPUs.
-            use_cache=False,
-        ).logits[0]
-        return logits
+    def forward(self, rows: Sequence[Row]) -> np.ndarray:
+        _rows.set(rows)
+        keep = kept_places(rows)  # As a tensor, it would be on the first of several GPUs.
+        inputs = {"position_ids": True, "logits_to_keep": keep or [0], "use_cache": False}
+        logits = run_model(self.model, rows, self.layers, **inputs).logits[0, : len(keep)]
+        return np.asarray(logits.float().log_softmax(dim=-1).cpu())
 
 
 def _attention(
@@ -95,13 +74,13 @@ def _attention(
     softcap: float | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    spans = _spans.get()
-    sizes = [end - start for _, start, end in spans]
+    rows = _rows.get()
+    sizes = [row.end - row.start for row in rows]
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    parts = zip(spans, query.split(sizes, 2), torch.cat([key, value]).split(sizes, 2), strict=True)
+    parts = zip(rows, query.split(sizes, 2), torch.cat([key, value]).split(sizes, 2), strict=True)
     outputs = [
-        _attend(queries, cache.write(layer, start, new), scale, sliding_window, softcap)
-        for (cache, start, _), queries, new in parts
+        _attend(queries, row.cache.write(layer, row.start, new), scale, sliding_window, softcap)
+        for row, queries, new in parts
     ]
     return torch.cat(outputs, dim=2).transpose(1, 2), None
 
@@ -116,17 +95,14 @@ def _attend(
     _, kv_heads, total, _ = kv.shape
     # Heads that share keys are stacked as extra queries, so that the keys are read only once.
     query = query.reshape(1, kv_heads, -1, width)
-    mask = None
-    if new > 1:
-        mask = _mask(new, total, window, heads // kv_heads, query.dtype, query.device)
+    mask = _mask(new, total, window, heads // kv_heads, kv.dtype, kv.device) if new > 1 else None
     if softcap is None:
         output = torch.nn.functional.scaled_dot_product_attention(
             query, kv[:1], kv[1:], attn_mask=mask, scale=scale
         )
     else:
         weights = (query @ kv[:1].mT * (scale / softcap)).tanh() * softcap
-        if mask is not None:
-            weights = weights + mask
+        weights += 0 if mask is None else mask
         output = weights.softmax(dim=-1, dtype=torch.float32).to(kv.dtype) @ kv[1:]
     return output.reshape(1, heads, new, width)
 

@@ -1,6 +1,7 @@
 """Continuous batching: the requests that wait for the model share its forward passes."""
 
 import asyncio
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -9,8 +10,8 @@ from weakref import WeakSet
 
 import numpy as np
 
+from lovec import runtime
 from lovec.backends.local.kv_cache import KVCache, Row
-from lovec.backends.local.worker import Worker
 from lovec.errors import BackendError
 from lovec.text.candidates import Tokens, shared_length
 
@@ -31,20 +32,12 @@ class Engine(Protocol):
     """
 
     layers: tuple[int, ...]
-    stops_early: bool
+    stops_early: bool = False
     pass_size: int
-    max_rows: int
+    max_rows: int = 1024
 
-    def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-        """Extend each cache. Return log-probabilities at `keep`, which skips the shallow rows."""
-
-
-def forward(model: Engine, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-    """Run one pass. The caches count their new tokens only once it has succeeded."""
-    logprobs = model.forward(rows, keep)
-    for cache, tokens in rows:
-        cache.advance(tokens)
-    return logprobs
+    def forward(self, rows: Sequence[Row]) -> np.ndarray:
+        """Extend each row's cache. Return the (kept token, vocabulary) log-probabilities."""
 
 
 @dataclass(eq=False)
@@ -59,19 +52,13 @@ class _Job:
     started: bool = False
 
     @property
-    def reusable(self) -> Tokens:
-        """The tokens that may come from a cache: all but those whose logits are wanted."""
-        return self.tokens if self.wants_states else self.tokens[: -self.count]
-
-    def fail(self, cause: Exception) -> None:
-        if not self.result.done():
-            error = BackendError(f"The model failed: {cause}")
-            error.__cause__ = cause
-            self.result.set_exception(error)
+    def reusable(self) -> int:
+        """How many tokens may come from a cache: all but those whose logits are wanted."""
+        return len(self.tokens) - (0 if self.wants_states else self.count)
 
 
 class Scheduler:
-    """Runs a model for many sequences at once, in a worker thread.
+    """Runs a model for many sequences at once, in the thread for models.
 
     Args:
         model: The engine.
@@ -82,10 +69,6 @@ class Scheduler:
     def __init__(self, model: Engine, capacity: int) -> None:
         self.model: Engine | None = model
         self.capacity = capacity
-        self._reset()
-
-    def _reset(self) -> None:
-        self._worker = Worker()
         self._waiting: list[_Job] = []
         self._caches: WeakSet[KVCache] = WeakSet()
         self._recent: list[KVCache] = []  # Keeps them alive, latest first.
@@ -98,15 +81,12 @@ class Scheduler:
 
         With `states`, return those tokens' (count, layer, width) states instead.
         """
-        if self.model is None:
-            raise BackendError("The model is closed.")
-        if self._worker.is_inherited():  # The calls under way are another process's.
-            self._reset()
-        job = _Job(cache, tokens, count, states, asyncio.get_running_loop().create_future())
-        self._waiting.append(job)
+        loop = asyncio.get_running_loop()
+        # After a fork the loop is a new one, and the calls that were under way are the parent's.
+        if self._running is None or self._running.done() or self._running.get_loop() is not loop:
+            self._waiting, self._running = [], loop.create_task(self._run())
+        self._waiting.append(job := _Job(cache, tokens, count, states, loop.create_future()))
         self._caches.add(cache)
-        if self._running is None or self._running.done():
-            self._running = asyncio.create_task(self._run())
         return await job.result
 
     def close(self) -> None:
@@ -117,86 +97,85 @@ class Scheduler:
         while self._waiting:
             for _ in range(_SETTLING_TURNS):  # Those just served get in line again.
                 await asyncio.sleep(0)
-            if jobs := [job for job in self._waiting if not job.result.done()]:
-                await self._serve(jobs)
             # Prompts take turns: one that was just read from goes to the back.
             turn = {cache: place for place, cache in enumerate(reversed(self._recent))}
             waiting = (job for job in self._waiting if not job.result.done())
             self._waiting = sorted(waiting, key=lambda job: turn.get(job.cache, -1))
+            if self._waiting:
+                await self._serve([*self._waiting])
 
     async def _serve(self, jobs: list[_Job]) -> None:
         try:
-            served = await self._worker.run(self._step, jobs, list(self._caches))
+            served = await runtime.in_model_thread(self._step, jobs, list(self._caches))
         except Exception as cause:
-            if len(jobs) == 1:
-                return jobs[0].fail(cause)
-            served = None  # Leave this block first: the traceback holds the pass's memory.
-        if served is None:
-            for job in jobs:  # Each goes alone, so that only the one at fault fails.
-                if not job.result.done():
+            traceback.clear_frames(cause.__traceback__)  # They hold the pass's memory.
+            for job in (job for job in jobs if not job.result.done()):
+                if len(jobs) > 1:  # Each goes alone, so that only the one at fault fails.
                     await self._serve([job])
-        for job, values in served or ():
-            if np.isnan(values if job.wants_states else values[:, 0]).any():
-                job.fail(ArithmeticError("it gave values that are not numbers"))
-            elif not job.result.done():
-                job.result.set_result(values)
+                else:
+                    error = BackendError(f"The model failed: {cause}")
+                    error.__cause__ = cause
+                    job.result.set_exception(error)
+        else:
+            for job, values in served.items():
+                if not job.result.done():
+                    job.result.set_result(values)
 
-    def _step(self, jobs: list[_Job], caches: list[KVCache]) -> list[tuple[_Job, np.ndarray]]:
-        """Run one pass, and return the jobs that it finishes. A long prompt takes several."""
+    def _step(self, jobs: list[_Job], caches: list[KVCache]) -> dict[_Job, np.ndarray]:
+        """Run one pass, and return the results of the jobs that it finishes."""
         if (model := self.model) is None:
-            raise BackendError("The model is closed.")
+            raise ValueError("it is closed")
         for job in jobs:
-            job.started = job.started or self._start(job, jobs, caches, model.stops_early)
-        unread = {job: len(job.tokens) - job.cache.done for job in jobs if job.started}
-        steps = sum(0 < count <= _FEW for count in unread.values())
-        # Answers under way get a token a pass, so while there are any, passes are kept short.
-        budget = max(model.pass_size // 8, 4 * steps) if steps else model.pass_size
-        rows: list[Row] = []
-        keep: list[int] = []
-        finished, size = [], 0
-        for job, count in unread.items():
-            if count > 0 and (len(rows) == model.max_rows or (count > _FEW and budget <= 0)):
-                continue
-            start, first = job.cache.done, len(keep)
-            end = len(job.tokens)
-            if count > _FEW and start + budget < len(job.reusable):
-                end = start + budget
-            else:
-                keep += range(size + len(job.reusable) - start, size + count)
-                finished.append((job, slice(first, len(keep))))
-            if count > 0:
-                rows.append((job.cache, job.tokens[start:end]))
-                size += 0 if job.cache.shallow else end - start
-                budget -= end - start if count > _FEW else 0
-        logprobs = forward(model, rows, keep) if rows else np.empty(0)
-        self._remember([cache for cache, _ in rows])
-        return [
-            (job, job.cache.states(model.layers, len(job.tokens) - job.count, len(job.tokens)))
-            if job.wants_states
-            else (job, logprobs[part])
-            for job, part in finished
-        ]
-
-    def _start(self, job: _Job, jobs: list[_Job], caches: list[KVCache], early: bool) -> bool:
-        """Fill the job's cache with all that is already computed. Return False if it must wait."""
-        source, tokens, shallow = job.cache, job.reusable, job.wants_states and early
-        running = [other for other in jobs if other.started]
-        held = sum(len(other.tokens) for other in jobs if other.started or other.cache.tokens)
-        is_full = held and not source.tokens and held + len(job.tokens) > self.capacity
-        if is_full or any(other.cache is source for other in running):
-            return False
-        if (own := source.overlap(tokens, shallow=shallow)) < 2 * (len(tokens) - _FEW):
-            if any(shared_length(o.tokens, tokens) > o.cache.done + _FEW for o in running):
-                return False  # Another job is about to read the same start. Copy it afterwards.
-            best = max(caches, key=lambda cache: cache.overlap(tokens, shallow=shallow))
-            source = best if best.overlap(tokens, shallow=shallow) > own + 2 * _FEW else source
-        # States that the cache has are only looked up, so what follows them can stay.
-        stays = job.wants_states and source.tokens[: len(tokens)] == tokens and source is job.cache
-        job.cache.prepare(source.tokens if stays else tokens, source, shallow=shallow)
-        return True
-
-    def _remember(self, used: list[KVCache]) -> None:
-        """Keep the latest caches alive: the very latest, and others as far as their share goes."""
-        recent = list(dict.fromkeys([*reversed(used), *self._recent]))
+            job.started = job.started or _start(job, jobs, caches, model, self.capacity)
+        rows = _plan([job for job in jobs if job.started], model)
+        unread = [row for row in rows.values() if row.start < row.end]
+        logprobs = model.forward(unread) if unread else np.empty(0)
+        parts = np.split(logprobs, np.cumsum([row.kept for row in rows.values()], dtype=int))
+        served = {
+            job: job.cache.states(row.end - job.count, row.end) if job.wants_states else part
+            for (job, row), part in zip(rows.items(), parts, strict=False)
+            if row.end == len(job.tokens)
+        }
+        if any(np.isnan(values).any() for values in served.values()):
+            raise ArithmeticError("it gave values that are not numbers")
+        for row in unread:  # Only now, so that a pass that fails changes nothing.
+            row.cache.advance(row.end)
+        recent = list(dict.fromkeys([*(row.cache for row in reversed(unread)), *self._recent]))
         totals = accumulate(len(cache.tokens) + 64 for cache in recent)
         self._recent = recent[: max(1, sum(total <= self.capacity // 16 for total in totals))]
+        return served
+
+
+def _start(job: _Job, jobs: list[_Job], caches: list[KVCache], model: Engine, room: int) -> bool:
+    """Fill the job's cache with all that is already computed. Return False if it must wait."""
+    source, tokens = job.cache, job.tokens[: job.reusable]
+    shallow = job.wants_states and model.stops_early
+    running = [other for other in jobs if other.started]
+    held = sum(len(other.tokens) for other in jobs if other.cache.tokens)
+    is_full = held and not source.tokens and held + len(job.tokens) > room
+    if is_full or any(other.cache is source for other in running):
+        return False
+    if (own := source.overlap(tokens, shallow=shallow)) < 2 * (len(tokens) - _FEW):
+        if any(shared_length(o.tokens, tokens) > o.cache.done + _FEW for o in running):
+            return False  # Another job is about to read the same start. Copy it afterwards.
+        best = max(caches, key=lambda cache: cache.overlap(tokens, shallow=shallow))
+        source = best if best.overlap(tokens, shallow=shallow) > own + 2 * _FEW else source
+    job.cache.prepare(job.tokens, source, job.reusable, shallow=shallow)
+    return True
+
+
+def _plan(jobs: list[_Job], model: Engine) -> dict[_Job, Row]:
+    """Choose a pass's rows: the steps of answers under way, and prompts as far as a budget goes."""
+    steps = sum(0 < len(job.tokens) - job.cache.done <= _FEW for job in jobs)
+    # Answers under way get a token a pass, so while there are any, passes are kept short.
+    budget = max(model.pass_size // 8, 4 * steps) if steps else model.pass_size
+    rows: dict[_Job, Row] = {}
+    for job in jobs:
+        start, end = job.cache.done, len(job.tokens)
+        is_prompt = end - start > _FEW
+        if len(rows) < model.max_rows and (budget > 0 or not is_prompt):
+            rows[job] = Row(job.cache, start, end, end - job.reusable)
+            if is_prompt and start + budget < job.reusable:
+                rows[job] = Row(job.cache, start, start + budget)
+            budget -= end - start if is_prompt else 0
+    return rows

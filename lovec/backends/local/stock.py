@@ -4,6 +4,7 @@ Few such caches can go back, so copies are set aside now and then, and reading r
 """
 
 import inspect
+import sys
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,11 +15,14 @@ import numpy as np
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from lovec.backends.local.kv_cache import KVCache, Row, store_states
-from lovec.backends.local.watching import watching
+from lovec.backends.local.kv_cache import KVCache, Row, new_tokens, positions, store_states
+from lovec.backends.local.scheduler import Engine
 from lovec.text.candidates import Tokens, shared_length
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+_ATTENTION = (DynamicLayer, DynamicSlidingWindowLayer)
+"""The layers that take many new tokens at once. A recurrent one is sure to be right for one."""
 
 _BETWEEN_COPIES = 16
 """Also about as far as a session goes back, after weighing a score or reading a cue."""
@@ -27,9 +31,21 @@ _COST_OF_A_STEP = 8
 """A token that goes through the model alone costs about this many in a long pass."""
 
 
-def input_device(model: Any) -> torch.device:
-    """Where tokens go. An offloaded model has no device, and fetches them from the CPU."""
-    return torch.device("cpu" if model.device.type == "meta" else model.device)
+def run_model(model: Any, rows: Sequence[Row], layers: Sequence[int], **inputs: Any) -> Any:
+    """Pass the rows' tokens through a model, store the states of `layers`, and return its output.
+
+    Args:
+        inputs: The model's other inputs. `position_ids` is only a flag: they follow from the rows.
+    """
+    device = "cpu" if model.device.type == "meta" else model.device  # That of an offloaded model.
+    if inputs.pop("position_ids", False):
+        inputs["position_ids"] = torch.tensor([positions(rows)], device=device)
+    tokens = torch.tensor([new_tokens(rows)], device=device)
+    output = model(input_ids=tokens, output_hidden_states=bool(layers), **inputs)
+    if layers:
+        states = torch.cat([output.hidden_states[layer].cpu() for layer in layers])
+        store_states(rows, states.float().numpy())
+    return output
 
 
 def rotary_limits(config: Any) -> list[int]:
@@ -56,107 +72,68 @@ class _Past:
         return bool(layers) and all(type(layer) in kinds for layer in layers)
 
 
-class StockEngine:
-    """Runs a transformers model as its own `generate` would."""
+class StockEngine(Engine):
+    """Runs a transformers model as its own `generate` would, with each prompt in one piece."""
 
-    stops_early, pass_size, max_rows = False, 768, 1024
+    pass_size = sys.maxsize
 
     def __init__(self, model: Any, layers: Sequence[int] = ()) -> None:
         self.model, self.layers = model, tuple(layers)
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-        self._accepted = inspect.signature(inner.forward).parameters
+        self._accepted = set(inspect.signature(inner.forward).parameters)
+        if any(hasattr(part, "create_position_ids_from_input_ids") for part in model.modules()):
+            self._accepted -= {"position_ids"}  # RoBERTa's kin count from an offset of their own.
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), None)
-        # RoBERTa's kin number their tokens from an offset of their own. Others need to be told.
-        self._counts_positions = any(
-            hasattr(module, "create_position_ids_from_input_ids") for module in model.modules()
-        )
         self._limits = rotary_limits(model.config.get_text_config(decoder=True))
         self._pasts: WeakKeyDictionary[KVCache, list[_Past]] = WeakKeyDictionary()
-        if not self._cache_works():
+        (trial := KVCache()).tokens = (0, 0, 0, 0)
+        try:
+            self.forward([Row(trial, 0, 3, 1), Row(trial, 3, 4, 1)])
+        except (IndexError, RuntimeError, ValueError, AssertionError):
             self._cache_name = None  # Every step then reads the whole sequence: slow, but right.
 
     @torch.inference_mode()
-    def _cache_works(self) -> bool:
-        past = _Past()
-        try:
-            for length in (3, 4):
-                self._extend(past, (0,) * length, 1)
-        except (IndexError, RuntimeError, ValueError, AssertionError):
-            return False
-        return True
+    def forward(self, rows: Sequence[Row]) -> np.ndarray:
+        logits = torch.cat([self._read(row) for row in rows])
+        return logits.float().log_softmax(dim=-1).cpu().numpy()
 
-    @torch.inference_mode()
-    def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-        found, end = [], 0
-        for cache, new in rows:
-            start, end = end, end + len(new)
-            count = sum(start <= place < end for place in keep)  # They are a row's last.
-            if count or self.layers:  # Otherwise the pass that needs these tokens reads them.
-                with watching(self.model, self.layers) as states:
-                    logits = self._read(cache, cache.tokens + new, count)
-                for layer, passes in states.items():
-                    span = cache, cache.done, cache.done + len(new)
-                    store_states([span], layer, torch.cat(passes)[-len(new) :].numpy())
-                found += logits[-count:] if count else []
-        if not found:
-            return np.empty((0, 0), np.float32)
-        return torch.stack(found).float().log_softmax(dim=-1).cpu().numpy()
-
-    def _read(self, owner: KVCache, tokens: Tokens, count: int) -> list[torch.Tensor]:
-        """At least the last `count` tokens' logits."""
+    def _read(self, row: Row) -> torch.Tensor:
+        """Return the logits of a row's kept tokens."""
         # They are taken out, so that a pass that fails leaves no cache half written.
-        past, copies = self._resume(self._pasts.pop(owner, []), owner.tokens, len(tokens))
-        logits: list[torch.Tensor] = []
-        while (known := len(past.tokens)) < len(tokens):
-            due = not copies or known - len(copies[-1].tokens) >= _BETWEEN_COPIES
-            if due and past.cache is not None and not past.has_only(DynamicLayer):
+        pasts = [past for past in self._pasts.pop(row.cache, []) if self._rewind(past, row)]
+        *copies, past = pasts or [_Past()]
+        logits = []
+        while (start := len(past.tokens)) < row.end:
+            is_due = not copies or start - len(copies[-1].tokens) >= _BETWEEN_COPIES
+            if start and is_due and not past.has_only(DynamicLayer):
                 copies = [*copies[-1:], deepcopy(past)]
-            # A recurrent layer is sure to be right only for one token at a time, after the first.
-            at_once = not known or past.has_only(DynamicLayer, DynamicSlidingWindowLayer)
-            logits += self._extend(past, tokens[: None if at_once else known + 1], count)
-        if past.cache is not None:
-            self._pasts[owner] = [*copies, past]
-        return logits
+            end = row.end if not start or past.has_only(*_ATTENTION) else start + 1
+            logits.append(self._extend(past, row._replace(start=start, end=end)))
+        self._pasts[row.cache] = [] if past.cache is None else [*copies, past]
+        return torch.cat(logits)[sum(map(len, logits)) - row.kept :]
 
-    def _resume(self, pasts: list[_Past], known: Tokens, length: int) -> tuple[_Past, list[_Past]]:
-        """The past to go on from, which is a start of `known`, and the copies before it."""
-        if pasts and (latest := pasts[-1]).has_only(DynamicLayer):
-            if not self._same_positions(len(latest.tokens), length):
-                return _Past(), []
-            if (shared := shared_length(latest.tokens, known)) < len(latest.tokens):
-                latest.cache.crop(shared - len(latest.tokens))
-                latest.tokens = known[:shared]
-            return latest if shared else _Past(), []
-        valid = [
-            past
-            for past in pasts
-            if known[: len(past.tokens)] == past.tokens
-            and self._same_positions(len(past.tokens), length)
-        ]
-        if not valid:
-            return _Past(), []
-        *copies, past = valid
-        stepwise = not past.has_only(DynamicLayer, DynamicSlidingWindowLayer)
-        if stepwise and (length - len(past.tokens)) * _COST_OF_A_STEP > length:
-            return _Past(), []
-        return past, copies
+    def _rewind(self, past: _Past, row: Row) -> bool:
+        """Take back what the row does not share, if that can be done. Return whether to go on."""
+        if any((len(past.tokens) > limit) != (row.end > limit) for limit in self._limits):
+            return False
+        shared = shared_length(past.tokens, row.cache.tokens[: row.start])
+        if past.has_only(DynamicLayer) and 0 < shared < len(past.tokens):
+            past.cache.crop(shared - len(past.tokens))
+            past.tokens = past.tokens[:shared]
+        is_cheap = past.has_only(*_ATTENTION) or (row.end - shared) * _COST_OF_A_STEP <= row.end
+        return shared == len(past.tokens) and is_cheap
 
-    def _same_positions(self, first: int, second: int) -> bool:
-        return all((first > limit) == (second > limit) for limit in self._limits)
-
-    def _extend(self, past: _Past, tokens: Tokens, count: int) -> torch.Tensor:
-        device, known = input_device(self.model), 0 if past.cache is None else len(past.tokens)
-        offered: dict[str, Any] = {
-            "logits_to_keep": max(1, count),
+    def _extend(self, past: _Past, row: Row) -> torch.Tensor:
+        offered = {
+            "logits_to_keep": max(1, row.kept),
             "use_cache": self._cache_name is not None,
+            "position_ids": row.start > 0,
         }
-        if known and not self._counts_positions:
-            offered["position_ids"] = torch.arange(known, len(tokens), device=device)[None]
-        inputs = {name: value for name, value in offered.items() if name in self._accepted}
-        if self._cache_name and known:
+        inputs: dict[Any, Any] = {name: offered[name] for name in offered.keys() & self._accepted}
+        if row.start:
             inputs[self._cache_name] = past.cache
-        output = self.model(input_ids=torch.tensor([tokens[known:]], device=device), **inputs)
+        output = run_model(self.model, [row], self.layers, **inputs)
         caches = (output[name] for name in _CACHE_NAMES if name in output and self._cache_name)
-        past.tokens, past.cache = tokens, next(caches, None)
-        logits: torch.Tensor = output.logits[0, -max(1, count) :]
+        past.tokens, past.cache = row.cache.tokens[: row.end], next(caches, None)
+        logits: torch.Tensor = output.logits[0]
         return logits

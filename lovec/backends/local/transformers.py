@@ -10,12 +10,14 @@ from transformers import PreTrainedTokenizerBase
 from lovec.backends.local.backend import LocalBackend, cache_memory, check_layers
 from lovec.backends.local.packed import ATTENTION, PackedEngine, is_exact
 from lovec.backends.local.stock import StockEngine
-from lovec.backends.local.watching import stack_of
 from lovec.backends.local.weights import load_model
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.errors import ModelLoadError
 
 _LEAST_WINDOW = 2048
+
+_WINDOWS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+"""What configs call the model's own window. A recurrent model has none."""
 
 
 class TransformersBackend(LocalBackend):
@@ -28,14 +30,14 @@ class TransformersBackend(LocalBackend):
         layers: Sequence[int] = (),
         context_window: int | None = None,
     ) -> None:
-        if layers:
-            check_layers(layers, range(len(stack_of(model)[1]) + 1))
+        text = model.config.get_text_config(decoder=True)
+        check_layers(layers, range(getattr(text, "num_hidden_layers", 0) + 1))
         packed = model.config._attn_implementation == ATTENTION
         engine = PackedEngine(model, layers) if packed else StockEngine(model, layers)
         ends = getattr(model, "generation_config", model.config).eos_token_id
+        window = next((n for name in _WINDOWS if (n := getattr(text, name, None) or 0) > 0), None)
         capacity = context_window or _capacity(model)
-        window = _context_window(model.config) or context_window
-        super().__init__(engine, tokenizer, window, capacity, ends)
+        super().__init__(engine, tokenizer, window or context_window, capacity, ends)
 
     @classmethod
     def load(
@@ -96,10 +98,3 @@ def _free_memory(gpu: torch.device) -> int:
     """Return the bytes that are free on a GPU, with those that torch holds but does not use."""
     held = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
     return torch.cuda.mem_get_info(gpu)[0] + held
-
-
-def _context_window(config: Any) -> int | None:
-    """Return the model's own window, or None if it has no positions, as a recurrent one."""
-    text = config.get_text_config(decoder=True)
-    names = ("max_position_embeddings", "max_seq_len", "max_target_positions")
-    return next((size for name in names if (size := getattr(text, name, None) or 0) > 0), None)

@@ -1,4 +1,4 @@
-"""Loading a transformers model: its adapter, and its weights laid out for the CPU."""
+"""Loading a transformers model and its adapter."""
 
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,6 @@ from lovec.backends.local.files import weight_files
 from lovec.backends.local.packed import ATTENTION, is_exact
 from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, NO_HUB_KERNELS, Checkpoint, loading
 from lovec.errors import ModelLoadError
-
-PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
-"""oneDNN operators that torch has no public form of. Without them, its default kernel is used."""
 
 
 def load_model(
@@ -28,31 +25,23 @@ def load_model(
             dtype=dtype or ("auto" if place.type == "cuda" else torch.float32),
             **{"device_map": place, **NO_HUB_KERNELS, **checkpoint.hub, **options},
         )
-        if exact := is_exact(model):
+        if is_exact(model):
             model.set_attn_implementation(ATTENTION)
-    plain = _is_plain(model, torch.float32)
-    has_bfloat16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-    can_pack = plain or (has_bfloat16 and _is_plain(model, torch.bfloat16))
     if checkpoint.adapter is not None:
-        adapted = _with_adapter(model, checkpoint.adapter, checkpoint.weights)
         # Merging into weights of 16 bits or fewer would round much of the adapter away.
-        model = adapted.merge_and_unload() if plain else adapted.get_base_model()
-    model.eval().requires_grad_(False)
-    if exact and can_pack and _has_kernels(model):
-        for name, module in list(model.named_modules()):
-            if type(module) is torch.nn.Linear and ".lora_" not in name:  # peft reads those.
-                model.set_submodule(name, _PackedLinear(module))
-                module.weight = None  # type: ignore[assignment]  # Free it now, not at the end.
-    return model
+        can_merge = all(
+            type(weight.data) is torch.Tensor
+            and weight.dtype == torch.float32
+            and not weight.is_meta
+            for weight in model.parameters()
+        )
+        adapted = with_adapter(model, checkpoint.adapter, checkpoint.weights)
+        model = adapted.merge_and_unload() if can_merge else adapted.get_base_model()
+    return model.eval().requires_grad_(False)
 
 
-def merge_adapter(base: Any, adapter: Path, base_name: str) -> Any:
-    """Fold the adapter into the weights."""
-    return _with_adapter(base, adapter, base_name).merge_and_unload()
-
-
-def _with_adapter(base: Any, adapter: Path, base_name: str) -> Any:
-    """The peft model. peft only warns of weights that don't fit; we raise."""
+def with_adapter(base: Any, adapter: Path, base_name: str) -> Any:
+    """Return the peft model. Weights that don't fit are an error, where peft would only warn."""
     from peft import (
         PeftConfig,
         get_peft_model,
@@ -88,38 +77,3 @@ def _with_adapter(base: Any, adapter: Path, base_name: str) -> Any:
                 module.to_empty(device=layer._hf_hook.execution_device)
         set_peft_model_state_dict(model, weights)
         return model
-
-
-def _is_plain(model: Any, dtype: torch.dtype) -> bool:
-    """Whether every weight is in memory in that type: not quantised or offloaded."""
-    return all(
-        type(weight.data) is torch.Tensor and weight.dtype == dtype and not weight.is_meta
-        for weight in model.parameters()
-    )
-
-
-def _has_kernels(model: Any) -> bool:
-    return (
-        all(weight.is_cpu for weight in model.parameters())
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        and all(hasattr(torch.ops.mkldnn, name) for name in PRIVATE_OPERATORS)
-    )
-
-
-class _PackedLinear(torch.nn.Module):
-    """A linear layer whose weights are stored in the order that oneDNN reads them.
-
-    The default kernel reorders them on every call, which dominates a pass over a few tokens.
-    """
-
-    def __init__(self, linear: torch.nn.Linear) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 16)
-        self.bias = linear.bias
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
-            inputs, self.packed, self.bias, "none", [], ""
-        )
-        return outputs

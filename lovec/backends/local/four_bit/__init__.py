@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Self
 import psutil
 
 from lovec.backends.local.backend import LocalBackend, cache_memory, check_layers
-from lovec.backends.local.files import read_json
 from lovec.backends.local.four_bit.architecture import Architecture
 from lovec.checkpoints.checkpoint import Checkpoint, loading
 from lovec.errors import ModelLoadError
@@ -16,13 +15,11 @@ from lovec.errors import ModelLoadError
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-__all__ = ["FourBitBackend", "supports"]
-
 
 def supports(checkpoint: Checkpoint) -> bool:
     """Whether the engine can run this model, going by its config.json."""
     with suppress(ModelLoadError), loading(checkpoint.weights):
-        return checkpoint.adapter is None and bool(Architecture.read(checkpoint))
+        return bool(Architecture(checkpoint))
     return False
 
 
@@ -48,22 +45,16 @@ class FourBitBackend(LocalBackend):
             threads: By default `OMP_NUM_THREADS`, or else one for each usable core.
             context_window: The most tokens of a request. By default, what memory allows.
         """
-        if checkpoint.adapter is not None:
-            raise ModelLoadError(
-                "The 4-bit engine would round an adapter away. Use backend='transformers'."
-            )
         with loading(f"the model {checkpoint.weights}"):
             from lovec.backends.local.four_bit.engine import FourBitEngine
             from lovec.backends.local.four_bit.store import load_weights
 
-            shape, threads = Architecture.read(checkpoint), threads or default_threads()
+            shape, threads = Architecture(checkpoint), threads or default_threads()
             check_layers(layers, range(shape.depth + 1))
             engine = FourBitEngine(shape, load_weights(checkpoint, shape, threads), layers, threads)
-            values = 2 * shape.depth * shape.kv_heads * shape.head_width + len(layers) * shape.width
-            config = read_json(checkpoint, "generation_config.json")
-            ends = (config or read_json(checkpoint, "config.json")).get("eos_token_id")
+        values = 2 * shape.depth * shape.kv_heads * shape.head_width + len(layers) * shape.width
         capacity = context_window or cache_memory() // (4 * values)
-        return cls(engine, tokenizer, shape.context_window, capacity, ends)
+        return cls(engine, tokenizer, shape.context_window, capacity, shape.ends)
 
 
 def default_threads() -> int:

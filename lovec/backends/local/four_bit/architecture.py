@@ -1,111 +1,90 @@
 """Which models the 4-bit engine computes exactly, and their measurements, from config.json."""
 
-import json
-from dataclasses import dataclass
-from typing import Any, Self
+import math
+from typing import Any
 
 import numpy as np
 
-from lovec.backends.local.files import model_file
+from lovec.backends.local.files import read_json
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.errors import ModelLoadError
 
-_GROUPS = (128, 64)  # The larger is faster, where the model's widths allow it.
+_BEST_GROUP, _LEAST_GROUP = 128, 64
 
 _FAMILIES = ("granite", "llama", "mistral", "qwen2", "qwen3", "smollm3")
 
 
-@dataclass(frozen=True)
 class Architecture:
     """A stack of pre-norm blocks with grouped-query attention and a SwiGLU.
+
+    Args:
+        checkpoint: The model. If the engine can't run it, a `ModelLoadError` says why.
 
     Attributes:
         group: How many neighbouring weights share a scale.
         rotates: For each block, whether it has rotary positions.
         frequencies: The angle by which each pair of a head's values turns per token.
+        tied: Whether the embeddings are the output layer too.
+        ends: The tokens that end an answer.
     """
 
-    group: int
-    width: int
-    heads: int
-    kv_heads: int
-    head_width: int
-    context_window: int
-    rotates: tuple[bool, ...]
-    frequencies: tuple[float, ...]
-    epsilon: float
-    tied: bool
-    embedding_scale: float
-    attention_scale: float
-    residual_scale: float
-    logit_scale: float
-
-    @property
-    def depth(self) -> int:
-        return len(self.rotates)
-
-    @classmethod
-    def read(cls, checkpoint: Checkpoint) -> Self:
-        """Read the model's config.json. Raise `ModelLoadError` if the engine can't run it."""
-        config = json.loads(model_file(checkpoint, "config.json").read_bytes())
-        try:
-            return cls._of(config)
-        except (KeyError, ValueError) as error:
-            reason = f"its config.json lacks {error}" if isinstance(error, KeyError) else error
-            raise ModelLoadError(
-                f"The 4-bit engine can't run this model: {reason}. Use backend='transformers'."
-            ) from error
-
-    @classmethod
-    def _of(cls, config: dict[str, Any]) -> Self:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        _require(checkpoint.adapter is None, "it would round the adapter away")
+        config = read_json(checkpoint, "config.json")
         family = config["model_type"]
-        if family not in _FAMILIES:
-            raise ValueError(f"it is a {family}, and the engine knows {', '.join(_FAMILIES)}")
-        width, heads = config["hidden_size"], config["num_attention_heads"]
-        head_width = config.get("head_dim") or (128 if family == "qwen3" else width // heads)
-        depth = config["num_hidden_layers"]
-        slides = config.get("use_sliding_window") or (
-            family == "mistral" and config.get("sliding_window", True)
+        _require(family in _FAMILIES, f"it is a {family}, not one of {', '.join(_FAMILIES)}")
+        _require(not _slides(config), "it has a sliding window")
+        _require(config["hidden_act"] == "silu", f"its activation is {config['hidden_act']}")
+        _require(not config.get("quantization_config"), "its weights are quantised already")
+
+        self.width, self.depth = config["hidden_size"], config["num_hidden_layers"]
+        self.heads = config["num_attention_heads"]
+        self.kv_heads = config.get("num_key_value_heads") or self.heads
+        usual_width = 128 if family == "qwen3" else self.width // self.heads
+        self.head_width = config.get("head_dim") or usual_width
+        widths = self.width, self.heads * self.head_width, config["intermediate_size"]
+        self.group = math.gcd(_BEST_GROUP, *widths)
+        _require(self.group >= _LEAST_GROUP, f"its widths are not multiples of {_LEAST_GROUP}")
+
+        self.context_window = config["max_position_embeddings"]
+        self.rotates = config["no_rope_layers"] if family == "smollm3" else [True] * self.depth
+        self.frequencies = _frequencies(config, self.head_width)
+        self.epsilon = config["rms_norm_eps"]
+        self.tied = config.get("tie_word_embeddings", family == "smollm3")
+        self.ends = (read_json(checkpoint, "generation_config.json") or config).get("eos_token_id")
+
+        scales = config if family == "granite" else {}
+        self.embedding_scale = scales.get("embedding_multiplier", 1.0)
+        self.attention_scale = scales.get("attention_multiplier", self.head_width**-0.5)
+        self.residual_scale = scales.get("residual_multiplier", 1.0)
+        self.logit_scale = 1 / scales.get("logits_scaling", 1.0)
+
+
+def _require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise ModelLoadError(
+            f"The 4-bit engine can't run this model: {reason}. Use backend='transformers'."
         )
-        if slides or set(config.get("layer_types") or ()) - {"full_attention"}:
-            raise ValueError("it has a sliding window")
-        if config["hidden_act"] != "silu":
-            raise ValueError(f"its activation is {config['hidden_act']}")
-        if config.get("quantization_config"):
-            raise ValueError("its weights are quantised already")
-        widths = width, heads * head_width, config["intermediate_size"]
-        groups = [group for group in _GROUPS if not any(size % group for size in widths)]
-        if not groups:
-            raise ValueError(f"its widths are not multiples of {_GROUPS[-1]}")
-        rotates = config["no_rope_layers"] if family == "smollm3" else [True] * depth
-        granite = family == "granite"
-        return cls(
-            group=groups[0],
-            width=width,
-            heads=heads,
-            kv_heads=config.get("num_key_value_heads") or heads,
-            head_width=head_width,
-            context_window=config["max_position_embeddings"],
-            rotates=tuple(map(bool, rotates[:depth])),
-            frequencies=tuple(_frequencies(config, head_width).tolist()),
-            epsilon=config["rms_norm_eps"],
-            tied=config.get("tie_word_embeddings", family == "smollm3"),
-            embedding_scale=config["embedding_multiplier"] if granite else 1.0,
-            attention_scale=config["attention_multiplier"] if granite else head_width**-0.5,
-            residual_scale=config["residual_multiplier"] if granite else 1.0,
-            logit_scale=1 / config["logits_scaling"] if granite else 1.0,
-        )
+
+
+def _slides(config: dict[str, Any]) -> bool:
+    return bool(
+        config.get("use_sliding_window")
+        or (config["model_type"] == "mistral" and config.get("sliding_window", True))
+        or set(config.get("layer_types") or ()) - {"full_attention"}
+    )
 
 
 def _frequencies(config: dict[str, Any], head_width: int) -> np.ndarray:
     rope = {**config, **(config.get("rope_scaling") or config.get("rope_parameters") or {})}
     kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind not in ("default", "llama3") or rope.get("partial_rotary_factor", 1) != 1:
-        raise ValueError(f"its rotary positions are scaled ({kind}) or partial")
+    _require(
+        kind in ("default", "llama3") and rope.get("partial_rotary_factor", 1) == 1,
+        f"its rotary positions are scaled ({kind}) or partial",
+    )
     plain: np.ndarray = float(rope["rope_theta"]) ** -(np.arange(0, head_width, 2) / head_width)
     if kind == "default":
         return plain
     turns = rope["original_max_position_embeddings"] * plain / (2 * np.pi)
     limits = rope["low_freq_factor"], rope["high_freq_factor"]
-    scaled: np.ndarray = plain * np.interp(turns, limits, (1 / rope["factor"], 1))
-    return scaled
+    return np.asarray(plain * np.interp(turns, limits, (1 / rope["factor"], 1)))

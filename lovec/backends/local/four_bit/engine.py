@@ -2,18 +2,25 @@
 
 import os
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from lovec.backends.local.four_bit.architecture import Architecture
 from lovec.backends.local.four_bit.conversion import EMBEDDINGS, OUTPUT
-from lovec.backends.local.four_bit.graph import ROW_INPUTS, ROWS, build_graph
+from lovec.backends.local.four_bit.graph import ROW_INPUTS, ROWS, build_graph, cache_names
 from lovec.backends.local.four_bit.rounding import from_eight_bits
 from lovec.backends.local.four_bit.store import ARRAYS, Weights
-from lovec.backends.local.kv_cache import Row, Span, split_by_depth, store_states, stored_states
-from lovec.backends.local.worker import dropped_before_fork
+from lovec.backends.local.kv_cache import (
+    Row,
+    kept_places,
+    new_tokens,
+    places,
+    positions,
+    store_states,
+)
+from lovec.backends.local.scheduler import Engine
+from lovec.runtime import dropped_before_fork
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -23,7 +30,7 @@ _REFINED = 64
 """This many of the likeliest tokens get their logits again, from 8-bit weights."""
 
 
-class FourBitEngine:
+class FourBitEngine(Engine):
     """Runs a 4-bit copy. A graph is loaded when first needed, so scoring alone loads only one."""
 
     max_rows, stops_early = ROWS, True
@@ -34,40 +41,38 @@ class FourBitEngine:
         self.shape, self.weights, self.layers, self.threads = shape, weights, tuple(layers), threads
         self.pass_size = min(16 * max(threads, 2), 512)
 
-    def forward(self, rows: Sequence[Row], keep: list[int]) -> np.ndarray:
-        tokens, lower, upper = split_by_depth(rows)
-        watched, top = sorted({*self.layers}) or [0], max(self.layers, default=0)
-        if lower:
-            stream = self._embeddings(EMBEDDINGS, tokens) * self.shape.embedding_scale
-            outputs = self._run(range(top), watched, lower, {"stream": stream[None]})
-            for layer, states in zip(watched, outputs, strict=True):
-                store_states(lower, layer, states)
-        if not upper:
-            return np.empty((0, 0), np.float32)
-        inputs = {"stream": stored_states(upper, top)[None], "keep": np.array(keep, np.int64)}
-        return self._logprobs(*self._run(range(top, self.shape.depth), (), upper, inputs))
+    def forward(self, rows: Sequence[Row]) -> np.ndarray:
+        watched = self.layers or (0,)
+        top = max(watched)
+        if lower := [r._replace(start=r.cache.lower) for r in rows if r.end > r.cache.lower]:
+            stream = self._embeddings(EMBEDDINGS, new_tokens(lower)) * self.shape.embedding_scale
+            store_states(lower, *self._run(range(top), watched, lower, stream=stream[None]))
+        if not (upper := [row for row in rows if not row.cache.shallow]):
+            return np.empty(0)
+        states = np.concatenate([r.cache.states(r.start, r.end) for r in upper])
+        stream, keep = states[None, :, watched.index(top)], np.array(kept_places(upper), np.int64)
+        blocks = range(top, self.shape.depth)
+        (final,), (rough,) = self._run(blocks, (), upper, stream=stream.copy(), keep=keep)
+        return self._logprobs(final, rough)
 
     def _run(
-        self, blocks: range, layers: Sequence[int], spans: list[Span], inputs: dict[str, np.ndarray]
+        self, blocks: range, layers: Sequence[int], rows: list[Row], **inputs: np.ndarray
     ) -> list[np.ndarray]:
         """Run a graph, which extends the caches in place. Return its other outputs."""
         shape, session = self.shape, self._session(blocks, layers)
-        binding = session.io_binding()
-        outputs = [f"layer-{layer}" for layer in layers] or ["final", "logits"]
+        binding, outputs = session.io_binding(), ["states"] if layers else ["final", "logits"]
         for name in outputs:
             binding.bind_output(name)
-        positions = np.concatenate([np.arange(start, end) for _, start, end in spans])
-        angles = positions[None, :, None] * np.array(shape.frequencies)
+        angles = np.outer(positions(rows), shape.frequencies)[None]
         inputs |= {"cosines": np.cos(angles).astype("f4"), "sines": np.sin(angles).astype("f4")}
         like = np.empty((2 * len(blocks), 1, shape.kv_heads, 0, shape.head_width), np.float32)
-        at = 0
-        for row, (cache, start, end) in enumerate(spans):
-            values = True, at, (at := at + end - start), end - 1, end
+        for number, (row, span) in enumerate(places(rows)):
+            values = True, span.start, span.stop, row.end - 1, row.end
             for (name, dtype), value in zip(ROW_INPUTS.items(), values, strict=True):
-                inputs[f"{name}-{row}"] = np.array([value], dtype)
-            parts = product(blocks, ("keys", "values"))
-            for (block, part), array in zip(parts, cache.room(blocks, like, end), strict=True):
-                inputs[f"{part}-{block}-{row}"] = array
+                inputs[f"{name}-{number}"] = np.array([value], dtype)
+            inputs.update(
+                zip(cache_names(blocks, [number]), row.cache.room(blocks, like), strict=True)
+            )
         for name, array in inputs.items():
             place = "cpu", 0, array.dtype, array.shape, array.ctypes.data
             binding.bind_input(name, *place)
@@ -75,10 +80,10 @@ class FourBitEngine:
                 binding.bind_output(f"new-{name}", *place)
         session.run_with_iobinding(binding)
         found = binding.get_outputs_as_ortvaluevector()
-        return [found[i].numpy()[0] for i in range(len(outputs))]
+        return [found[i].numpy() for i in range(len(outputs))]
 
     def _session(self, blocks: range, layers: Sequence[int]) -> Any:
-        sessions = dropped_before_fork.setdefault(self, {})  # A child would lack their threads.
+        sessions = dropped_before_fork.setdefault(self, {})
         if (key := (blocks, bool(layers))) not in sessions:
             options = ort.SessionOptions()
             options.intra_op_num_threads = self.threads

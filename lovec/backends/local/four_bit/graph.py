@@ -24,34 +24,40 @@ _CONTRIB = "com.microsoft"
 _numbers = count()
 
 
+def cache_names(blocks: Sequence[int], rows: Sequence[int]) -> list[str]:
+    """Return the names of the inputs that hold these rows' keys and values in these blocks."""
+    return [f"{part}-{b}-{row}" for row in rows for b in blocks for part in ("keys", "values")]
+
+
 def build_graph(
     model: Architecture, weights: Weights, blocks: range, layers: Sequence[int]
 ) -> bytes:
     """Return the serialized graph of `blocks`.
 
     Its inputs are `stream`, `cosines` and `sines`, and for the n-th sequence `ROW_INPUTS` with `-n`
-    after each, `keys-BLOCK-n` and `values-BLOCK-n`. Those of unused rows are left out.
-    Its outputs are the last two again, with `new-` in front, and `layer-N` for each of `layers`.
+    after each, and its `cache_names`. Those of unused rows are left out.
+    Its outputs are the caches again, with `new-` in front, and the `states` of `layers`.
     With no `layers` it takes `keep` too, and gives the `final` states and `logits` of those tokens.
     """
     graph = _Graph(model, weights)
     stream = graph.input("stream", [1, "tokens", model.width])
-    for name in ("cosines", "sines"):
-        graph.input(name, [1, "tokens", model.head_width // 2])
+    graph.input("cosines", [1, "tokens", model.head_width // 2])
+    graph.input("sines", [1, "tokens", model.head_width // 2])
     for row, (name, dtype) in product(range(ROWS), ROW_INPUTS.items()):
         graph.input(f"{name}-{row}", [1], dtype)
     streams = {blocks.start: stream}
     for block in blocks:
-        stream = streams[block + 1] = _block(graph, block, stream)
-    for layer in layers:
-        graph.outputs += graph.nodes("Identity", [streams[layer]], [f"layer-{layer}"])
-    if not layers:
-        keep = graph.input("keep", ["kept"], np.int64)
-        graph.outputs += graph.nodes("Gather", [stream, keep], ["final"], axis=1)
-        logits = graph.linear("final", EMBEDDINGS if model.tied else OUTPUT)
-        graph.outputs += graph.nodes("Identity", [logits], ["logits"])
+        stream = _attention(graph, block, stream)
+        if not layers and block == blocks[-1]:  # No later token needs the others' last MLP.
+            stream = _kept(graph, stream)
+        stream = streams[block + 1] = _mlp(graph, block, stream)
+    if layers:
+        graph.output("states", graph.node("Concat", *(streams[n] for n in layers), axis=0))
+    else:
+        graph.output("final", stream if blocks else _kept(graph, stream))
+        graph.output("logits", graph.linear("final", EMBEDDINGS if model.tied else OUTPUT))
     versions = [helper.make_opsetid("", 23), helper.make_opsetid(_CONTRIB, 1)]
-    proto = helper.make_model(graph.finish(), opset_imports=versions, ir_version=10)
+    proto = helper.make_model(graph.proto, opset_imports=versions, ir_version=10)
     return bytes(proto.SerializeToString())
 
 
@@ -60,25 +66,28 @@ class _Graph:
 
     def __init__(self, model: Architecture, weights: Weights) -> None:
         self.model, self.weights = model, weights
-        self.outputs: list[str] = []
-        self._proto = helper.make_graph([], "graph", [], [])
+        self.proto = helper.make_graph([], "graph", [], [])
 
     def input(self, name: str, shape: list[int | str], dtype: Any = np.float32) -> str:
         """Add an input that is empty or zero unless it is given."""
         default = np.zeros([0 if isinstance(size, str) else size for size in shape], dtype)
         kind = helper.np_dtype_to_tensor_dtype(default.dtype)
-        self._proto.input.append(helper.make_tensor_value_info(name, kind, shape))
+        self.proto.input.append(helper.make_tensor_value_info(name, kind, shape))
         return self._constant(default, name)
 
-    def nodes(self, kind: str, inputs: Sequence[Any], outputs: list[str], **more: Any) -> list[str]:
-        """Add a node whose inputs are names or arrays. Return its `outputs`."""
-        names = [x if isinstance(x, str) else self._constant(x, _new_name()) for x in inputs]
-        self._proto.node.append(helper.make_node(kind, names, outputs, **more))
-        return outputs
+    def output(self, name: str, value: Any = None) -> None:
+        """Add an output: `value` under a new name, or else the value that has this name."""
+        if value is not None:
+            self.node("Identity", value, outputs=[name])
+        self.proto.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
 
-    def node(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """Add a node with one output, and return that."""
-        return self.nodes(kind, inputs, [_new_name()], **attributes)[0]
+    def node(self, kind: str, *inputs: Any, outputs: Sequence[str] = (), **attributes: Any) -> str:
+        """Add a node whose inputs are names or arrays. Return the name of its first output."""
+        names = [x if isinstance(x, str) else self._constant(x, _new_name()) for x in inputs]
+        self.proto.node.append(
+            helper.make_node(kind, names, outputs or [_new_name()], **attributes)
+        )
+        return str(self.proto.node[-1].output[0])
 
     def norm(self, values: str, name: str) -> str:
         weight = self._stored(f"{name}.weight")
@@ -106,21 +115,15 @@ class _Graph:
             update = self.node("Mul", update, np.float32(self.model.residual_scale))
         return self.node("Add", stream, update)
 
-    def finish(self) -> Any:
-        self._proto.output.extend(
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in self.outputs
-        )
-        return self._proto
-
     def _constant(self, value: Any, name: str) -> str:
-        self._proto.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+        self.proto.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
     def _stored(self, name: str) -> str:
         if (array := self.weights.arrays.get(name)) is None:
             raise ValueError(f"its weights lack {name.removesuffix('.q4')}")
         place = {"location": ARRAYS, "offset": self.weights.index[name][2], "length": array.nbytes}
-        self._proto.initializer.add(
+        self.proto.initializer.add(
             name=name,
             data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
             dims=array.shape,
@@ -134,15 +137,25 @@ def _new_name() -> str:
     return f"value-{next(_numbers)}"
 
 
-def _block(graph: _Graph, block: int, stream: str) -> str:
-    """Add a block. As in transformers' hidden states, the last one ends with the final norm."""
+def _kept(graph: _Graph, stream: str) -> str:
+    return graph.node("Gather", stream, graph.input("keep", ["kept"], np.int64), axis=1)
+
+
+def _attention(graph: _Graph, block: int, stream: str) -> str:
+    """Add the first half of a block."""
     name = f"model.layers.{block}"
     normed = graph.norm(stream, f"{name}.input_layernorm")
     heads = graph.node("Concat", *(_heads(graph, block, normed, kind) for kind in "qkv"), axis=2)
-    attended = graph.node(
-        "Concat", *(_attention_if_used(graph, block, heads, row) for row in range(ROWS)), axis=1
-    )
-    stream = graph.residual(stream, graph.linear(attended, f"{name}.self_attn.o_proj"))
+    for cache in cache_names([block], range(ROWS)):
+        shape = [1, graph.model.kv_heads, f"room of {cache}", graph.model.head_width]
+        graph.output("new-" + graph.input(cache, shape))
+    attended = _attend(graph, block, heads, 0, "new-")
+    return graph.residual(stream, graph.linear(attended, f"{name}.self_attn.o_proj"))
+
+
+def _mlp(graph: _Graph, block: int, stream: str) -> str:
+    """Add the second half. As in transformers' hidden states, the last ends with the final norm."""
+    name = f"model.layers.{block}"
     normed = graph.norm(stream, f"{name}.post_attention_layernorm")
     gate, up = (graph.linear(normed, f"{name}.mlp.{part}_proj") for part in ("gate", "up"))
     gated = graph.node("Mul", graph.node("QuickGelu", gate, alpha=1.0, domain=_CONTRIB), up)  # SiLU
@@ -163,30 +176,33 @@ def _heads(graph: _Graph, block: int, normed: str, kind: str) -> str:
     return graph.node("RotaryEmbedding", heads, "cosines", "sines", num_heads=count)
 
 
-def _attention_if_used(graph: _Graph, block: int, heads: str, row: int) -> str:
-    """Add the attention of one row's tokens over its cache. An unused row gives no tokens."""
-    model, caches = graph.model, [f"{part}-{block}-{row}" for part in ("keys", "values")]
-    for name in caches:
-        graph.input(name, [1, model.kv_heads, f"room-{row}", model.head_width])
-    used, unused = _Graph(model, graph.weights), _Graph(model, graph.weights)
-    own = used.node("Slice", heads, f"start-{row}", f"end-{row}", np.array([1]))
-    used.outputs = used.nodes(
+def _attend(graph: _Graph, block: int, heads: str, row: int, prefix: str) -> str:
+    """Add the attention of a row's tokens over its cache, and of the later rows that are used.
+
+    Each row is nested in the one before it, so that a pass pays only for the first unused one.
+    The extended caches get their names with `prefix` in front.
+    """
+    own, later = cache_names([block], [row]), cache_names([block], range(row + 1, ROWS))
+    attended = graph.node(
         "GroupQueryAttention",
-        [own, "", "", *caches, f"last-{row}", f"size-{row}"],
-        [_new_name() for _ in range(3)],
+        graph.node("Slice", heads, f"start-{row}", f"end-{row}", np.array([1])),
+        *("", "", *own, f"last-{row}", f"size-{row}"),
+        outputs=[_new_name(), *(prefix + name for name in own)],
         domain=_CONTRIB,
-        num_heads=model.heads,
-        kv_num_heads=model.kv_heads,
-        scale=float(model.attention_scale),
+        num_heads=graph.model.heads,
+        kv_num_heads=graph.model.kv_heads,
+        scale=float(graph.model.attention_scale),
     )
-    nothing = np.empty((1, 0, model.heads * model.head_width), np.float32)
-    unused.outputs = [unused.node("Identity", value) for value in (nothing, *caches)]
-    attended, *extended = graph.nodes(
-        "If",
-        [f"used-{row}"],
-        [_new_name(), *(f"new-{name}" for name in caches)],
-        then_branch=used.finish(),
-        else_branch=unused.finish(),
+    if not later:
+        return attended
+    used, unused = (_Graph(graph.model, graph.weights) for _ in range(2))
+    rest = _attend(used, block, heads, row + 1, inner := _new_name())
+    used.output(used.node("Concat", attended, rest, axis=1))
+    unused.output(_new_name(), attended)
+    for name in later:
+        used.output(inner + name)
+        unused.output(_new_name(), name)
+    outputs = [_new_name(), *(prefix + name for name in later)]
+    return graph.node(
+        "If", f"used-{row + 1}", outputs=outputs, then_branch=used.proto, else_branch=unused.proto
     )
-    graph.outputs += extended
-    return attended

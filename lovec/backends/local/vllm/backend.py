@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from lovec.backends.base import Backend, Chunk, Transcript
-from lovec.backends.local.backend import check_layers, check_start
+from lovec.backends.local.backend import check_layers
 from lovec.backends.local.vllm import ARCHITECTURE
 from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, Checkpoint, loading
 from lovec.errors import BackendError, InputError, needs_extra
@@ -116,7 +116,6 @@ class VLLMBackend(Backend):
         return await tree.weigh(self._next_logprobs)
 
     async def states(self, tokens: Tokens, start: int) -> np.ndarray:
-        check_start(tokens, start, 0)
         # vLLM gives no states of cached tokens. If some of those are wanted, it reads all again.
         for again in (False, True):
             asked = PoolingParams(
@@ -131,7 +130,6 @@ class VLLMBackend(Backend):
         return states[:count, [layers.index(layer) for layer in self.layers]]
 
     async def token_logprobs(self, tokens: Tokens, start: int) -> list[float]:
-        check_start(tokens, start, 1)
         asked = SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=0)
         found = (await self._result("generate", tokens, asked)).prompt_logprobs
         return [found[place][tokens[place]].logprob for place in range(start, len(tokens))]
