@@ -33,10 +33,12 @@ _LABEL = re.compile(r"[^\n]{0,80}(?<![.!])|.*[:：]\W{0,3}", re.DOTALL)
 
 
 class Chunk(NamedTuple):
-    """Whole blocks of one section.
+    """One section of a document, or some of its paragraphs, lists and tables.
 
     Attributes:
         heading: The path of headings, as `Billing > Refunds`.
+        body: Its Markdown.
+        page: Its page or slide, if the file has any.
     """
 
     heading: str
@@ -51,7 +53,7 @@ class Chunk(NamedTuple):
 class _Block(NamedTuple):
     kind: str  # An HTML tag's name, such as h2, p, ul or table; or "indented".
     text: str
-    lead: str = ""
+    lead: str = ""  # The paragraph that introduces it, such as "Not allowed:".
 
 
 def chunk(pages: Pages) -> list[Chunk]:
@@ -62,7 +64,7 @@ def chunk(pages: Pages) -> list[Chunk]:
         for block in _blocks(markdown):
             if is_heading := bool(re.fullmatch(r"h\d", block.kind)):
                 if headings and not chunks[-1].body and block.kind > max(headings):
-                    chunks.pop()  # Its heading lives on in its subsections' paths.
+                    chunks.pop()  # An empty section, whose heading is in this one's path.
                 headings = {h: text for h, text in headings.items() if h < block.kind}
                 headings[block.kind] = block.text
             path = " > ".join(filter(None, headings.values()))
@@ -75,7 +77,7 @@ def chunk(pages: Pages) -> list[Chunk]:
 
 
 def _blocks(markdown: str) -> list[_Block]:
-    """The top-level blocks, each with the label or lead-in that governs it."""
+    """The top-level blocks, each with the label or lead-in that comes before it."""
     lines, tokens = markdown.split("\n"), _PARSER.parse(markdown)
     blocks: list[_Block] = []
     for index, token in enumerate(tokens):

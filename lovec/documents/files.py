@@ -4,8 +4,10 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
+from lovec.errors import InputError
+
 Listing: TypeAlias = dict[str, tuple[int, ...] | str]
-"""By path in the folder: numbers that change when the file does, or why it is left out."""
+"""For each file's path in the folder: its times and size, or the reason why it is left out."""
 
 TEXT = {".md", ".markdown", ".mdx", ".txt", ".text", ".rst"}
 HTML = {".html", ".htm", ".xhtml"}
@@ -23,6 +25,8 @@ _IGNORED = (".", "~$", "__MACOSX", "node_modules", "Thumbs.db", "desktop.ini")
 
 def list_files(root: Path, follow_links: bool) -> Listing:
     """List a folder and its subfolders, without hidden files and Office's lock files."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give the folder of the documents.")
     listing: Listing = {}
     folders = {os.path.realpath(root): ""}  # By real path, since links can make a circle.
     waiting = [""]

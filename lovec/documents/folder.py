@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import os
 import threading
 import warnings
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from lovec.cache import CacheFolder
 from lovec.documents.files import OTHER_KIND, Listing, list_files
@@ -26,15 +25,6 @@ EMBEDDING_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 _LONGEST_QUERY = 2000
 _NAMED = 10
 _SECONDS_TO_WAIT_FOR_AN_UPDATE = 0.5
-
-
-class _Snapshot(NamedTuple):
-    """The folder as it was last read. `passages` has each one's file, in the order of `index`."""
-
-    listing: Listing
-    files: dict[str, tuple[list[Passage], str | None]]
-    passages: list[tuple[str, Passage]]
-    index: Index
 
 
 class FolderRetriever:
@@ -74,10 +64,8 @@ class FolderRetriever:
     ) -> None:
         if not isinstance(path, str | os.PathLike) or path == "":
             raise InputError(f"The documents must be given as a folder's path, not {path!r}.")
-        for name, number in (
-            ("k", k),
-            ("max_embedded", 1 if max_embedded is None else max_embedded),
-        ):
+        limits = {"k": k} if max_embedded is None else {"k": k, "max_embedded": max_embedded}
+        for name, number in limits.items():
             if isinstance(number, bool) or not isinstance(number, int) or number < 1:
                 raise InputError(f"{name} must be 1 or more, not {number!r}.")
         self.path, self.k = Path(path).expanduser().absolute(), k
@@ -85,7 +73,8 @@ class FolderRetriever:
         self.device, self.follow_links = device, follow_links
         self.skipped: dict[str, str] = {}
         self._lock = threading.Lock()
-        self._snapshot = self._read(None)
+        self._files: dict[tuple[str, object], tuple[list[Passage], str | None]] = {}
+        self._snapshot = self._read(list_files(self.path, follow_links))
 
     def __call__(self, query: str, *, earlier: str = "") -> list[Passage]:
         """Return the best passages first. Their metadata has `source`, `heading` and `page`.
@@ -98,15 +87,12 @@ class FolderRetriever:
         """
         query = check_text(query, "The query").strip()[:_LONGEST_QUERY]
         earlier = check_text(earlier, "The earlier message").strip()[: _LONGEST_QUERY // 4]
-        listing = self._update(_SECONDS_TO_WAIT_FOR_AN_UPDATE)
-        known = self._snapshot
+        now = self._update(_SECONDS_TO_WAIT_FOR_AN_UPDATE)
+        then, index = self._snapshot
         best: dict[str, Passage] = {}  # By text, so that a file's copy takes no place.
-        for number, score in known.index.search(query, earlier) if query else ():
-            name, passage = known.passages[number]
-            if listing.get(name) == known.listing[name]:
-                best.setdefault(
-                    passage.text, passage.model_copy(update={"score": score}, deep=True)
-                )
+        for passage in index.search(query, earlier) if query else ():
+            if now.get(str(passage.name)) == then.get(str(passage.name)):
+                best.setdefault(passage.text, passage)
             if len(best) == self.k:
                 break
         return list(best.values())
@@ -115,67 +101,59 @@ class FolderRetriever:
     def fingerprint(self) -> str:
         """A cache key for what searches find: it changes with the documents and the options."""
         self._update(-1)
-        known = self._snapshot
-        described = ["ranking 2", self.k, known.index.embedder and self.embeddings, known.passages]
+        _, index = self._snapshot
+        described = ["ranking 2", self.k, index.embedder and self.embeddings, index.passages]
         return hashlib.sha256(repr(described).encode()).hexdigest()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # Frameworks deep-copy what they are given.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = ("embeddings", "max_embedded", "cache", "device", "follow_links")
-        return partial(type(self), **{name: getattr(self, name) for name in names}), (
-            self.path,
-            self.k,
-        )
+        names = ("path", "k", "embeddings", "max_embedded", "cache", "device", "follow_links")
+        return partial(type(self), **{name: getattr(self, name) for name in names}), ()
 
     def _update(self, patience: float) -> Listing:
-        """Read the changes, unless another thread is at it for `patience` seconds. -1 waits on."""
-        listing = list_files(self.path, self.follow_links)
-        if listing != self._snapshot.listing and self._lock.acquire(timeout=patience):
-            try:
-                self._snapshot = self._read(self._snapshot)
-                return self._snapshot.listing
-            finally:
-                self._lock.release()
-        return listing
+        """List the folder, and read what has changed.
 
-    def _read(self, old: _Snapshot | None) -> _Snapshot:
-        """A snapshot of the folder, which takes from the `old` one all that has not changed."""
+        Args:
+            patience: The seconds to wait for another thread that is reading. -1 has no limit.
+        """
+        if not self._lock.acquire(timeout=patience):
+            return list_files(self.path, self.follow_links)
+        try:
+            listing = list_files(self.path, self.follow_links)
+            if listing != self._snapshot[0]:
+                self._snapshot = self._read(listing)
+            return listing
+        finally:
+            self._lock.release()
+
+    def _read(self, listing: Listing) -> tuple[Listing, Index]:
+        """The listing, and an index of its files. Only new and changed files are read."""
         from lovec.documents.index import Index
         from lovec.documents.reading import read_passages
 
-        if not self.path.is_dir():
-            raise InputError(f"{self.path} is not a folder. Give the folder of the documents.")
-        listing = list_files(self.path, self.follow_links)
-        if old and old.listing == listing:
-            return old
-        files = {
-            name: old.files[name]
-            if old and old.listing.get(name) == stamp
-            else ([], stamp)
+        self._files = {
+            (name, stamp): ([], stamp)
             if isinstance(stamp, str)
-            else read_passages(self.path, name)
+            else self._files.get((name, stamp)) or read_passages(self.path, name)
             for name, stamp in listing.items()
         }
-        skipped = {name: printable(why) for name, (_, why) in files.items() if why}
+        skipped = {name: printable(why) for (name, _), (_, why) in self._files.items() if why}
         news = [why for name, why in skipped.items() if self.skipped.get(name) != why]
         news.sort(key=lambda why: why.endswith(OTHER_KIND))  # A site's pictures come last.
         self.skipped = skipped
+        if news[_NAMED:]:
+            news[_NAMED:] = [f"{len(news) - _NAMED} more, which `skipped` lists."]
         if news:
-            more = [f"{len(news) - _NAMED} more, which `skipped` lists."] if news[_NAMED:] else []
-            warnings.warn(
-                "\n".join(f"Skipped: {why}" for why in news[:_NAMED] + more), stacklevel=3
-            )
-        passages = [(name, passage) for name, (found, _) in files.items() for passage in found]
+            warnings.warn("\n".join(f"Skipped: {why}" for why in news), stacklevel=3)
+        passages = [passage for found, _ in self._files.values() for passage in found]
         if not passages:
             raise InputError(
                 f"{self.path} has no readable document. {next(iter(skipped.values()), '')}".strip()
             )
-        texts = [passage.full_text for _, passage in passages]
-        is_small = sum(map(len, texts)) <= (self.max_embedded or math.inf)
-        index = Index(texts, self._embedder if is_small else None)
-        return _Snapshot(listing, files, passages, index)
+        is_small = not self.max_embedded or sum(len(p.text) for p in passages) <= self.max_embedded
+        return listing, Index(passages, self._embedder if is_small else None)
 
     @cached_property
     def _embedder(self) -> Embedder | None:

@@ -9,6 +9,8 @@ import numpy as np
 import tantivy
 from tantivy import Document, Filter, Occur, Query
 
+from lovec.types.passage import Passage
+
 if TYPE_CHECKING:
     from lovec.documents.embeddings import Embedder
 
@@ -55,19 +57,19 @@ _KEYWORD_HITS = 300
 
 
 class Index:
-    """Texts that can be searched. It never changes, so threads can share it.
+    """Passages that can be searched. It never changes, so threads can share it.
 
     Args:
-        texts: Markdown, whose links' targets are not searched.
+        passages: Each is searched as a writer sees it, but without the targets of links.
         embedder: None for a search by words and identifiers alone.
     """
 
-    def __init__(self, texts: Sequence[str], embedder: "Embedder | None") -> None:
-        texts = [_LINK_TARGET.sub("", text) for text in texts]
-        self._size, self.embedder = len(texts), embedder
-        if embedder:  # What all texts have in common, such as their subject, tells none apart.
+    def __init__(self, passages: Sequence[Passage], embedder: "Embedder | None") -> None:
+        self.passages, self.embedder = passages, embedder
+        texts = [_LINK_TARGET.sub("", passage.full_text) for passage in passages]
+        if embedder:
             self._vectors = np.array(embedder.documents(texts), np.float32)
-            self._centre = self._vectors.mean(0)
+            self._centre = self._vectors.mean(0)  # What all passages share tells none apart.
             self._vectors -= self._centre
             self._vectors /= np.linalg.norm(self._vectors, axis=1, keepdims=True) + 1e-6
         index = tantivy.Index(_SCHEMA)
@@ -81,33 +83,33 @@ class Index:
         index.reload()
         self._searcher = index.searcher()
 
-    def search(self, query: str, earlier: str) -> Iterator[tuple[int, float]]:
-        """Return the texts' numbers and scores, best first.
+    def search(self, query: str, earlier: str) -> Iterator[Passage]:
+        """Yield copies of the passages with their scores, best first.
 
-        Without an embedder, only texts that share a word with `query` or `earlier` are found.
+        Without an embedder, only those that share a word with `query` or `earlier` are found.
         """
         scores = self._scores(query)
         if earlier:
             scores += EARLIER_WEIGHT * (self._scores(f"{earlier} {query}") - scores)
-        best = (-scores).argsort(kind="stable")
-        return ((n, float(scores[n])) for n in best if self.embedder or scores[n] > 0)
+        for n in (-scores).argsort(kind="stable"):
+            if self.embedder or scores[n] > 0:
+                yield self.passages[n].model_copy(update={"score": float(scores[n])}, deep=True)
 
     def _scores(self, query: str) -> np.ndarray:
-        scores = np.zeros(self._size)
-        hits = self._searcher.search(self._keywords(_spaced(query)), _KEYWORD_HITS, count=False)
-        for score, address in hits.hits:
+        scores = np.zeros(len(self.passages))
+        for score, address in self._searcher.search(self._keywords(query), _KEYWORD_HITS).hits:
             scores[self._searcher.doc(address)["number"][0]] = score
         if self.embedder:
             cosines = self._vectors @ (self.embedder.query(query) - self._centre)
             scores += (cosines - cosines.mean()) / (cosines.std() + 1e-6)
         return scores
 
-    def _keywords(self, text: str) -> Query:
-        """A query for any of a text's words and identifiers, each with its weight."""
-        stems = sorted(set(_STEMS.analyze(text)))
+    def _keywords(self, query: str) -> Query:
+        """A Tantivy query for any of the words and identifiers, each with its weight."""
+        stems = sorted(set(_STEMS.analyze(_spaced(query))))
         words = [Query.term_query(_SCHEMA, "text", stem, "freq") for stem in stems]
         terms = [Query.boost_query(word, WORDS_WEIGHT / len(words) ** 0.5) for word in words]
-        for name in _identifiers(text):
+        for name in _identifiers(_spaced(query)):
             weight = IDENTIFIER_WEIGHT / max(self._searcher.doc_freq("identifiers", name), 1) ** 0.5
             exact = Query.term_query(_SCHEMA, "identifiers", name, "basic")
             terms.append(Query.const_score_query(exact, weight))
@@ -121,4 +123,5 @@ def _identifiers(text: str) -> list[str]:
 
 
 def _spaced(text: str) -> str:
+    """The text with plain letters for wide ones, and spaces in the scripts that have none."""
     return _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))

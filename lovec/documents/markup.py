@@ -11,18 +11,20 @@ from bs4.dammit import EncodingDetector
 _FRONT_MATTER = re.compile(r"\A\s*(---|\+\+\+)[ \t]*\n([\w-]+ *[:=].*?)\n\1[ \t]*$", re.M | re.S)
 _TITLE = re.compile(r"^title *[:=][ \t\"']*(.*[^\s\"'])", re.M)
 
-_CODE = r"(?P<keep>^[ \t]*(?P<fence>```+|~~~+)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]+`)"
-_COMMENTS = (
-    r"<!--(?s:(?!<!--).)*?-->",
-    r"^\[(?://|comment)\]: .*",
-    r"\{/\*(?s:(?!\{/\*).)*?\*/\}",
-    r"\{%-? *comment *-?%\}(?s:(?!\{%-? *comment).)*?\{%-? *endcomment *-?%\}",
-)
-_LOCAL_LINK = r"(?<!\w)!?\[(?P<label>[^][]*)\]\((?!https?:|mailto:|tel:)[^()\n]*\)"
-_LAYOUT_TAG = r"</?(?:div|span|details|summary|p|style(?s:(?!<style).)*?</style)\b[^<>]*>"
-_HTML = r"(?P<table>^<table(?s:(?!<table).)*?</table>)|(?P<entity>&#?\w+;)"
-_NOT_SHOWN = "|".join([_CODE, *_COMMENTS, _LOCAL_LINK, _LAYOUT_TAG, _HTML])
-_MDX_STATEMENT = r"|^(?:import|export) .*(?:\n.+)*"
+_NOT_SHOWN = r"""(?x)
+    (?P<code> ^[ \t]*(?P<fence>```+|~~~+) (?s:.*?) (?:^[ \t]*(?P=fence)|\Z) | `[^`\n]+` )
+    | <!-- (?s:(?!<!--).)*? -->                          # Comments: HTML's,
+    | ^\[(?://|comment)\]:[ ].*                          # Markdown's,
+    | \{/\* (?s:(?!\{/\*).)*? \*/\}                      # MDX's and Liquid's.
+    | \{%-?[ ]*comment[ ]*-?%\} (?s:(?!\{%-?[ ]*comment).)*? \{%-?[ ]*endcomment[ ]*-?%\}
+    | (?<!\w)!?\[(?P<label>[^][]*)\] \((?!https?:|mailto:|tel:)[^()\n]*\)       # A local link.
+    | </?(?:div|span|details|summary|p|style(?s:(?!<style).)*?</style)\b[^<>]*>  # Layout.
+    | (?P<table> ^<table (?s:(?!<table).)*? </table> )
+    | (?P<entity> &\#?\w+; )
+"""
+"""What Markdown hides or shows in another form. Code comes first, so that it stays as it is."""
+
+_MDX_STATEMENT = r"|^(?:import|export)[ ].*(?:\n.+)*"
 
 _RST_TITLE = re.compile(
     r"^(?:([=~^\"'`#*+:._-])\1{2,}\n *)?(\S.*)\n([=~^\"'`#*+:._-])\3{2,}$", re.M
@@ -39,14 +41,13 @@ def visible_text(text: str, suffix: str, convert_html: Callable[[str], str]) -> 
 
     def shown(found: re.Match[str]) -> str:
         table = found["table"] and f"\n{convert_html(found[0])}\n"
-        return table or found["keep"] or found["label"] or html.unescape(found["entity"] or "")
+        return table or found["code"] or found["label"] or html.unescape(found["entity"] or "")
 
     if suffix == ".rst":
         return _rst_headings(_RST_COMMENT.sub("", re.sub(r"(?m)(?<=\S)[ \t]+$", "", text)))
     front = _FRONT_MATTER.match(text)
     not_shown = _NOT_SHOWN + (_MDX_STATEMENT if suffix == ".mdx" else "")
-    body = text[front.end() if front else 0 :]
-    body = re.sub(not_shown, shown, body, flags=re.M)
+    body = re.sub(not_shown, shown, text[front.end() if front else 0 :], flags=re.M)
     title = front and _TITLE.search(front[2])
     return f"# {title[1]}\n{body}" if title and not body.lstrip().startswith("# ") else body
 

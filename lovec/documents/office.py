@@ -42,7 +42,10 @@ def prepare(data: bytes, suffix: str) -> bytes:
 
 
 def composed(markup: bytes) -> bytes:
-    """Return UTF-8 with its accents composed. Given others, xberg drops all headings and tables."""
+    """Return UTF-8 in which each accented letter is one character.
+
+    If an accent is a character of its own, xberg drops all of the file's headings and tables.
+    """
     text = _NUMBERED.sub(
         lambda found: html.unescape(found[0]), markup.decode(errors="surrogateescape")
     )

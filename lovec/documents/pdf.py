@@ -35,7 +35,10 @@ class Layout(NamedTuple):
 
 
 def inspect(data: bytes) -> tuple[bytes | None, dict[int, Layout]]:
-    """Return a form with its values printed on it (None if it is no form), and page layouts."""
+    """Return a copy of a PDF with its form's values as plain text, and each page's layout.
+
+    The copy is None if the PDF has no form.
+    """
     layouts, flat = {}, io.BytesIO()
     with _PDFIUM, closing(pdfium.PdfDocument(data)) as document:
         document.init_forms()

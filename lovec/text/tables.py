@@ -1,4 +1,7 @@
-"""Markdown tables as rows of named cells: a small model loses count of the columns."""
+"""Tidying Markdown tables, and writing their rows as `column: value` pairs.
+
+Writers and scorers get the pairs, since a small model loses count of a table's columns.
+"""
 
 import re
 from collections.abc import Iterator
