@@ -4,22 +4,21 @@ import socket
 import threading
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 
 import openai
 import uvicorn
 
-from lovec.cli.server.guard import Limits
+from lovec.cli.server.guard import Guard
 from lovec.cli.server.routes import create_app
 
-LIMITS = Limits(api_key=None, max_body=20_000, max_active=4, max_queue=4, is_local=True)
+LIMITS = {"api_key": None, "max_body": 20_000, "max_active": 4, "max_queue": 4, "is_local": True}
 
 
 @contextmanager
 def serving(setup, decoding=None, mark_below=0, **limits):
     """Give the official client of a new server."""
-    app = create_app(setup, decoding or {}, replace(LIMITS, **limits), mark_below)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+    app = Guard(create_app(setup, decoding or {}, mark_below), **LIMITS | limits)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()

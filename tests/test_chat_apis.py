@@ -21,7 +21,6 @@ from lovec import (
     ScoreError,
     Settings,
 )
-from lovec.backends.server.replies import read_choice
 from lovec.judges import LLMJudge
 from lovec.types.case import Case
 from tests.mock_server import MockServer, encoded, events_of
@@ -65,7 +64,7 @@ def connect(server, connected):
         with pytest.MonkeyPatch.context() as patch:
             if options.keys() <= {"scorer"}:
                 shared = connected.backend.connection
-                patch.setattr("lovec.backends.server.connection.Connection", lambda *_: shared)
+                patch.setattr("lovec.backends.server.connection.Connection", lambda **_: shared)
             options = {"scorer": "tags", **options}
             return ConfidenceLM.from_server(server.url, "any", api="chat", **options)
 
@@ -393,9 +392,10 @@ def test_a_judge_takes_the_servers_options_and_no_verdict_that_was_cut_off(serve
 
 
 @pytest.mark.parametrize("said", ["10 million people live there.", "1. Oslo: 9", "5 stars"])
-def test_a_number_in_prose_is_no_score(said):
+def test_a_number_in_prose_is_no_score(server, connect, said):
+    server.says([said])
     with pytest.raises(ScoreError):
-        read_choice(said, ["1", "5", "10"])
+        connect().tag("Q?", SAID)
 
 
 @pytest.mark.parametrize("tag", ["<confidence: 1/1>", "<confidence 10%>"])

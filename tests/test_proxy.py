@@ -216,6 +216,22 @@ def test_an_error_comes_back_as_it_was(upstream, direct, proxied, call, status, 
     assert len(upstream.bodies) == 2
 
 
+def test_an_error_that_is_no_json_comes_back_as_it_was(upstream, direct, proxied):
+    upstream.fault = lambda handler, _: handler.send_error(504) or True
+    bodies = []
+    for client in (direct, proxied):
+        with pytest.raises(openai.InternalServerError) as caught:
+            whole(client, **ASK)
+        bodies.append((caught.value.status_code, caught.value.body))
+    assert bodies[0] == bodies[1]
+
+
+@pytest.mark.parametrize("call", [whole, streamed])
+def test_a_thought_in_the_text_passes_through_unscored(upstream, both, call):
+    answering(upstream, ["<think>Hm. Is it", " Rome? No. Not that.", "</think>", *PIECES])
+    assert scores(both(call).choices[0].message) == SCORES
+
+
 def test_the_servers_key_never_reaches_a_client(upstream, proxied):
     upstream.fault = lambda handler, _: handler.refuse(401, handler.headers["Authorization"])
     with pytest.raises(openai.AuthenticationError, match=r"Bearer \*\*\*"):

@@ -224,7 +224,7 @@ def test_a_failure_is_an_error_that_hides_its_details(start, model, kind):
     client, chunks = start(), []
     with pytest.raises(openai.APIError, match="log has the cause") as streamed:
         chunks.extend(client.chat.completions.create(**CHAT, stream=True))
-    assert [c.choices[0].finish_reason for c in chunks] == [None, None]
+    assert [c.choices[0].finish_reason for c in chunks] == [None]
     with pytest.raises(openai.InternalServerError) as plain:
         client.chat.completions.create(**CHAT)
     assert "secret" not in str([streamed.value.body, plain.value.body])

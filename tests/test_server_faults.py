@@ -5,7 +5,6 @@ import threading
 import traceback
 
 import pytest
-from pydantic import HttpUrl
 
 from lovec import (
     BackendError,
@@ -245,7 +244,7 @@ def test_openais_credentials_go_to_no_other_server(server, monkeypatch):
 )
 def test_only_openais_own_host_counts_as_openai(url, expected, monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-    assert is_openais(HttpUrl(url)) is expected
+    assert is_openais(url) is expected
 
 
 @chat_api

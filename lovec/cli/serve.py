@@ -10,8 +10,6 @@ from lovec.cli.terminal import tell
 from lovec.errors import InputError, needs_extra
 from lovec.types.statement import check_threshold
 
-_SECONDS_TO_FINISH = 10
-
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = options.new_parser("serve", __doc__)
@@ -34,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with needs_extra("serve"):
         import uvicorn
 
-        from lovec.cli.server.guard import Limits
+        from lovec.cli.server.guard import Guard
         from lovec.cli.server.routes import create_app
 
     try:  # Before the model loads, so that a port in use is reported at once.
@@ -47,10 +45,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         is_local = ipaddress.ip_address(host).is_loopback
         if not is_local and not args.api_key:
             tell(f"warning: anyone who can reach {host} can use this server. Set LOVEC_API_KEY.")
-        limits = Limits(args.api_key, args.max_body, args.max_active, args.max_queue, is_local)
-        app = create_app(options.Setup.load(args), decoding, limits, args.mark_below)
+        app = Guard(
+            create_app(options.Setup.load(args), decoding, args.mark_below),
+            api_key=args.api_key,
+            max_body=args.max_body,
+            max_active=args.max_active,
+            max_queue=args.max_queue,
+            is_local=is_local,
+        )
         config = uvicorn.Config(
-            app, access_log=False, ws="none", timeout_graceful_shutdown=_SECONDS_TO_FINISH
+            app, access_log=False, ws="none", lifespan="off", timeout_graceful_shutdown=10
         )
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         tell(f"serving at {address}/v1 and a page at {address}/")

@@ -1,4 +1,4 @@
-"""The ways to fill a draft: the model writes it, or its text is given, whole or in pieces."""
+"""The ways to fill a draft: the model writes it, or its text is given."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -6,7 +6,7 @@ from contextlib import aclosing
 from lovec.errors import InputError
 from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
-from lovec.text.segments import Segment, Segmenter, cut_text
+from lovec.text.segments import Segment, cut_text
 from lovec.types.checks import check_text
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage
@@ -52,29 +52,3 @@ async def score_text(
         draft.accept(statement := await draft.score(segment))
         yield draft.answer.add(statement)
     draft.answer.suffix = suffix
-
-
-class ArrivingText:
-    """Scores a text that comes in pieces, each sentence as soon as it has ended.
-
-    Attributes:
-        answer: The draft's answer. It has its `suffix` after the last piece.
-    """
-
-    def __init__(self, draft: Draft, passages: Sequence[Passage]) -> None:
-        draft.set_passages(passages)
-        self.answer, self._draft, self._segmenter = draft.answer, draft, Segmenter(steered=False)
-
-    async def add(self, text: str, *, is_last: bool, cut_off: bool) -> list[Statement]:
-        """Take the next piece, and return the statements that it completes."""
-        known = len(self.answer)
-        self._segmenter.feed(text)
-        if is_last:
-            self._segmenter.finish(cut_off=cut_off)
-            self.answer.suffix = self._segmenter.pending
-        while self._segmenter.ready:
-            segment = self._segmenter.ready.popleft()
-            for view in self._draft.views:
-                view.require_room(segment.prefix + segment.text)
-            self._draft.accept(self.answer.add(await self._draft.score(segment)))
-        return self.answer[known:]

@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from lovec.backends.base import Chunk
@@ -17,7 +16,7 @@ from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
 _NOTHING_TO_ADD = {"nothing", "nothing to add", "nothing more to add", "the answer is complete"}
-_TOKENS_WITH_THOUGHTS = 8192
+_THINKING_TOKENS = 8192
 
 
 class Writer:
@@ -36,9 +35,7 @@ class Writer:
             raise InputError("extra_body is for servers, and this model runs in this process.")
         self.draft, self.decoding = draft, decoding
         self.least_logprob = 0.0
-        self._model = draft.model
-        self._view = draft.views[0]
-        self._view.may_think = True
+        self._model, self._continues = draft.model, draft.model.continues_answers
         self._requests = 0
         self._earlier_thought = self._last_prefix = self._json = ""
         self._chunks: AsyncGenerator[Chunk] | None = None
@@ -63,8 +60,8 @@ class Writer:
             return None
         if not self.draft.prose and (self._model.tagged or self._scanner.thoughts.thought):
             segment = replace(segment, prefix=segment.prefix.lstrip())
-        elif self._said and len(self.draft.accepted) == self._kept:  # A new reply has no layout.
-            segment = replace(segment, prefix=self._last_prefix)
+        elif self._said and len(self.draft.accepted) == len(self._said):
+            segment = replace(segment, prefix=self._last_prefix)  # A new reply has no layout.
         self._last_prefix = segment.prefix
         self.draft.count(written=segment.prefix + segment.text)
         return await self.draft.score(segment)
@@ -83,22 +80,23 @@ class Writer:
             await chunks.aclose()
 
     def _start(self) -> None:
-        draft, continues = self.draft, self._model.continues_answers
+        """Expect a reply that goes on from the accepted sentences."""
+        draft, is_steered = self.draft, self._model.tagged and self._continues
         self._segmenter = Segmenter(
-            steered=self._model.tagged and continues, stop=self.decoding.stop, written=draft.prose
+            steered=is_steered, stop=self.decoding.stop, written=draft.prose
         )
-        self._said = set() if continues else {_gist(s.text) for s in draft.accepted}
-        self._kept = 0 if continues else len(draft.accepted)  # Those of earlier replies.
+        # What a chat API said in its earlier replies, and may say again.
+        self._said = [] if self._continues else [_gist(s.text) for s in draft.accepted]
+        self._view = draft.views[0]
+        self._view.may_think = True
         self._ended = self._has_thought = draft.answer.truncated = False
         draft.answer.tool_calls, draft.answer.finish_reason = [], None
 
     def _adds_nothing(self, segment: Segment) -> bool:
         """Whether a chat model that was asked to go on repeats itself, or says that it is done."""
-        if not self._said:
-            return False
         gist = _gist(segment.text)
         begins_again = segment.truncated and any(said.startswith(gist) for said in self._said)
-        return begins_again or gist in self._said or gist in _NOTHING_TO_ADD
+        return bool(self._said) and (begins_again or gist in self._said or gist in _NOTHING_TO_ADD)
 
     async def _next_segment(self) -> Segment | None:
         while not self._segmenter.ready and not self._ended:
@@ -110,27 +108,23 @@ class Writer:
         self._chunks = self._chunks or self._request()
         if self._chunks is None:
             return await self._end(cut_off=True)
-        chunk = await anext(self._chunks, None)
-        if chunk is not None:
+        if chunk := await anext(self._chunks, None):
             self._record(chunk)
             self._feed(self._scanner.feed(chunk.text))
-        has_default_limit = self._model.continues_answers and not self.decoding.has_limit
-        if self._scanner.thoughts.thinking and has_default_limit and not self.draft.accepted:
-            self.decoding = self.decoding.model_copy(
-                update={"max_new_tokens": _TOKENS_WITH_THOUGHTS}
-            )
+        segmenter, thoughts = self._segmenter, self._scanner.thoughts
+        has_default_limit = self._continues and not self.decoding.has_limit
+        if thoughts.thinking and has_default_limit and not self.draft.accepted:
+            self.decoding = self.decoding.model_copy(update={"max_new_tokens": _THINKING_TOKENS})
             return await self.rewind()
-        if self._segmenter.stopped and self._chunks and not self._model.continues_answers:
-            async for rest in self._chunks:  # The server ignored the stop. Its usage comes last.
-                self.draft.answer.usage += rest.usage or Usage()
         cut_off = chunk is not None and chunk.cut_off
-        if self._segmenter.paused and not self._segmenter.stopped:
+        if segmenter.paused and not segmenter.stopped:
             await self.aclose()
-        elif self._segmenter.stopped or cut_off or chunk is None:
+        # A chat API that ignores a stop string is read to its end, since its usage comes last.
+        elif chunk is None or cut_off or (segmenter.stopped and self._continues):
             self._feed(self._scanner.finish(cut_off=cut_off))
             await self._end(cut_off=cut_off and not self._segmenter.stopped)
-        if self._model.continues_answers:  # A chat API is not sent its thoughts back.
-            self._view.thought = self._earlier_thought + self._scanner.thoughts.thought
+        if self._continues:  # A chat API is not sent its thoughts back.
+            self._view.thought = self._earlier_thought + thoughts.thought
 
     def _record(self, chunk: Chunk) -> None:
         """Keep all that a chunk holds beside its text."""
@@ -145,44 +139,39 @@ class Writer:
         """Start the model where it left off, or return None if no tokens are left."""
         prompter, decoding = self._model.prompter, self.decoding
         pending = prompter.escape(self._segmenter.pending)
-        allowed = self.tokens_left - prompter.count_tokens(pending)
-        budget = int(min(allowed, self.draft.room(pending)))
-        is_limited = decoding.has_limit or self._model.continues_answers
-        if is_limited and budget < 1:
+        left = min(self.tokens_left - prompter.count_tokens(pending), self.draft.room(pending))
+        limit = {"max_new_tokens": int(left)} if decoding.has_limit or self._continues else {}
+        if limit and left < 1:
             return None
         transcript = self.draft.views[0].transcript(pending)
         self._earlier_thought = self._view.thought
-        if self._model.continues_answers:
-            thoughts = ThoughtFilter(closer_for(transcript.text), begun=transcript.answer)
-        else:
-            closer = getattr(self._model.backend, "unopened_closer", None)
-            thoughts = ThoughtFilter(closer, suspected=True)
+        thoughts = (
+            ThoughtFilter(closer_for(transcript.text), begun=transcript.answer)
+            if self._continues
+            else ThoughtFilter(
+                getattr(self._model.backend, "unopened_closer", None), suspected=True
+            )
+        )
         self._scanner = TagScanner(thoughts=thoughts, tags=self._model.tagged)
         seed = None if decoding.seed is None else decoding.seed + self._requests
         self._requests += 1
-        limit = {"max_new_tokens": budget} if is_limited else {}
-        request = decoding.model_copy(update={**limit, "seed": seed})
-        return self._view.session.continue_text(transcript, request)
+        return self._view.session.continue_text(
+            transcript, decoding.model_copy(update={**limit, "seed": seed})
+        )
 
     def _feed(self, events: Iterable[Event | WasThought]) -> None:
-        prose: list[Event] = []
         for event in events:
             if isinstance(event, WasThought):
-                prose.clear()
                 self._take_back(event.closer)
-            else:
-                prose.append(event)
-        for event in prose:
-            if self._segmenter.paused:
-                return
-            self._segmenter.feed(event)
+            elif not self._segmenter.paused:
+                self._segmenter.feed(event)
 
     def _take_back(self, closer: str) -> None:
         """Drop the reply so far, which a closing marker has shown to be a thought."""
-        draft, continues = self.draft, self._model.continues_answers
+        draft, continues = self.draft, self._continues
         if not continues:
-            self._expect(closer)
-        if len(draft.accepted) > self._kept:
+            self._model.backend.unopened_closer = closer
+        if len(draft.accepted) > len(self._said):
             draft.answer.clear()
             if draft.is_live:
                 raise BackendError(
@@ -192,23 +181,18 @@ class Writer:
                 )
             self._earlier_thought = self._view.transcript().answer if continues else ""
             draft.start_over()
-            self._view = draft.views[0]
-            self._view.may_think = True
         self._start()
 
     async def _end(self, *, cut_off: bool) -> None:
+        """Make the rest of the text ready, and note in the answer how it ended."""
         await self.aclose()
+        answer, thoughts = self.draft.answer, self._scanner.thoughts
         self._segmenter.finish(cut_off=cut_off and not self._scanner.holds_part_of_tag)
-        answer = self.draft.answer
-        self._ended, answer.truncated = True, cut_off or self._scanner.thoughts.thinking
+        self._ended, answer.truncated = True, cut_off or thoughts.thinking
         if self._segmenter.stopped or not answer.finish_reason:
             answer.finish_reason = "length" if answer.truncated else "stop"
-        if not (self._model.continues_answers or self._scanner.thoughts.thought):
-            self._expect(None)
-
-    def _expect(self, closer: str | None) -> None:
-        with suppress(AttributeError):  # A user's engine may have slots.
-            self._model.backend.unopened_closer = closer
+        if not (self._continues or thoughts.thought):
+            self._model.backend.unopened_closer = None
 
     def _finish_answer(self) -> None:
         """Add the last layout. An empty answer is marked, and a warning says why it is empty."""

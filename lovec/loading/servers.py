@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,19 +10,20 @@ from pydantic import ValidationError
 
 from lovec import runtime
 from lovec.backends.base import Backend
+from lovec.backends.server.errors import ServerError
+from lovec.backends.server.schema import Card, Listing
 from lovec.checkpoints.checkpoint import find_folder, load_tokenizer
 from lovec.checkpoints.settings import Settings
-from lovec.errors import BackendError, InputError, ModelLoadError, describe
+from lovec.errors import BackendError, InputError, ModelLoadError, as_input_error
 from lovec.loading.tags import require_tags, warn_if_uncalibrated, writes_tags
 from lovec.text.prompts import Prompter
 
 if TYPE_CHECKING:
     from lovec.backends.server.connection import Connection
-    from lovec.backends.server.schema import Card
 
 Api = Literal["vllm", "llama.cpp", "chat"]
 
-_API_BY_OWNER: dict[str, Api] = {"vllm": "vllm", "llamacpp": "llama.cpp"}
+_API_BY_OWNER: dict[str | None, Api] = {"vllm": "vllm", "llamacpp": "llama.cpp"}
 
 
 def read_settings(settings: Settings | str | Path | None) -> Settings | None:
@@ -50,54 +51,60 @@ def connect(
         settings: The served model's settings. Without them, it is tried whether it writes tags.
         tokenizer: The base model's folder or Hub id, if the settings and the server don't name it.
         api: The kind of server. By default, its list of models tells.
-        options: The fields of `ServerOptions`. None stands for the default.
+        options: The keyword arguments of `Connection`. None stands for the default.
         otherwise: The settings for a model that turns out not to be a LoVeC model. By default,
             those that ask it for tags.
     """
     from lovec.backends.server import ollama
     from lovec.backends.server.chat import ChatBackend
-    from lovec.backends.server.connection import Connection, ServerOptions
-    from lovec.backends.server.errors import ServerError
-    from lovec.backends.server.schema import Card
+    from lovec.backends.server.connection import Connection
 
     if api not in (None, "chat", *_API_BY_OWNER.values()):
         raise InputError(f"api must be 'vllm', 'llama.cpp' or 'chat', not {api!r}.")
     if api is None and settings is not None and not settings.writes_tags:
         api = "chat"
     given = {name: value for name, value in options.items() if value is not None}
-    try:
-        connection = Connection(base_url, model, ServerOptions(**given))
-    except ValidationError as error:
-        raise InputError(f"Bad server option. {describe(error)}") from None
+    with as_input_error("Bad server option."):
+        connection = Connection(base_url=base_url, model=model, **given)
     fallback = settings or otherwise or Settings.untrained()
-
-    with ExitStack() as on_failure:
-        on_failure.callback(lambda: runtime.run(connection.close()))
-        cards: dict[str | None, Card] = {}
-        with suppress(BackendError) if api == "chat" else nullcontext():  # It may not be up yet.
-            cards = {card.id: card for card in runtime.run(connection.models())}
-        served = next((_API_BY_OWNER.get(card.owned_by or "") for card in cards.values()), None)
+    try:
+        cards = _list_models(connection, may_be_down=api == "chat")
+        served = next((_API_BY_OWNER.get(card.owned_by) for card in cards.values()), None)
         if served == "vllm" and model not in cards and api != "chat":
             raise ModelLoadError(
                 f"The server at {connection.address} does not know the model '{model}'. "
-                f"It has: {', '.join(map(str, cards))}."
+                f"It has: {', '.join(cards)}."
             )
         base = cards.get(cards.get(model, Card()).parent or model, Card())
-        connected = None
         named = tokenizer or (settings.base_model if settings else None)
         # Unless the caller counts on steering, a server that can't be steered is a chat API.
         is_required = api or named or (settings and settings.trained)
-        with nullcontext() if is_required else suppress(ServerError, ModelLoadError):
-            if (chosen := api or served) and chosen != "chat":
-                connected = _steered(connection, named, base, chosen, settings, fallback)
-        if connected is None:
-            runtime.run(ollama.learn_window(connection, list(cards.values())))
-            backend = ChatBackend(connection, connection.ollama_window or base.window)
-            connected = backend, Prompter(fallback, None)
-            reason = f"{model} is behind a chat API (for a lovec model, pass settings= and api=)"
-            warn_if_uncalibrated(connected[1], reason)
-        on_failure.pop_all()
-    return connected
+        if (api := api or served) and api != "chat":
+            with nullcontext() if is_required else suppress(ServerError, ModelLoadError):
+                if steered := _steered(connection, named, base, api, settings, fallback):
+                    return steered
+        runtime.run(ollama.learn_window(connection, cards))
+    except BaseException:
+        runtime.run(connection.close())
+        raise
+    prompter = Prompter(fallback, None)
+    warn_if_uncalibrated(
+        prompter, f"{model} is behind a chat API (for a lovec model, pass settings= and api=)"
+    )
+    return ChatBackend(connection, connection.ollama_window or base.window), prompter
+
+
+def _list_models(connection: Connection, *, may_be_down: bool) -> dict[str, Card]:
+    """Return the server's model cards by name, or none if it won't list them."""
+    try:
+        listing = Listing.model_validate(runtime.run(connection.request("/models")))
+        return {card.id: card for card in listing.data}
+    except ValidationError:
+        return {}
+    except BackendError as error:
+        if may_be_down or (isinstance(error, ServerError) and error.status != 401):
+            return {}
+        raise
 
 
 def _steered(

@@ -73,6 +73,13 @@ def with_instruction(messages: Messages, instruction: str) -> Messages:
     return [*messages[:last], asked, *messages[last + 1 :]]
 
 
+def with_context(content: str | list[Any], context: str, template: str) -> str | list[Any]:
+    """A message's content with passages before its question. Parts such as pictures stay."""
+    if isinstance(content, list):
+        return [{"type": "text", "text": template.format(context=context, question="")}, *content]
+    return template.format(context=context, question=content)
+
+
 class Prompter:
     """Lays out prompts for one model. Hosted chat models have no tokenizer here."""
 

@@ -9,12 +9,6 @@ from lovec.errors import as_input_error
 from lovec.types.tools import Tool
 
 
-def asks_for_json(fields: Mapping[str, Any]) -> bool:
-    """Whether the fields of a chat request have a `response_format` other than text."""
-    wanted = fields.get("response_format")
-    return isinstance(wanted, dict) and wanted.get("type") != "text"
-
-
 class Decoding(BaseModel):
     """The decoding options: the keyword arguments of `generate`, and what an engine is given.
 
@@ -53,7 +47,8 @@ class Decoding(BaseModel):
     @property
     def wants_json(self) -> bool:
         """Whether `response_format` asks for JSON, which has no sentences to score."""
-        return asks_for_json(self.extra_body)
+        wanted = self.extra_body.get("response_format")
+        return isinstance(wanted, dict) and wanted.get("type") != "text"
 
     @property
     def max_tokens(self) -> int:

@@ -1,7 +1,6 @@
 """Chat APIs: the server applies its own template, and writes a whole answer in one go."""
 
 import logging
-import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
@@ -10,13 +9,15 @@ from lovec.backends.server import ollama
 from lovec.backends.server.base import ServerBackend
 from lovec.backends.server.connection import Json
 from lovec.backends.server.errors import ServerError
-from lovec.backends.server.replies import choose, is_cut_off, least_tokens, within
-from lovec.backends.server.schema import CallPart, text_of
-from lovec.errors import BackendError, ContextWindowError
+from lovec.backends.server.replies import least_tokens, read_choice, within
+from lovec.backends.server.schema import text_of
+from lovec.errors import ContextWindowError
 from lovec.text.prompts import Messages, fold_system_messages
 from lovec.types.decoding import Decoding
 
 logger = logging.getLogger(__name__)
+
+PATH = "/chat/completions"
 
 _GO_ON = (
     "Go on with your answer from where it stops, in the same format. Repeat nothing. "
@@ -42,24 +43,25 @@ class ChatBackend(ServerBackend):
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         messages = _with_request(transcript, _CHOOSE.format(" | ".join(candidates)))
-        return await choose(self._reply(messages, Decoding(max_new_tokens=1024)), candidates)
+        return await read_choice(self._reply(messages, Decoding(max_new_tokens=1024)), candidates)
 
     async def _reply(self, messages: Messages, decoding: Decoding) -> AsyncGenerator[Chunk]:
         """Stream a reply. If the server refuses a field that can be spared, try without it."""
-        chosen: Json = self.connection.options.extra_body | decoding.extra_body
+        chosen: Json = self.connection.extra_body | decoding.extra_body
         limit = next(filter(None, map(chosen.get, _LIMITS)), decoding.given.get("max_new_tokens"))
         # Temperature 0 is lovec's default and 1 is the API's, so neither is a choice to insist on.
         needed = set(chosen) if decoding.temperature in (0, 1) else {*chosen, "temperature"}
         without = set(self._refused - needed)
         await ollama.require_room(self.connection, {"messages": messages, "tools": decoding.tools})
         while True:
-            body = self.connection.body(
-                _fields(messages, decoding, limit, without), decoding.extra_body
-            )
+            fields = _fields(messages, decoding, limit, without)
+            body = self.connection.body(fields, decoding.extra_body)
             try:
-                async with aclosing(within(limit, self._stream(body))) as chunks:
+                async with aclosing(within(limit, self._stream(PATH, body))) as chunks:
                     async for chunk in chunks:
                         self._remember(without)  # Only now are they known to have been the cause.
+                        if chunk.usage and not self.context_window:
+                            _require_whole_prompt(messages, chunk.usage.input_tokens)
                         yield chunk
                 return
             except ServerError as error:
@@ -74,36 +76,10 @@ class ChatBackend(ServerBackend):
             logger.warning("%s refuses '%s', so it is left out.", self.connection.model, name)
         self._refused |= refused
 
-    async def _stream(self, body: Json) -> AsyncGenerator[Chunk]:
-        reason, thought, usage = None, False, None
-        calls: list[CallPart] = []
-        async with aclosing(self.connection.stream("/chat/completions", body)) as events:
-            async for event in events:
-                choice = event.choice
-                if delta := choice.delta:
-                    thought = thought or delta.thinks
-                    calls += delta.tool_calls or ()
-                    if delta.text:
-                        yield Chunk(delta.text)
-                elif choice.text or (choice.message and choice.message.text):
-                    raise BackendError("The server sent text outside a stream's field 'delta'.")
-                reason = reason if is_cut_off(reason) else choice.finish_reason or reason
-                usage = event.usage or usage
-        if usage and not self.context_window:
-            _require_whole_prompt(body["messages"], usage.input_tokens)
-        yield Chunk(
-            "",
-            is_cut_off(reason),
-            usage=usage,
-            thought=thought,
-            tool_calls=_join(calls),
-            finish_reason=reason,
-        )
-
 
 def _fields(messages: Messages, decoding: Decoding, limit: int | None, without: set[str]) -> Json:
-    """Return lovec's fields of a request, less those named in `without`."""
-    fields = {
+    """Return lovec's fields of a request. Those named in `without` are None."""
+    return {
         "messages": fold_system_messages(messages) if "system" in without else messages,
         **dict.fromkeys(_LIMITS, limit),
         "temperature": decoding.temperature,
@@ -112,8 +88,8 @@ def _fields(messages: Messages, decoding: Decoding, limit: int | None, without: 
         "stream_options": {"include_usage": True},
         "tools": list(decoding.tools) or None,
         "tool_choice": decoding.tool_choice if decoding.tools else None,
+        **dict.fromkeys(without),
     }
-    return {name: value for name, value in fields.items() if name not in without}
 
 
 def _with_request(transcript: Transcript, request: str) -> Messages:
@@ -125,28 +101,6 @@ def _with_request(transcript: Transcript, request: str) -> Messages:
         {"role": "assistant", "content": transcript.answer.rstrip()},
         {"role": "user", "content": request},
     ]
-
-
-def _join(parts: Sequence[CallPart]) -> list[Json]:
-    """Join the streamed pieces of tool calls. Some servers number them wrongly, or not at all."""
-    calls: list[Json] = []
-    by_index: dict[int | None, Json] = {}
-    for part in parts:
-        call = by_index.get(part.index)
-        if call is None or (part.id and part.id != call["id"]):
-            call = by_index[part.index] = {
-                "id": part.id or f"call_{uuid.uuid4().hex[:24]}",
-                "type": "function",
-                "function": {"name": "", "arguments": ""},
-            }
-            calls.append(call)
-        call |= {name: v for name, v in (part.model_extra or {}).items() if v is not None}
-        if part.function:
-            call["function"]["name"] = part.function.name or call["function"]["name"]
-            call["function"]["arguments"] += part.function.arguments or ""
-    if not all(call["function"]["name"] for call in calls):
-        raise BackendError("The server sent a tool call that names no tool.")
-    return calls
 
 
 def _require_whole_prompt(messages: Messages, read: int) -> None:

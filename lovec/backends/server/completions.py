@@ -2,18 +2,17 @@
 
 import re
 import warnings
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
-from typing import Any, Literal
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from typing import Annotated, Literal
 
+from pydantic import Field, TypeAdapter
 from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.base import Chunk, Transcript
 from lovec.backends.server.base import ServerBackend
 from lovec.backends.server.connection import Connection, Json
 from lovec.backends.server.errors import ServerError
-from lovec.backends.server.replies import choose, is_cut_off, within
-from lovec.backends.server.schema import Choice, Logprobs, text_of
+from lovec.backends.server.replies import read_choice, within
 from lovec.errors import UncalibratedWarning
 from lovec.text.candidates import CandidateTree, Tokens, encode
 from lovec.types.decoding import Decoding
@@ -24,7 +23,9 @@ _PLAIN_SAMPLING = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty":
 _TOP_LOGPROBS = {"vllm": (20, 10, 5), "llama.cpp": (100, 20, 5)}
 """How many log-probabilities to ask for. Each is tried if the server refuses the one before."""
 
-_TOKENS_TO_CHOOSE = 8
+_LOGPROBS = TypeAdapter(dict[str, Annotated[float, Field(le=1e-3)] | None])
+"""By token. None stands for minus infinity, which JSON lacks."""
+
 _DIGITS_ONLY = "The server gives no log-probabilities, so confidences are the model's bare digits."
 
 
@@ -57,13 +58,7 @@ class CompletionsBackend(ServerBackend):
             **_PLAIN_SAMPLING,
         }
         body = self.connection.body(fields, decoding.extra_body)
-        return within(body.get("max_tokens"), self._stream(body))
-
-    async def _stream(self, body: Json) -> AsyncGenerator[Chunk]:
-        async with aclosing(self.connection.stream("/completions", body)) as events:
-            async for event in events:
-                reason = event.choice.finish_reason
-                yield Chunk(text_of(event.choice.text), is_cut_off(reason), finish_reason=reason)
+        return within(body.get("max_tokens"), self._stream("/completions", body))
 
     async def probabilities(self, transcript: Transcript, candidates: Sequence[str]) -> list[float]:
         tree = CandidateTree.build(self.tokenizer, transcript.text, candidates)
@@ -71,41 +66,37 @@ class CompletionsBackend(ServerBackend):
             return await tree.weigh(self._next_logprobs)
         except _NoLogprobs:
             warnings.warn(_DIGITS_ONLY, UncalibratedWarning, stacklevel=1)
-            chunks = self.continue_text(transcript, Decoding(max_new_tokens=_TOKENS_TO_CHOOSE))
-            return await choose(chunks, candidates)
+            chunks = self.continue_text(transcript, Decoding(max_new_tokens=8))
+            return await read_choice(chunks, candidates)
 
     async def _next_logprobs(self, prompt: Tokens, wanted: list[int]) -> dict[int, float]:
+        """Return the log-probabilities of the likeliest next tokens, by their ids."""
         for top in (n for n in _TOP_LOGPROBS[self.api] if n <= self._top):
-            body: Json = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": top}
+            fields: Json = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": top}
             if self.api == "vllm":
-                body["return_tokens_as_token_ids"] = True
-                body["logprob_token_ids"] = wanted if len(wanted) <= top else None
+                fields["return_tokens_as_token_ids"] = True
+                fields["logprob_token_ids"] = wanted if len(wanted) <= top else None
             try:
-                reply = await self.connection.request(
-                    "/completions", self.connection.body(body, {})
-                )
+                reply = await self.connection.request("/completions", self.connection.body(fields))
             except ServerError as error:
                 if "logprob" not in error.fields:
                     raise
                 continue
             with self.connection.reporting():
-                choice = Choice.model_validate(reply["choices"][0])
-            if found := self._by_token(choice.logprobs or Logprobs()):
-                self._top = top
-                return found
-            break
+                found = dict(self._by_id(reply["choices"][0].get("logprobs") or {}))
+            if not found:
+                break
+            self._top = top
+            return found
         raise _NoLogprobs
 
-    def _by_token(self, logprobs: Logprobs) -> dict[int, float]:
-        """Return the first position's log-probabilities by token id, from either server's form."""
-        named: dict[Any, float | None] = dict((logprobs.top_logprobs or [None])[0] or {})
-        named |= {e.token if e.id is None else e.id: e.logprob for e in logprobs.listed or ()}
-        found = {}
-        for name, logprob in named.items():
-            if isinstance(name, str):
-                number = re.fullmatch(r"token_id:([0-9]{1,9})", name)
-                tokens = [int(number[1])] if number else encode(self.tokenizer, name)
-                name = tokens[0] if len(tokens) == 1 else None
-            if name is not None and logprob is not None:
-                found[name] = logprob
-        return found
+    def _by_id(self, logprobs: Json) -> Iterator[tuple[int, float]]:
+        """Yield the first position's likeliest tokens. llama.cpp lists them, and vLLM maps them."""
+        listed = (logprobs.get("content") or [{}])[0].get("top_logprobs") or ()
+        named = {f"token_id:{t['id']}" if "id" in t else t["token"]: t["logprob"] for t in listed}
+        named = named or (logprobs.get("top_logprobs") or [None])[0] or {}
+        for name, logprob in _LOGPROBS.validate_python(named).items():
+            number = re.fullmatch(r"token_id:([0-9]{1,9})", name)
+            tokens = [int(number[1])] if number else encode(self.tokenizer, name)
+            if len(tokens) == 1 and logprob is not None:
+                yield tokens[0], logprob

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from pydantic import ValidationError
+from pydantic import Secret, ValidationError
 
 from lovec.errors import BackendError, ContextWindowError, describe
 
@@ -45,7 +45,7 @@ class PromptTooLongError(ServerError, ContextWindowError):
 
 @contextmanager
 def reporting(
-    address: str, model: str, secrets: Sequence[str], cause: str = "failed"
+    address: str, model: str, secrets: Secret[list[str]], cause: str = "failed"
 ) -> Iterator[None]:
     """Raise any error of the block as a `BackendError`, with `secrets` blanked in its text.
 
@@ -76,18 +76,17 @@ def reporting(
                 detail = f"Status {status}: {said}{hint if reply['fields'] else ''}"
             case openai.APIError(body=body) if body:
                 kind, reply = ServerError, {"body": _blank(json.dumps({"error": body}), secrets)}
-            case ValidationError():
-                cause, detail = "sent a reply that is not in OpenAI's format", describe(error)
-            case LookupError() | TypeError() | AttributeError():
+            case ValidationError() | LookupError() | TypeError() | AttributeError():
                 cause = "sent a reply that is not in OpenAI's format"
+                detail = describe(error) if isinstance(error, ValidationError) else detail
         failure = kind(f"The server at {address} {cause}. {_blank(detail, secrets)[:600]}")
         vars(failure).update(reply)
         raise failure from None
 
 
-def _blank(text: str, secrets: Sequence[str]) -> str:
+def _blank(text: str, secrets: Secret[list[str]]) -> str:
     """Replace each secret by stars. A short one, such as the placeholder "x", only as a word."""
-    for secret in filter(None, map(re.escape, secrets)):
+    for secret in filter(None, map(re.escape, secrets.get_secret_value())):
         text = re.sub(secret if len(secret) >= 8 else rf"(?<!\w){secret}(?!\w)", "***", text)
     return text
 

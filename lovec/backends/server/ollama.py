@@ -1,21 +1,21 @@
 """Ollama's own routes. Its OpenAI route cuts a prompt that is too long, and does not say so."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 from lovec.backends.server.connection import Connection, Json
 from lovec.backends.server.errors import PromptTooLongError
-from lovec.backends.server.schema import Card, text_of
+from lovec.backends.server.schema import text_of
 from lovec.errors import BackendError, ContextWindowError
 
 _TEMPLATE_TOKENS = 256
 
 
-async def learn_window(connection: Connection, cards: Sequence[Card]) -> None:
+async def learn_window(connection: Connection, models: Iterable[str]) -> None:
     """If the server is Ollama, have it load the model, and set `connection.ollama_window`."""
     name = (connection.model if ":" in connection.model else f"{connection.model}:latest").lower()
-    if any(name == (card.id or "").lower() for card in cards):
+    if name in map(str.lower, models):
         with suppress(BackendError), connection.reporting():
             await connection.request("/api/generate", {"model": name})
             loaded = (await connection.request("/api/ps"))["models"]

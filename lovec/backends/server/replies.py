@@ -1,18 +1,22 @@
-"""Reading a server's reply: how it ended, whether it ran over, and the choice that it makes."""
+"""Reading a server's reply: how it ended, whether it ran over, its calls, and its choice."""
 
 import re
 import sys
+import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Any
 
 from lovec.backends.base import Chunk
+from lovec.backends.server.schema import CallPart
 from lovec.errors import BackendError, ScoreError
 from lovec.text.tags import OPEN
 from lovec.text.thoughts import without_thoughts
 
-_WHOLE = {"stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete"}
-_WHOLE |= {"tool_calls", "function_call", "tool_use"}
+_WHOLE = re.compile(
+    r"stop(_sequence)?|eos(_token)?|end_turn|complete|tool_(calls|use)|function_call"
+)
 _FAILED = re.compile(r"abort|error|cancel|fail|timeout|insufficient")
 
 _FIRST_WORD = re.compile(r"[\s*\"'`]*(-?\w+(?:[.,]\d+)?)")
@@ -35,7 +39,7 @@ def is_cut_off(finish_reason: str | None) -> bool:
     reason = (finish_reason or "stop").lower()
     if _FAILED.search(reason):
         raise BackendError(f"The engine gave up on the reply, with the reason {reason[:40]!r}.")
-    return reason not in _WHOLE
+    return not _WHOLE.fullmatch(reason)
 
 
 def least_tokens(text: str) -> int:
@@ -59,23 +63,37 @@ async def within(limit: int | None, chunks: AsyncGenerator[Chunk]) -> AsyncGener
             yield chunk
 
 
-async def choose(chunks: AsyncGenerator[Chunk], candidates: Sequence[str]) -> list[float]:
-    """Read a streamed reply to its end, and return `read_choice` of it."""
+def join_calls(parts: Sequence[CallPart]) -> list[dict[str, Any]]:
+    """Join the streamed pieces of tool calls. Some servers number them wrongly, or not at all."""
+    calls: dict[object, dict[str, Any]] = {}
+    ids: dict[int | None, str] = {}  # Of the latest call with each index.
+    for part in parts:
+        ids[part.index] = part.id or ids.get(part.index) or f"call_{uuid.uuid4().hex[:24]}"
+        new = {"id": ids[part.index], "type": "function", "function": {"name": "", "arguments": ""}}
+        call, piece = (
+            calls.setdefault((part.index, ids[part.index]), new),
+            dict(part.function or ()),
+        )
+        call |= {name: value for name, value in (part.model_extra or {}).items() if value}
+        call["function"]["name"] = piece.get("name") or call["function"]["name"]
+        call["function"]["arguments"] += piece.get("arguments") or ""
+    if not all(call["function"]["name"] for call in calls.values()):
+        raise BackendError("The server sent a tool call that names no tool.")
+    return list(calls.values())
+
+
+async def read_choice(chunks: AsyncGenerator[Chunk], candidates: Sequence[str]) -> list[float]:
+    """Return 1 for the candidate whose first word a reply starts with, and 0 for the others."""
     reply = [chunk async for chunk in chunks]
-    cut_off = any(chunk.cut_off for chunk in reply)
-    return read_choice("".join(chunk.text for chunk in reply), candidates, cut_off=cut_off)
-
-
-def read_choice(reply: str, candidates: Sequence[str], *, cut_off: bool = False) -> list[float]:
-    """Return 1 for the candidate whose first word the reply starts with, and 0 for the others."""
-    said = without_thoughts(reply).rpartition(OPEN)[2]
+    said = without_thoughts("".join(chunk.text for chunk in reply)).rpartition(OPEN)[2]
     word = _FIRST_WORD.match(said)
     rest = said[word.end() :] if word else ""
-    is_whole = rest or not cut_off  # A 1 may have become 10.
+    is_whole = rest or not reply[-1].cut_off  # A 1 may have become 10.
     is_other = word and (_OTHER_SCALE.match(rest) or _COUNTS_SOMETHING.match(said, word.end() - 1))
     choice = word[1].lower() if word and is_whole and not is_other else None
     words = [first[1].lower() if (first := _FIRST_WORD.match(c)) else "" for c in candidates]
     if choice not in words:
-        options = ", ".join(words)
-        raise ScoreError(f"The model gave the score {said[:60]!r}, which is none of {options}.")
+        raise ScoreError(
+            f"The model gave the score {said[:60]!r}, which is none of {', '.join(words)}."
+        )
     return [float(word == choice) for word in words]

@@ -1,4 +1,7 @@
-"""The shape of what an OpenAI-compatible server sends, as far as lovec reads it."""
+"""The shape of what an OpenAI-compatible server sends, as far as lovec reads it.
+
+The models are strict, so that a value of the wrong type is an error and never lost in silence.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +12,7 @@ from pydantic import (
     BaseModel,
     Field,
     NonNegativeInt,
+    OnErrorOmit,
     PositiveInt,
     ValidationError,
     WrapValidator,
@@ -20,20 +24,11 @@ from lovec.types.answer import Usage
 
 
 def _or_none(value: object, check: Handler) -> object:
+    """Read a malformed value as None. For fields whose loss changes no answer."""
     try:
         return check(value)
     except ValidationError:
         return None
-
-
-_Dispensable = WrapValidator(_or_none)
-"""Reads a malformed value as None. For fields whose loss changes no answer."""
-
-_Logprob = Annotated[float, Field(le=1e-3)] | None  # JSON has no minus infinity.
-
-
-class _Sent(BaseModel, strict=True):
-    """Something that a server sent. No value is converted to another type."""
 
 
 def text_of(content: str | list[dict[str, Any]] | None) -> str:
@@ -44,36 +39,32 @@ def text_of(content: str | list[dict[str, Any]] | None) -> str:
 
 
 def _check_content(content: Any) -> Any:
-    try:
-        text_of(content).encode()
-    except (KeyError, TypeError):
-        raise ValueError("a part has no type, or a text part has no text") from None
+    text_of(content).encode()  # It raises for a part without text, or half a surrogate pair.
     return content
 
 
 _Content = Annotated[str | list[dict[str, Any]] | None, AfterValidator(_check_content)]
 
 
-class _Function(_Sent):
+class _Function(BaseModel, strict=True):
     name: str | None = None
     arguments: str | None = None
 
 
-class CallPart(_Sent, extra="allow"):
+class CallPart(BaseModel, strict=True, extra="allow"):
     """A piece of a tool call. Some servers add fields that they want back."""
 
     index: int | None = None
     id: str | None = None
-    type: str | None = None
     function: _Function | None = None
 
 
-class _Delta(_Sent):
+class Delta(BaseModel, strict=True, extra="allow"):
+    """A piece of a chat's reply."""
+
     content: _Content = None
     refusal: _Content = None
     tool_calls: list[CallPart] | None = None
-    reasoning: Any = None
-    reasoning_content: Any = None
 
     @property
     def text(self) -> str:
@@ -83,41 +74,26 @@ class _Delta(_Sent):
     @property
     def thinks(self) -> bool:
         """Whether this delta holds a thought, in a field or part of its own."""
-        has_other_parts = isinstance(self.content, list) and self.content and not self.text
-        return bool(self.reasoning or self.reasoning_content or has_other_parts)
+        fields = [getattr(self, name, None) for name in ("reasoning", "reasoning_content")]
+        return any(fields) or bool(self.content and not self.text)
 
 
-class _Alternative(_Sent):
-    id: int | None = None
-    token: str | None = None
-    logprob: _Logprob
-
-
-class Logprobs(_Sent):
-    """The likeliest tokens at the first position. llama.cpp lists them, and vLLM maps them."""
-
-    listed: list[_Alternative] | None = Field(
-        default=None, validation_alias=AliasPath("content", 0, "top_logprobs")
-    )
-    top_logprobs: list[dict[str, _Logprob] | None] | None = None
-
-
-class Choice(_Sent):
+class Choice(BaseModel, strict=True):
     """A reply's one choice, or a piece of it."""
 
     index: Literal[0] | None = None
     text: _Content = None
-    delta: _Delta | None = None
-    message: Annotated[_Delta | None, _Dispensable] = None
-    logprobs: Logprobs | None = None
+    delta: Delta | None = None
+    message: Annotated[Delta | None, WrapValidator(_or_none)] = None
     finish_reason: str | None = None
     error: Any = None
 
-    @model_validator(mode="after")
-    def _is_no_error(self) -> Self:
-        if self.error:
-            raise ValueError(f"it reports the error {self.error}")
-        return self
+    @property
+    def said(self) -> Delta:
+        """The delta of a chat's stream. Text that stands elsewhere would be lost, so it raises."""
+        if not self.delta and (self.text or (self.message and self.message.text)):
+            raise ValueError("it sent text outside a stream's field 'delta'")
+        return self.delta or Delta()
 
 
 class _Usage(Usage):
@@ -125,17 +101,17 @@ class _Usage(Usage):
     output_tokens: NonNegativeInt = Field(0, validation_alias="completion_tokens")
 
 
-class Reply(_Sent):
+class Reply(BaseModel, strict=True):
     """A whole reply, or one event of a stream."""
 
     choices: Annotated[list[Choice], Field(max_length=1)] | None = None
-    usage: Annotated[_Usage | None, _Dispensable] = None
+    usage: Annotated[_Usage | None, WrapValidator(_or_none)] = None
     message: Any = None
 
     @model_validator(mode="after")
     def _is_no_error(self) -> Self:
-        if self.message and not self.choices:
-            raise ValueError(f"it has no choice, but the message {self.message}")
+        if error := self.choice.error if self.choices else self.message:
+            raise ValueError(f"it reports the error {error}")
         return self
 
     @property
@@ -143,13 +119,19 @@ class Reply(_Sent):
         return self.choices[0] if self.choices else Choice()
 
 
-class Card(_Sent):
+class Card(BaseModel):
     """What a server tells of a model."""
 
-    id: Annotated[str | None, _Dispensable] = None
-    owned_by: Annotated[str | None, _Dispensable] = None
-    parent: Annotated[str | None, _Dispensable] = None
-    root: Annotated[str | None, _Dispensable] = None
-    window: Annotated[PositiveInt | None, _Dispensable] = Field(
+    id: str = ""
+    owned_by: str | None = None
+    parent: str | None = None
+    root: str | None = None
+    window: Annotated[PositiveInt | None, WrapValidator(_or_none)] = Field(
         default=None, validation_alias=AliasChoices("max_model_len", AliasPath("meta", "n_ctx"))
     )
+
+
+class Listing(BaseModel):
+    """The reply of `/models`, without the cards that can't be read."""
+
+    data: list[OnErrorOmit[Card]]

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from typing import Any, TypeAlias
 
-from lovec.cli.server.errors import to_api_error
+from lovec.cli.server.errors import as_event
 from lovec.generation.streams import AsyncStatementStream
 from lovec.types.answer import Answer
 from lovec.types.passage import Passage
@@ -90,34 +90,37 @@ def _source_line(passage: Passage) -> str:
     return f"\n- `{name}`" if passage.name else ""
 
 
-async def completion(
-    stream: AsyncStatementStream, presenter: Presenter, model: str
+async def replies(
+    stream: AsyncStatementStream,
+    presenter: Presenter,
+    model: str,
+    *,
+    is_stream: bool,
+    with_usage: bool,
 ) -> AsyncGenerator[Json]:
-    """Yield the whole answer, as one chat completion."""
-    answer = await stream.collect()
-    message = {"role": "assistant", **presenter.last_fields(answer, answer)}
-    choice = {"index": 0, "message": message, "finish_reason": _finish_reason(answer)}
-    yield {**_head("chat.completion", model), "choices": [choice], "usage": usage_fields(answer)}
+    """Yield the whole chat completion, or else a chunk for each sentence and a last one.
 
+    Args:
+        with_usage: Whether a stream ends with one more chunk, which has the usage.
+    """
+    kind, key = ("chat.completion.chunk", "delta") if is_stream else ("chat.completion", "message")
+    head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": kind, "created": int(time.time())}
+    answer, role = stream.answer, {"role": "assistant"}
 
-async def chunks(
-    stream: AsyncStatementStream, presenter: Presenter, model: str, *, with_usage: bool
-) -> AsyncGenerator[Json]:
-    """Yield a chunk for each sentence. The first comes only once there is a sentence or an end."""
-    head, answer = _head("chat.completion.chunk", model), stream.answer
-
-    def chunk(delta: Json, reason: str | None = None) -> Json:
-        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+    def reply(fields: Json, reason: str | None = None) -> Json:
+        choice = {"index": 0, key: role | fields, "finish_reason": reason}
+        role.clear()  # Clients join the strings of all chunks.
+        return {**head, "model": model, "choices": [choice]}
 
     async with aclosing(stream):
-        statement = await anext(stream, None)
-        yield chunk({"role": "assistant", **presenter.fields([])})
-        while statement is not None:
-            yield chunk(presenter.fields([statement]))
-            statement = await anext(stream, None)
-    yield chunk(presenter.last_fields([], answer), _finish_reason(answer))
-    if with_usage:
-        yield {**head, "choices": [], "usage": usage_fields(answer)}
+        async for statement in stream:
+            if is_stream:
+                yield reply(presenter.fields([statement]))
+    reason = "stop" if answer.declined else answer.finish_reason or "stop"
+    last = reply(presenter.last_fields([] if is_stream else answer, answer), reason)
+    yield last if is_stream else {**last, "usage": usage_fields(answer)}
+    if is_stream and with_usage:
+        yield {**last, "choices": [], "usage": usage_fields(answer)}
 
 
 async def events(first: Json, rest: AsyncIterator[Json]) -> AsyncIterator[str]:
@@ -128,17 +131,7 @@ async def events(first: Json, rest: AsyncIterator[Json]) -> AsyncIterator[str]:
             yield f"data: {json.dumps(chunk)}\n\n"
         yield "data: [DONE]\n\n"
     except Exception as error:
-        body = to_api_error(error).body  # A client raises only if the event has the key `error`.
-        yield f"data: {json.dumps(body if 'error' in body else {'error': body})}\n\n"
-
-
-def _head(kind: str, model: str) -> Json:
-    name = f"chatcmpl-{uuid.uuid4().hex}"
-    return {"id": name, "object": kind, "created": int(time.time()), "model": model}
-
-
-def _finish_reason(answer: Answer) -> str:
-    return "stop" if answer.declined else answer.finish_reason or "stop"
+        yield f"data: {as_event(error)}\n\n"
 
 
 def usage_fields(answer: Answer) -> Json:

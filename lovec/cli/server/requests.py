@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveInt, model_validator
 
 from lovec.backends.view import Model
 from lovec.cli.server.errors import ApiError
@@ -27,8 +27,6 @@ _ONLY_FORWARDED: dict[str, object] = {
 _Limit = Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == -1 else v)]
 """llama.cpp's and LM Studio's clients send -1 for no limit."""
 
-_Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v or [])]
-
 
 def _to_chat(messages: list[Json]) -> Messages:
     """Return OpenAI's messages as a checked chat, with each one's text parts joined."""
@@ -43,29 +41,29 @@ def _text_of(content: Any) -> Any:
     return "\n".join(part["text"] for part in content)
 
 
-def _clean(message: Any) -> Any:
+def _clean(message: Json) -> Json:
     """Take out of an earlier reply what lovec added to it, since clients send it back whole."""
-    if not isinstance(message, dict) or message.get("role") != "assistant":
+    if message.get("role") != "assistant":
         return message
-    kept = {name: value for name, value in message.items() if name not in ADDED_FIELDS}
-    if isinstance(kept.get("content"), str):
-        kept["content"] = without_additions(kept["content"])
-    return kept
+    if isinstance(message.get("content"), str):
+        message["content"] = without_additions(message["content"])
+    return {name: value for name, value in message.items() if name not in ADDED_FIELDS}
 
 
-_Messages = list[Annotated[Json, BeforeValidator(_clean)]]
+_Messages = list[Annotated[Json, AfterValidator(_clean)]]
 
 
 class ChatRequest(BaseModel, extra="allow"):
     """OpenAI's chat request, with lovec's `context` and `mark_below`. Other fields are kept."""
 
     messages: _Messages
-    context: _Texts = []
+    context: str | list[str] | None = None
     mark_below: float | None = Field(default=None, ge=0, le=1)
     stream: bool | None = None
     stream_options: Json | None = None
     max_tokens: _Limit = None
     max_completion_tokens: _Limit = None
+    temperature: float | None = None
     seed: int | None = None
     stop: str | Annotated[list[str], Field(max_length=64)] | None = None
 
@@ -92,9 +90,8 @@ class ChatRequest(BaseModel, extra="allow"):
         limits = {n: v for n in _LIMITS if (v := body.pop(n, None))}
         if most:
             limits = {n: min(v, most) for n, v in limits.items()} or {"max_tokens": most}
-        if body.get("temperature") is None:
-            body["temperature"] = defaults.get("temperature")
-        return body | limits
+        temperature = defaults.get("temperature") if self.temperature is None else self.temperature
+        return {**body, **limits, "temperature": temperature}
 
     def options(self, defaults: Mapping[str, Any], model: Model) -> Json:
         """Return the keyword arguments of `generate`, or raise for what `model` can't do."""
@@ -102,7 +99,7 @@ class ChatRequest(BaseModel, extra="allow"):
         body = self.forwarded({**limit, **defaults})
         is_server = getattr(model.backend, "is_server", False)
         if body.get("tool_choice") == "none" and not model.calls_tools:
-            body |= {"tools": None, "tool_choice": None}
+            body["tools"] = None
         refused = {
             **_ONLY_FORWARDED,
             **({} if model.calls_tools else {"tools": None}),
@@ -112,17 +109,17 @@ class ChatRequest(BaseModel, extra="allow"):
             if (value := body.pop(name, None)) and value != harmless:
                 message = f"`{name}` is not supported: this server writes one answer, in prose."
                 raise ApiError(400, message, "unsupported_parameter", name)
-        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
-        options = {
-            **{name: body[name] for name in ("temperature", "tools") if body.get(name) is not None},
+        stops = self.stop if isinstance(self.stop, list) else [self.stop]
+        used = {*ChatRequest.model_fields, "tools", "tool_choice"}
+        return {
             "max_new_tokens": body.get("max_completion_tokens", body.get("max_tokens")),
+            "temperature": body["temperature"],
             "seed": None if self.seed is None else self.seed % 2**62,
             "stop": [stop for stop in stops if stop],
+            "tools": body.get("tools"),
             "tool_choice": body.get("tool_choice") if body.get("tools") else None,
+            "extra_body": {n: v for n, v in body.items() if n not in used} if is_server else None,
         }
-        used = {*ChatRequest.model_fields, "temperature", "tools", "tool_choice"}
-        others = {name: value for name, value in body.items() if name not in used}
-        return {**options, "extra_body": others if is_server else None}
 
 
 class ScoreRequest(BaseModel, extra="forbid"):
@@ -131,7 +128,7 @@ class ScoreRequest(BaseModel, extra="forbid"):
     text: str | list[str]
     question: str | None = None
     messages: _Messages | None = None
-    context: _Texts = []
+    context: str | list[str] | None = None
     model: str | None = None
 
     @property

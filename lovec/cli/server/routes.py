@@ -15,18 +15,17 @@ from starlette.exceptions import HTTPException
 
 from lovec import runtime
 from lovec.cli.options import Setup
-from lovec.cli.server.errors import ApiError, to_api_error
-from lovec.cli.server.guard import Guard, Limits
+from lovec.cli.server.errors import ApiError, respond
 from lovec.cli.server.proxy import relay
-from lovec.cli.server.replies import Json, Presenter, chunks, completion, events
+from lovec.cli.server.replies import Json, Presenter, events, replies
 from lovec.cli.server.requests import ChatRequest, ScoreRequest
 from lovec.errors import InputError, LovecError
 from lovec.generation.loop import check_taggable
 from lovec.text.prompts import Messages
-from lovec.types.decoding import asks_for_json
+from lovec.types.decoding import Decoding
 from lovec.types.passage import to_passages
 
-_PAGE_FILES = {
+PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
@@ -45,12 +44,8 @@ async def _until_sent() -> AsyncIterator[AsyncExitStack]:
         yield stack
 
 
-async def _report(_: Request, error: Exception) -> Response:
-    return to_api_error(error).response()
-
-
 async def _page(request: Request) -> Response:
-    file, kind = _PAGE_FILES[request.url.path]
+    file, kind = PAGE_FILES[request.url.path]
     return FileResponse(Path(__file__).parent / "page" / file, 200, _PAGE_HEADERS, kind)
 
 
@@ -63,7 +58,7 @@ async def _replies(
     request: ChatRequest, setup: Setup, defaults: Mapping[str, Any], name: str, mark_below: float
 ) -> AsyncGenerator[Json]:
     """Return a generator of the whole reply to a chat request, or of its chunks."""
-    wants_json, model = asks_for_json(request.model_extra or {}), setup.lm.model
+    wants_json, model = Decoding(extra_body=request.model_extra or {}).wants_json, setup.lm.model
     is_plain_chat = model.calls_tools and setup.documents is None
     if is_plain_chat or (wants_json and getattr(model.backend, "is_server", False)):
         chat, passages = None, list(to_passages(request.context))
@@ -77,27 +72,24 @@ async def _replies(
     options = request.options(defaults, model)
     stream = setup.answerer.astream(request.chat, context=request.context, **options)
     presenter = Presenter(mark_below, cites=setup.documents is not None)
-    if not request.stream:
-        return completion(stream, presenter, name)
-    with_usage = bool((request.stream_options or {}).get("include_usage"))
-    return chunks(stream, presenter, name, with_usage=with_usage)
+    usage = bool((request.stream_options or {}).get("include_usage"))
+    return replies(stream, presenter, name, is_stream=bool(request.stream), with_usage=usage)
 
 
-def create_app(
-    setup: Setup, decoding: Mapping[str, Any], limits: Limits, mark_below: float = 0
-) -> FastAPI:
+def create_app(setup: Setup, decoding: Mapping[str, Any], mark_below: float = 0) -> FastAPI:
     """Return the application for one model, which answers whatever model a request names.
+
+    It checks no key and sets no limit: `Guard` does that.
 
     Args:
         decoding: The `temperature` and `max_new_tokens` that flags set.
         mark_below: The default of a request's `mark_below`.
     """
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Guard, limits=limits, public={"/health", *_PAGE_FILES})
-    for path in _PAGE_FILES:
+    for path in PAGE_FILES:
         app.add_route(path, _page)
-    for kind in (ApiError, LovecError, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, _report)
+    for kind in (LovecError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, respond)
     name = Path(setup.lm.name).resolve().name if os.path.isdir(setup.lm.name) else setup.lm.name
     card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "lovec"}
 
@@ -120,13 +112,13 @@ def create_app(
         request: ChatRequest, stack: Annotated[AsyncExitStack, Depends(_until_sent)]
     ) -> Response:
         marking = mark_below if request.mark_below is None else request.mark_below
-        replies = await _replies(request, setup, decoding, name, marking)
-        await stack.enter_async_context(aclosing(replies))
-        first = await anext(replies)  # Until then, a failure can still have its own status.
+        parts = await _replies(request, setup, decoding, name, marking)
+        await stack.enter_async_context(aclosing(parts))
+        first = await anext(parts)  # Until then, a failure can still have its own status.
         if not request.stream:
             return Response(json.dumps(first), media_type="application/json")
         return StreamingResponse(
-            events(first, replies),
+            events(first, parts),
             media_type="text/event-stream",
             headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
         )
