@@ -53,7 +53,7 @@ def _one_small_model(lm, monkeypatch):
     monkeypatch.setitem(BUNDLED, "lovec-3b", BUNDLED_ADAPTER)
     monkeypatch.setattr("lovec.model.load", load)
     monkeypatch.setattr("lovec.loading.scorers.load", load)
-    monkeypatch.setattr("lovec.frameworks._by_name", {})
+    monkeypatch.setattr("lovec.frameworks.options._by_name", {})
     monkeypatch.setattr(lm.backend, "close", stay_open)
 
 

@@ -11,7 +11,7 @@ from langchain_core.runnables import ConfigurableField
 from langchain_lovec import ChatLoVeC, ConfidenceCheck, StatementParser
 from llama_index_lovec import LoVeCEvaluator, LoVeCLLM, LoVeCQueryEngine, answer_of
 from lovec import ConfidenceLM, InputError, Passage
-from lovec.frameworks import FrameworkOptions
+from lovec.frameworks.options import FrameworkOptions
 from lovec.types.decoding import Decoding
 from tests.fakes import FIRST, LAST, PASSAGE, QUESTION, RIGHT, learns_from_passage, tagged
 
@@ -64,7 +64,7 @@ def test_a_scorer_takes_the_place_of_the_tags_and_leaves_lm_alone(kind, model):
 
 def test_a_model_by_name_is_loaded_once_for_each_kind_of_scorer(model, monkeypatch, tmp_path):
     loads = []
-    monkeypatch.setattr("lovec.frameworks._by_name", {})
+    monkeypatch.setattr("lovec.frameworks.options._by_name", {})
     monkeypatch.setattr(
         ConfidenceLM, "from_pretrained", lambda name, scorer: loads.append((name, scorer)) or model
     )

@@ -145,7 +145,9 @@ def test_summarising_starts_at_a_share_of_the_window(server):
 
 def test_a_model_by_name_is_loaded_only_when_its_window_is_read(scripted, monkeypatch):
     loads, lm = [], scripted(learns_from_passage)
-    monkeypatch.setattr("lovec.frameworks.ModelOptions.load", lambda self: loads.append(1) or lm)
+    monkeypatch.setattr(
+        "lovec.frameworks.options.FrameworkOptions.load", lambda self: loads.append(1) or lm
+    )
     chat = pickle.loads(pickle.dumps(copy.deepcopy(ChatLoVeC(model="lovec-360m"))))
     create_agent(chat)
     assert not loads

@@ -8,6 +8,7 @@ import pytest
 from llama_index.core import PromptTemplate, SummaryIndex
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ThinkingBlock
 from llama_index.core.llms import MockLLM
+from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.schema import TextNode
 
 from llama_index_lovec import LoVeCEvaluator, LoVeCLLM, LoVeCQueryEngine, answer_of
@@ -150,6 +151,28 @@ def test_another_models_response_is_left_alone():
     assert type(response.metadata) is dict
     with pytest.raises(InputError, match="LoVeCEvaluator"):
         answer_of(response)
+
+
+def test_an_engines_own_calls_of_the_llm_are_not_taken_for_its_answer(llm, model):
+    class Routing(CustomQueryEngine):
+        """Asks the LLM for a route before it calls the inner engine, and for a verdict after."""
+
+        inner: object
+
+        def custom_query(self, query):
+            LoVeCLLM(lm=model).complete("Which engine?")
+            response = self.inner.query(query)
+            if response.source_nodes:
+                LoVeCLLM(lm=model).complete("Is it good?")
+            return response
+
+    class Canned(CustomQueryEngine):
+        def custom_query(self, query):
+            return "No model wrote this."
+
+    assert_scored(Routing(inner=INDEX.as_query_engine(llm=llm)).query(QUESTION))
+    with pytest.raises(InputError, match="has no scores"):
+        answer_of(Routing(inner=Canned()).query(QUESTION))
 
 
 def test_nodes_serve_as_context_and_a_functions_passages_become_nodes(llm, model):

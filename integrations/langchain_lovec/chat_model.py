@@ -1,15 +1,14 @@
 """`ChatLoVeC`: a LangChain chat model that scores its sentences and searches when it needs to."""
 
-import asyncio
 import hashlib
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager
+from collections import UserDict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, Self, cast
 
-from langchain_core.callbacks import CallbackManager
-from langchain_core.callbacks.manager import BaseRunManager
+from langchain_core.callbacks.manager import BaseRunManager, ParentRunManager
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import (
     BaseChatModel,
@@ -18,21 +17,23 @@ from langchain_core.language_models import (
     ModelProfile,
 )
 from langchain_core.messages import AIMessageChunk, BaseMessage
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
-from langchain_lovec.messages import last_chunk, sentence_chunk, to_message, to_prompt
+from langchain_lovec.messages import to_chunk, to_prompt, to_result
+from langchain_lovec.options import LangChainOptions
 from langchain_lovec.redaction import may_be_redacted
 from langchain_lovec.tools import InstanceMethod, bind_tools, with_structured_output
 from lovec import AdaptiveRAG, ContextWindowError, __version__
-from lovec.frameworks import FrameworkOptions, ModelOptions
+from lovec.frameworks.call import Call
+from lovec.frameworks.options import FrameworkOptions
 
 
 class PromptTooLongError(ContextWindowError, ContextOverflowError):
     """A prompt over the context window, as both lovec and LangChain know it."""
 
 
-class ChatLoVeC(FrameworkOptions, BaseChatModel):
+class ChatLoVeC(LangChainOptions, BaseChatModel):
     """A chat model that scores each sentence, and searches when it can't answer alone.
 
     The scores are in `message.response_metadata["statements"]`, and in the annotations of
@@ -48,7 +49,6 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         >>> ChatLoVeC(scorer="evidence").invoke("Who was she?", context=documents)
     """
 
-    retriever_type: ClassVar[tuple[type, ...]] = (Runnable,)
     bind_tools: ClassVar[Any] = InstanceMethod(bind_tools)
     with_structured_output: ClassVar[Any] = InstanceMethod(with_structured_output)
 
@@ -57,12 +57,13 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
 
     def _resolve_model_profile(self) -> ModelProfile:
         if self.lm is None:
-            return cast(
-                ModelProfile, _LazyProfile(ModelOptions(model=self.model, scorer=self.scorer))
-            )
+            options = FrameworkOptions(model=self.model, scorer=self.scorer)
+            return cast(ModelProfile, _LazyProfile(max_input_tokens=options))
         window, _ = self.smallest_window()
-        profile = ModelProfile(tool_calling=self.calls_tools)
-        return {**profile, "max_input_tokens": window} if window else profile
+        return {
+            "tool_calling": self.calls_tools,
+            **({"max_input_tokens": window} if window else {}),
+        }
 
     @property
     def _llm_type(self) -> str:
@@ -75,11 +76,13 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         """Return the cache key. It never matches if the passages can't be known in advance."""
-        if self.retriever is not None or isinstance(kwargs.get("context"), Iterator):
+        if (
+            self.retriever is not None
+            or isinstance(kwargs.get("context"), Iterator)
+            or isinstance(kwargs.get("fallback") or self.fallback, AdaptiveRAG)
+        ):
             return uuid.uuid4().hex
         call = self.for_call({**kwargs, "stop": stop})
-        if isinstance(call.fallback, AdaptiveRAG):
-            return uuid.uuid4().hex
         models = [
             [lm.fingerprint, lm.settings.calibrator, getattr(lm.scorer, "fingerprint", None)]
             for lm in (call.load(), call.fallback)
@@ -111,9 +114,9 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         """Return a copy whose retriever reports to `config`. Streaming passes no run manager."""
         if not isinstance(self.retriever, Runnable):
             return self
-        inherited = ensure_config(config)
-        inherited.pop("run_id", None)
-        inherited.pop("run_name", None)
+        inherited: Any = {
+            k: v for k, v in ensure_config(config).items() if not k.startswith("run_")
+        }
         return self.model_copy(update={"retriever": self.retriever.with_config(inherited)})
 
     def _generate(
@@ -123,10 +126,8 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         run_manager: BaseRunManager | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        rag, arguments = self._prepare(run_manager, {**kwargs, "stop": stop})
-        with _as_overflow():
-            answer = rag.generate(to_prompt(messages), **arguments)
-        return ChatResult(generations=[ChatGeneration(message=to_message(answer, rag.lm.name))])
+        call = self._call(messages, stop, run_manager, kwargs)
+        return to_result(call.options, call.generate())
 
     async def _agenerate(
         self,
@@ -135,10 +136,8 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         run_manager: BaseRunManager | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        rag, arguments = await self._aprepare(run_manager, {**kwargs, "stop": stop})
-        with _as_overflow():
-            answer = await rag.agenerate(to_prompt(messages), **arguments)
-        return ChatResult(generations=[ChatGeneration(message=to_message(answer, rag.lm.name))])
+        call = self._call(messages, stop, run_manager, kwargs)
+        return to_result(call.options, await call.agenerate())
 
     def _stream(
         self,
@@ -147,55 +146,38 @@ class ChatLoVeC(FrameworkOptions, BaseChatModel):
         run_manager: BaseRunManager | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        rag, arguments = self._prepare(run_manager, {**kwargs, "stop": stop})
-        with _as_overflow(), closing(rag.stream(to_prompt(messages), **arguments)) as stream:
-            yield from map(sentence_chunk, stream)
-        yield last_chunk(stream.answer, rag.lm.name)
+        call = self._call(messages, stop, run_manager, kwargs)
+        return call.stream(partial(to_chunk, call.options))
 
-    async def _astream(
+    def _astream(
         self,
         messages: list[BaseMessage],
         stop: list[str] | None = None,
         run_manager: BaseRunManager | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        rag, arguments = await self._aprepare(run_manager, {**kwargs, "stop": stop})
-        with _as_overflow():
-            async with aclosing(rag.astream(to_prompt(messages), **arguments)) as stream:
-                async for statement in stream:
-                    yield sentence_chunk(statement)
-        yield last_chunk(stream.answer, rag.lm.name)
+        call = self._call(messages, stop, run_manager, kwargs)
+        return call.astream(partial(to_chunk, call.options))
 
-    def _prepare(
-        self, run: BaseRunManager | None, overrides: dict[str, Any], method: str = "invoke"
-    ) -> tuple[AdaptiveRAG, dict[str, Any]]:
-        retriever = self.retriever
-        if isinstance(retriever, Runnable):
-            retriever = partial(getattr(retriever, method), config=_child_config(run))
-        return self.prepare(retriever, overrides)
-
-    async def _aprepare(
-        self, run: BaseRunManager | None, overrides: dict[str, Any]
-    ) -> tuple[AdaptiveRAG, dict[str, Any]]:
-        return await asyncio.to_thread(self._prepare, run, overrides, "ainvoke")  # It may load.
+    def _call(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None,
+        run: Any,
+        overrides: dict[str, Any],
+    ) -> Call:
+        """Return a call whose searches are children of `run`. An LLM's run has no `get_child`."""
+        traced = self._tracing({"callbacks": ParentRunManager.get_child(run)}) if run else self
+        options = self.for_call({**overrides, "stop": stop})
+        return Call(options, to_prompt(messages), traced.search, _as_overflow)
 
 
-class _LazyProfile(Mapping[str, int | None]):
+class _LazyProfile(UserDict[str, Any]):
     """The profile of a model that is not loaded yet. Reading its window loads it."""
 
-    def __init__(self, options: ModelOptions) -> None:
-        self._options = options
-
-    def __getitem__(self, key: str) -> int | None:
-        if key != "max_input_tokens":
-            raise KeyError(key)
-        return self._options.smallest_window()[0]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(["max_input_tokens"])
-
-    def __len__(self) -> int:
-        return 1
+    def __getitem__(self, key: str) -> Any:
+        value = self.data[key]
+        return value.smallest_window()[0] if isinstance(value, FrameworkOptions) else value
 
 
 @contextmanager
@@ -207,14 +189,3 @@ def _as_overflow() -> Iterator[None]:
         overflow = PromptTooLongError(*error.args)
         vars(overflow).update(vars(error))
         raise overflow from error
-
-
-def _child_config(run: BaseRunManager | None) -> RunnableConfig | None:
-    """Return the config for a retriever inside `run`. An LLM's run manager has no `get_child`."""
-    if run is None:
-        return None
-    callbacks = CallbackManager(handlers=[], parent_run_id=run.run_id)
-    callbacks.set_handlers(run.inheritable_handlers)
-    callbacks.add_tags(run.inheritable_tags)
-    callbacks.add_metadata(run.inheritable_metadata)
-    return RunnableConfig(callbacks=callbacks)

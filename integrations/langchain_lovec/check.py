@@ -1,8 +1,8 @@
 """`ConfidenceCheck`: scores for a chain that keeps its own model."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, cast
+from functools import partial
+from typing import Any, cast
 
 from langchain_core.messages import (
     AIMessage,
@@ -11,12 +11,11 @@ from langchain_core.messages import (
     ToolMessage,
     convert_to_messages,
 )
-from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.base import coerce_to_runnable
+from langchain_core.runnables import RunnableLambda
 
 from langchain_lovec.messages import to_prompt, with_scores
+from langchain_lovec.options import LangChainOptions
 from lovec import Answer, ConfidenceLM, InputError, Passage
-from lovec.frameworks import FrameworkOptions
 from lovec.model import ScorerLike
 from lovec.text.prompts import Messages
 from lovec.types.passage import to_passages
@@ -26,13 +25,7 @@ _ANSWER = ("answer", "output", "result")
 _CONTEXT = ("context", "documents", "source_documents")
 
 
-class CheckOptions(FrameworkOptions):
-    """The options of a class that scores another model's messages."""
-
-    retriever_type: ClassVar[tuple[type, ...]] = (Runnable,)
-
-
-class ConfidenceCheck(Runnable[Any, AIMessage]):
+class ConfidenceCheck(RunnableLambda[Any, AIMessage]):
     """Scores another model's answer, and gives it back as a message like those of `ChatLoVeC`.
 
     It takes a dict with `question`, `answer` and, if there is any, `context` and `chat_history`.
@@ -59,37 +52,25 @@ class ConfidenceCheck(Runnable[Any, AIMessage]):
         retriever: Any = None,
         context: Any = None,
     ) -> None:
-        self.options = CheckOptions(
+        self.options = LangChainOptions(
             lm=lm, model=model, scorer=scorer, retriever=retriever, context=context
         )
+        super().__init__(self._check, name=type(self).__name__)
 
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        return self._call_with_config(self._check, input, config, **kwargs)  # type: ignore[arg-type]
-
-    async def ainvoke(
-        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AIMessage:
-        return await self._acall_with_config(self._acheck, input, config, **kwargs)  # type: ignore[arg-type]
-
-    def _check(self, input: Any, config: RunnableConfig, context: Any = None) -> AIMessage:
+    def _check(self, input: Any, context: Any = None) -> Any:
+        """Return the scored message, or steps that search first. LangChain then runs those."""
         chat, reply, passages = _read(input, context)
-        if chat and not passages and (search := self.options.retriever) is not None:
-            passages = to_passages(coerce_to_runnable(search).invoke(chat[-1]["content"], config))
-        return self._score(chat, reply, passages)
+        if passages or not chat or self.options.retriever is None:
+            return self._score(chat, reply, passages)
+        question = RunnableLambda[Any, str](lambda _: chat[-1]["content"])
+        return question | self.options.retriever | partial(self._score, chat, reply)
 
-    async def _acheck(self, input: Any, config: RunnableConfig, context: Any = None) -> AIMessage:
-        chat, reply, passages = _read(input, context)
-        if chat and not passages and (search := self.options.retriever) is not None:
-            found = await coerce_to_runnable(search).ainvoke(chat[-1]["content"], config)
-            passages = to_passages(found)
-        return await asyncio.to_thread(self._score, chat, reply, passages)
-
-    def _score(self, chat: Messages, reply: AIMessage, passages: Sequence[Passage]) -> AIMessage:
-        text, context = str(reply.text), (*self.options.context, *passages)
-        return checked(
-            reply,
-            self.options.load().tag(chat, text, context=context) if chat else Answer(suffix=text),
+    def _score(self, chat: Messages, reply: AIMessage, found: object) -> AIMessage:
+        text, context = str(reply.text), (*self.options.context, *to_passages(found))
+        answer = (
+            self.options.load().tag(chat, text, context=context) if chat else Answer(suffix=text)
         )
+        return checked(reply, answer)
 
 
 def checked(reply: AIMessage, answer: Answer) -> AIMessage:
@@ -127,19 +108,22 @@ def _read(input: Any, context: Any) -> tuple[Messages, AIMessage, tuple[Passage,
     is_chat = isinstance(input, Sequence) and not isinstance(input, str)
     fields = {"messages": input} if is_chat else input if isinstance(input, Mapping) else {}
     question, answer = _first(fields, _QUESTION), _first(fields, _ANSWER)
-    if question is not None and answer is not None:
-        if not all(isinstance(part, str | BaseMessage) for part in (question, answer)):
-            raise InputError("The question and the answer must each be a string or a message.")
+    if all(isinstance(part, str | BaseMessage) for part in (question, answer)):
         messages = convert_to_messages([*(fields.get("chat_history") or ()), question])
         messages.append(AIMessage(str(answer)) if isinstance(answer, str) else answer)
     else:
         messages = convert_to_messages(fields.get("messages", ()))
     answered = last_index(messages, AIMessage)  # A tool's result follows structured output.
     if not 0 <= last_index(messages, HumanMessage) < answered:
-        got = f"the keys {list(input)}" if isinstance(input, Mapping) else type(input).__name__
+        got = (
+            {name: type(value).__name__ for name, value in input.items()}
+            if isinstance(input, Mapping)
+            else type(input).__name__
+        )
         raise InputError(
-            "ConfidenceCheck needs a dict with `question` and `answer`, or a chat that ends with "
-            f"the answer. It got {got}. RunnablePassthrough.assign(answer=chain) keeps the input."
+            "ConfidenceCheck needs a dict with `question` and `answer` as strings or messages, "
+            f"or a chat that ends with the answer. It got {got}. "
+            "RunnablePassthrough.assign(answer=chain) keeps the input."
         )
     reply, (chat, results) = cast(AIMessage, messages[answered]), split_chat(messages[:answered])
     passages = [*to_passages(_first(fields, _CONTEXT)), *to_passages(context), *results]

@@ -14,13 +14,14 @@ from langchain_core.messages import (
     convert_to_openai_messages,
 )
 from langchain_core.messages.block_translators import register_translator
-from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic import TypeAdapter, ValidationError
 
 from langchain_lovec.redaction import without_text_if_redacted
 from lovec import Answer, InputError, Statement
 from lovec.errors import describe
-from lovec.frameworks import restore_extras, tool_call_extras
+from lovec.frameworks.options import FrameworkOptions
+from lovec.frameworks.tools import restore_extras, tool_call_extras
 from lovec.text.prompts import Messages
 
 PROVIDER = "lovec"
@@ -37,8 +38,8 @@ def to_prompt(messages: Sequence[BaseMessage]) -> Messages:
         if others := set(map(_kind, message.content_blocks)) - {"text", *_THOUGHTS, *_CALLS}:
             raise InputError(f"ChatLoVeC reads only text, not {', '.join(sorted(others))}.")
         turn = convert_to_openai_messages(message.model_copy(update={"content": str(message.text)}))
-        role = "system" if turn["role"] == "developer" else turn["role"]
-        prompt.append(restore_extras({**turn, "role": role}, message.additional_kwargs))
+        turn["role"] = turn["role"].replace("developer", "system")
+        prompt.append(restore_extras(turn, message.additional_kwargs))
     return prompt
 
 
@@ -47,30 +48,26 @@ def _kind(block: Any) -> str:
     return str((block["value"] if block["type"] == "non_standard" else block).get("type"))
 
 
-def to_message(answer: Answer, model_name: str) -> AIMessage:
+def to_result(options: FrameworkOptions, answer: Answer) -> ChatResult:
     """Return the message for a whole answer. The chunks of a stream add up to the same."""
-    fields = _message_fields(answer, model_name)
-    if statements := fields["response_metadata"]["statements"]:
-        fields["additional_kwargs"]["statements"] = statements
-    return AIMessage(answer.text, **fields)
+    message = AIMessage(answer.text, **_ending(options, answer))
+    message.additional_kwargs["statements"] = message.response_metadata["statements"]
+    return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-def sentence_chunk(statement: Statement) -> ChatGenerationChunk:
-    """Return the chunk for one sentence, with its score.
+def to_chunk(
+    options: FrameworkOptions, answer: Answer, text: str, statement: Statement | None
+) -> ChatGenerationChunk:
+    """Return the chunk for one sentence, or without one, a stream's last chunk.
 
-    That goes in a list in `additional_kwargs`, which all of LangChain's ways of merging add up.
+    A sentence's score goes in a list in `additional_kwargs`, which all of LangChain's ways of
+    merging add up. Only the last chunk has metadata, which can't be merged safely.
     """
-    scores = {"statements": [without_text_if_redacted(Answer([statement]))[0].to_dict()]}
-    return ChatGenerationChunk(
-        message=AIMessageChunk(content=statement.delta, additional_kwargs=scores)
-    )
-
-
-def last_chunk(answer: Answer, model_name: str) -> ChatGenerationChunk:
-    """Return a stream's last chunk. Only it has metadata, which can't be merged safely."""
-    fields = _message_fields(answer, model_name)
-    message = AIMessageChunk(content=answer.suffix, chunk_position="last", **fields)
-    return ChatGenerationChunk(message=message)
+    if statement is None:
+        fields = {**_ending(options, answer), "chunk_position": "last"}
+    else:
+        fields = {"additional_kwargs": {"statements": _scores(Answer([statement]))["statements"]}}
+    return ChatGenerationChunk(message=AIMessageChunk(content=text, **fields))
 
 
 def with_scores(reply: AIMessage, answer: Answer) -> AIMessage:
@@ -79,52 +76,46 @@ def with_scores(reply: AIMessage, answer: Answer) -> AIMessage:
     Its content stays as it is. A provider reads its own blocks back, such as signed thoughts, only
     from a message in its name. So only a message of plain text takes lovec's, and has annotations.
     """
-    scores = without_text_if_redacted(answer).to_metadata()
-    own = {"finish_reason": _finish_reason(answer), **reply.response_metadata}
+    scores, own = _scores(answer), reply.response_metadata
+    scores["finish_reason"] = own.get("finish_reason", scores["finish_reason"])
     provider = {"model_provider": PROVIDER} if answer and isinstance(reply.content, str) else {}
-    update = {
-        "response_metadata": {**own, **scores, "finish_reason": own["finish_reason"], **provider},
-        "additional_kwargs": {**reply.additional_kwargs, "statements": scores["statements"]},
-    }
-    return reply.model_copy(update=update)
+    return reply.model_copy(
+        update={
+            "response_metadata": {**own, **scores, **provider},
+            "additional_kwargs": {**reply.additional_kwargs, "statements": scores["statements"]},
+        }
+    )
 
 
-def _message_fields(answer: Answer, model_name: str) -> dict[str, Any]:
-    """Return what an `AIMessage` and the last chunk of a stream both hold."""
-    usage = answer.usage
+def _scores(answer: Answer) -> dict[str, Any]:
+    """Return what `response_metadata` holds of an answer."""
+    reason = answer.finish_reason or ("length" if answer.truncated else "stop")
+    return {**without_text_if_redacted(answer).to_metadata(), "finish_reason": reason}
+
+
+def _ending(options: FrameworkOptions, answer: Answer) -> dict[str, Any]:
+    """Return the fields that a whole message and the last chunk of a stream both have."""
+    usage, calls = answer.usage.model_dump(), list(map(_tool_call, answer.tool_calls))
+    writer = {"model_name": options.load().name, "model_provider": PROVIDER}
     return {
-        **_tool_calls(answer),
+        "tool_calls": [call for call in calls if "error" not in call],
+        "invalid_tool_calls": [call for call in calls if "error" in call],
         "additional_kwargs": tool_call_extras(answer),
-        "response_metadata": {
-            **without_text_if_redacted(answer).to_metadata(),
-            "model_name": model_name,
-            "model_provider": PROVIDER,
-            "finish_reason": _finish_reason(answer),
-        },
-        "usage_metadata": {
-            **usage.model_dump(),
-            "total_tokens": usage.input_tokens + usage.output_tokens,
-        },
+        "response_metadata": _scores(answer) | writer,
+        "usage_metadata": {**usage, "total_tokens": sum(usage.values())},
     }
 
 
-def _finish_reason(answer: Answer) -> str:
-    return answer.finish_reason or ("length" if answer.truncated else "stop")
-
-
-def _tool_calls(answer: Answer) -> dict[str, Any]:
-    """Return `tool_calls`, and `invalid_tool_calls`: those whose arguments are no JSON object."""
-    calls: dict[str, Any] = {"tool_calls": [], "invalid_tool_calls": []}
-    for call in answer.tool_calls:
-        named, text = (
-            {"id": call["id"], "name": call["function"]["name"]},
-            call["function"]["arguments"],
-        )
-        try:
-            calls["tool_calls"].append({**named, "args": _ARGUMENTS.validate_json(text or "{}")})
-        except ValidationError as error:
-            calls["invalid_tool_calls"].append({**named, "args": text, "error": describe(error)})
-    return calls
+def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    """Return a call in LangChain's form. It has an `error` if its arguments are no JSON object."""
+    named, text = (
+        {"id": call["id"], "name": call["function"]["name"]},
+        call["function"]["arguments"],
+    )
+    try:
+        return {**named, "args": _ARGUMENTS.validate_json(text or "{}")}
+    except ValidationError as error:
+        return {**named, "args": text, "error": describe(error)}
 
 
 def to_answer(message: BaseMessage) -> Answer:

@@ -11,12 +11,14 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import Runnable
 
-from langchain_lovec.check import CheckOptions, checked, is_prose, last_index, split_chat
-from lovec import AdaptiveRAG, Answer, ConfidenceLM, Passage
+from langchain_lovec.check import checked, is_prose, last_index, split_chat
+from langchain_lovec.options import LangChainOptions
+from lovec import AdaptiveRAG, Answer, ConfidenceLM, Passage, Settings
 from lovec.model import ScorerLike
 from lovec.retrieval import Found
 from lovec.retrieval.settings import DEFAULT_CONTEXT_TOKENS, DEFAULT_THRESHOLD
 from lovec.scorers.base import needs_passages
+from lovec.text.prompts import with_context
 from lovec.types.answer import Step
 
 
@@ -53,7 +55,7 @@ class ConfidenceMiddleware(AgentMiddleware[Any, Any]):
         search_first: bool | None = None,
         max_context_tokens: int = DEFAULT_CONTEXT_TOKENS,
     ) -> None:
-        self.options = CheckOptions(
+        self.options = LangChainOptions(
             retriever=retriever,
             lm=lm,
             model=model,
@@ -84,20 +86,15 @@ class _ModelCall:
 
     def __init__(
         self,
-        options: CheckOptions,
+        options: LangChainOptions,
         request: ModelRequest[Any],
         handler: Callable[[Any], Any],
         *,
         is_async: bool,
     ) -> None:
         self.options, self.request, self.handler = options, request, handler
-        self.is_async, self.lm, search = is_async, options.load(), options.retriever
-        if isinstance(search, Runnable):
-            search = search.ainvoke if is_async else search.invoke
-        self.first, self.again = (
-            None if search is None else options.prepare(search, overrides)[0]
-            for overrides in ({}, {"search_first": True})
-        )
+        self.is_async, self.lm, self.search = is_async, options.load(), options.search(is_async)
+        self.rag = None if self.search is None else options.rag(self.search)
         system = [request.system_message] if request.system_message else []
         self.chat, self.results = split_chat([*system, *request.messages])
 
@@ -106,31 +103,26 @@ class _ModelCall:
         if not any(turn["role"] == "user" and turn["content"].strip() for turn in self.chat[-1:]):
             return cast("ModelResponse[Any]", await _result(self.handler(self.request)))
         trace, has_answer = _trace_of_turn(self.request.messages), True
-        if self.first and not trace:
-            found = await self._look_up(self.first)
+        if self.rag and not trace:
+            found = await self._look_up(self.rag)
             trace, has_answer = found.trace, found.is_answered or bool(self.results)
         response, reply, answer = await self._write([p for step in trace for p in step.passages])
 
-        threshold = self.options.threshold
-        unsure = next((s for s in answer if self.again and self.again.is_unsure(s, 0.0)), None)
-        if (
-            self.again
-            and unsure
-            and not reply.tool_calls
-            and all(step.query is None for step in trace)
-        ):
-            found = await self._look_up(self.again)
+        unsure = next((s for s in answer if self.rag and self.rag.is_unsure(s, 0.0)), None)
+        if unsure and not reply.tool_calls and all(step.query is None for step in trace):
+            found = await self._look_up(
+                self.options.for_call({"search_first": True}).rag(self.search)
+            )
             why = {"draft": unsure, "reason": "The sentence was unsure."}
             trace += [found.trace[0].model_copy(update=why), *found.trace[1:]]
             if found.is_answered:
                 spent = reply.usage_metadata
                 response, reply, answer = await self._write(found.passages)
-                reply = reply.model_copy(
-                    update={"usage_metadata": spent and add_usage(spent, reply.usage_metadata)}
-                )
+                usage = spent and add_usage(spent, reply.usage_metadata)
+                reply = reply.model_copy(update={"usage_metadata": usage})
         if not has_answer:
             answer[:] = [
-                s.model_copy(update={"confidence": min(s.confidence, threshold / 2)})
+                s.model_copy(update={"confidence": min(s.confidence, self.options.threshold / 2)})
                 if s.kind == "claim"
                 else s
                 for s in answer
@@ -145,7 +137,12 @@ class _ModelCall:
         self, passages: Sequence[Passage]
     ) -> tuple[ModelResponse[Any], AIMessage, Answer]:
         """Return the model's response given these passages, its reply, and the reply's scores."""
-        messages = _with_passages(self.request.messages, passages)
+        messages = list(self.request.messages)
+        if passages:  # The state keeps the user's message as it was.
+            place, settings = last_index(messages, HumanMessage), Settings()
+            text = settings.passage_separator.join(passage.full_text for passage in passages)
+            content = with_context(messages[place].content, text, settings.context_template)
+            messages[place] = messages[place].model_copy(update={"content": content})
         response = await _result(self.handler(self.request.override(messages=messages)))
         reply, context = response.result[0], [*passages, *self.results]
         if not is_prose(reply, response.structured_response):
@@ -169,14 +166,3 @@ def _trace_of_turn(messages: Sequence[AnyMessage]) -> list[Step]:
     stored = next((m.response_metadata.get("trace", ()) for m in replies if m.type == "ai"), ())
     trace = [Step.model_validate(step) for step in stored]
     return [] if any(step.query == "" for step in trace) else trace
-
-
-def _with_passages(messages: Sequence[AnyMessage], passages: Sequence[Passage]) -> list[AnyMessage]:
-    """Return the chat with the passages before the user's last message, whose images stay."""
-    chat, place = list(messages), last_index(messages, HumanMessage)
-    if passages:
-        text = "Context:\n" + "".join(f"{passage.full_text}\n\n" for passage in passages)
-        own = chat[place].content
-        content = text + own if isinstance(own, str) else [{"type": "text", "text": text}, *own]
-        chat[place] = chat[place].model_copy(update={"content": content})
-    return chat

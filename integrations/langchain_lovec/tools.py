@@ -2,27 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from lovec import InputError
 
-class InstanceMethod:
+
+class NoToolsError(InputError, NotImplementedError):
+    """The writer calls no tools. LangChain expects a `NotImplementedError` then."""
+
+
+class InstanceMethod(NamedTuple):
     """A method that only instances override.
 
     LangChain takes a class that overrides `bind_tools` as a promise that every instance calls
     tools. Here that depends on the writer, so the class shows the method of `BaseChatModel`.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    function: Callable[..., Any]
 
     def __get__(self, chat: object, owner: type | None = None) -> Callable[..., Any]:
-        base: Callable[..., Any] = getattr(BaseChatModel, self._function.__name__)
-        return base if chat is None else MethodType(self._function, chat)
+        base: Callable[..., Any] = getattr(BaseChatModel, self.function.__name__)
+        return base if chat is None else MethodType(self.function, chat)
 
 
 def bind_tools(
@@ -40,7 +45,11 @@ def bind_tools(
         strict: Whether the server must hold arguments to their schema.
         kwargs: Other options of its calls, such as `parallel_tool_calls` and `response_format`.
     """
-    chat.require_tools()
+    if not chat.calls_tools:
+        raise NoToolsError(
+            f"{chat.model_name} calls no tools: that takes a chat API which is asked for no tags. "
+            "Pass lm=ConfidenceLM.from_server(url, model)."
+        )
     if tool_choice is True or tool_choice == "any":
         tool_choice = "required"
     elif isinstance(tool_choice, str) and tool_choice not in ("auto", "none", "required"):
@@ -50,17 +59,14 @@ def bind_tools(
     return cast("Runnable[LanguageModelInput, AIMessage]", bound)
 
 
-class _WithTools:
+class _WithTools(NamedTuple):
     """All that LangChain's own `with_structured_output` needs of a model."""
 
-    def __init__(self, chat: Any) -> None:
-        self._chat = chat
-
-    def bind_tools(self, *args: Any, **kwargs: Any) -> Any:
-        return self._chat.bind_tools(*args, **kwargs)
+    bind_tools: Callable[..., Any]
 
 
 def with_structured_output(chat: Any, schema: Any, **kwargs: Any) -> Runnable[Any, Any]:
     """Return a runnable that fills in `schema` by a forced tool call. That has no scores."""
-    capable: Any = _WithTools(chat)
-    return BaseChatModel.with_structured_output(capable, schema, **kwargs)
+    return BaseChatModel.with_structured_output(
+        cast(Any, _WithTools(chat.bind_tools)), schema, **kwargs
+    )

@@ -2,20 +2,19 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
-from llama_index.core.chat_engine.types import StreamingAgentChatResponse
 from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
 from pydantic import Field
 
-from lovec import ConfidenceLM, InputError, Passage
-from lovec.frameworks import ModelOptions
+from lovec import ConfidenceLM, InputError
+from lovec.frameworks.options import FrameworkOptions
 from lovec.model import ScorerLike
 from lovec.retrieval import DEFAULT_THRESHOLD
 from lovec.scorers.base import needs_passages
 from lovec.types.passage import to_passages
-from lovec.types.statement import check_threshold
 
 _ANY_QUESTION = "What do the documents say?"
 
@@ -51,8 +50,7 @@ class LoVeCEvaluator(BaseEvaluator):
         scorer: ScorerLike = None,
         threshold: float = DEFAULT_THRESHOLD,
     ) -> None:
-        self.options = ModelOptions(lm=lm, model=model, scorer=scorer)
-        self.threshold = check_threshold(threshold)
+        self.options = FrameworkOptions(lm=lm, model=model, scorer=scorer, threshold=threshold)
 
     def _get_prompts(self) -> dict[str, Any]:
         return {}
@@ -67,13 +65,22 @@ class LoVeCEvaluator(BaseEvaluator):
         contexts: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> ScoredResult:
-        """Score a text. `contexts` are strings, nodes or passages."""
+        """Score a text. `contexts` are strings, nodes or passages.
+
+        What can't be judged gives an invalid result, since an error would end a batch.
+        """
         lm, passages = self.options.load(), to_passages(contexts)
-        if invalid := _invalid(lm, query, response, passages):
-            return invalid
+        invalid = partial(ScoredResult, query=query, response=response, invalid_result=True)
+        if not str(response or "").strip():
+            return invalid(
+                invalid_reason="The response has no text. Of a stream that was read elsewhere, "
+                "pass it to evaluate."
+            )
+        if not passages and needs_passages(lm.scorer):
+            return invalid(invalid_reason="This scorer needs passages, and there are none.")
         answer = lm.tag(query or _ANY_QUESTION, response or "", context=passages)
         claims = [statement for statement in answer if statement.kind == "claim"]
-        doubtful = [claim for claim in claims if claim.confidence < self.threshold]
+        doubtful = [claim for claim in claims if claim.confidence < self.options.threshold]
         return ScoredResult(
             query=query,
             response=answer.text,
@@ -98,44 +105,23 @@ class LoVeCEvaluator(BaseEvaluator):
         self, query: str | None = None, response: Any = None, **kwargs: Any
     ) -> ScoredResult:
         """Score a query or chat engine's response. An unread stream is read first."""
-        if isinstance(response, StreamingAgentChatResponse) and not response.response:
-            "".join(response.response_gen)
-        elif isinstance(response, StreamingResponse | AsyncStreamingResponse):
+        if not hasattr(response, "source_nodes"):
+            raise InputError(
+                f"Give an engine's response, not {type(response).__name__}. Give evaluate a text."
+            )
+        if isinstance(response, StreamingResponse | AsyncStreamingResponse):
             str(response)
-        return self.evaluate(query, *_parts(response))
+            return self.evaluate(query, response.response_txt, response.source_nodes)
+        if getattr(response, "chat_stream", None) and not response.response:
+            "".join(response.response_gen)
+        return self.evaluate(query, response.response, response.source_nodes)
 
     async def aevaluate_response(
         self, query: str | None = None, response: Any = None, **kwargs: Any
     ) -> ScoredResult:
         """`evaluate_response`, without blocking the event loop."""
         if isinstance(response, AsyncStreamingResponse):
-            await response.get_response()
+            response = await response.get_response()
         elif getattr(response, "achat_stream", None) and not response.response:
             _ = [delta async for delta in response.async_response_gen()]
-        elif isinstance(response, StreamingResponse | StreamingAgentChatResponse):
-            return await asyncio.to_thread(self.evaluate_response, query, response)
-        return await self.aevaluate(query, *_parts(response))
-
-
-def _parts(response: Any) -> tuple[str | None, Sequence[Any]]:
-    if not hasattr(response, "source_nodes"):
-        raise InputError(
-            f"Give an engine's response, not {type(response).__name__}. A text goes to evaluate."
-        )
-    is_stream = isinstance(response, StreamingResponse | AsyncStreamingResponse)
-    return response.response_txt if is_stream else response.response, response.source_nodes
-
-
-def _invalid(
-    lm: ConfidenceLM, query: str | None, response: str | None, passages: Sequence[Passage]
-) -> ScoredResult | None:
-    """Return an invalid result if the response can't be judged. An error would end a batch."""
-    if response is None or (isinstance(response, str) and not response.strip()):
-        reason = (
-            "The response has no text. Of a stream that was read elsewhere, pass it to evaluate."
-        )
-    elif not passages and needs_passages(lm.scorer):
-        reason = "This scorer checks sentences against passages, and there are none."
-    else:
-        return None
-    return ScoredResult(query=query, response=response, invalid_result=True, invalid_reason=reason)
+        return await asyncio.to_thread(self.evaluate_response, query, response)

@@ -1,6 +1,5 @@
 """`LoVeCLLM`: a LlamaIndex LLM that scores its sentences and searches when it needs to."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -22,19 +21,31 @@ from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.response_synthesizers import BaseSynthesizer, Refine
 from llama_index.core.retrievers import BaseRetriever
 
-from llama_index_lovec.call import Call
 from llama_index_lovec.messages import to_chat, to_completion, to_prompt
-from llama_index_lovec.runs import current_run
+from llama_index_lovec.nodes import Nodes
+from llama_index_lovec.runs import current_run, next_answers
 from llama_index_lovec.synthesis import as_step
 from llama_index_lovec.tools import ToolCalling
 from llama_index_lovec.window import answer_tokens, context_window
 from lovec import InputError, LovecError
-from lovec.frameworks import FrameworkOptions
+from lovec.frameworks.call import Call
+from lovec.frameworks.options import FrameworkOptions
 from lovec.scorers.base import needs_passages
 from lovec.types.checks import check_text
 
 _PASSAGES = "lovec_passages"
 _CONDENSING = (CondenseQuestionChatEngine, CondensePlusContextChatEngine)
+
+
+@contextmanager
+def _not_swallowed() -> Iterator[None]:
+    """Raise bad input as no `ValueError`, which a refining synthesizer would hide."""
+    try:
+        yield
+    except InputError as error:
+        if (run := current_run.get()) is not None and isinstance(run.owner, Refine):
+            raise LovecError(*error.args) from error
+        raise
 
 
 class LoVeCLLM(FrameworkOptions, ToolCalling):
@@ -80,8 +91,7 @@ class LoVeCLLM(FrameworkOptions, ToolCalling):
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        with _not_swallowed():
-            return to_chat(self._call(messages, kwargs).generate())
+        return to_chat(self._call(messages, kwargs).generate())
 
     @llm_completion_callback()
     def stream_complete(
@@ -97,78 +107,57 @@ class LoVeCLLM(FrameworkOptions, ToolCalling):
     async def acomplete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponse:
-        call = await self._acall(_asking(prompt), kwargs)
-        return to_completion(await call.agenerate())
+        return to_completion(await self._call(_asking(prompt), kwargs).agenerate())
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        with _not_swallowed():
-            call = await self._acall(messages, kwargs)
-            return to_chat(await call.agenerate())
+        return to_chat(await self._call(messages, kwargs).agenerate())
 
     @llm_completion_callback()
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseAsyncGen:
-        return (await self._acall(_asking(prompt), kwargs)).astream(to_completion)
+        return self._call(_asking(prompt), kwargs).astream(to_completion)
 
     @llm_chat_callback()
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        return (await self._acall(messages, kwargs)).astream(to_chat)
+        return self._call(messages, kwargs).astream(to_chat)
 
+    @_not_swallowed()
     def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
         """Return the chat for `predict`. A synthesizer's nodes are attached to its last message."""
 
         def fill(**values: Any) -> list[ChatMessage]:
             return LLM._get_messages(self, prompt, **prompt_args | values)
 
-        run, step = current_run.get(), None
-        if run is not None and run.passages:
-            with _not_swallowed():
-                step = as_step(run, self, prompt.kwargs | prompt_args, fill)
+        run = current_run.get()
+        step = (
+            as_step(run, self, prompt.kwargs | prompt_args, fill) if run and run.passages else None
+        )
         (*chat, last), passages = step or (fill(), [])
         extras = {**last.additional_kwargs, _PASSAGES: passages}
         return [*chat, last.model_copy(update={"additional_kwargs": extras})]
 
-    def _call(
-        self, messages: Sequence[ChatMessage], overrides: dict[str, Any], is_async: bool = False
-    ) -> Call:
+    @_not_swallowed()
+    def _call(self, messages: Sequence[ChatMessage], overrides: dict[str, Any]) -> Call:
         """Prepare a call. One that rewords, routes or ranks for an engine is never declined."""
-        prompt = to_prompt(messages)
         nodes = messages[-1].additional_kwargs.get(_PASSAGES) if messages else None
-        if nodes:  # The engine has searched already.
-            given = {"context": [*self.context, *nodes]}
-            return Call(self, prompt, given | overrides, is_async=is_async)
+        options = self.for_call({"context": [*self.context, *(nodes or ())]} | overrides)
         owner = (run := current_run.get()) and run.owner
-        has_passages = self.retriever is not None or self.context or "context" in overrides
+        has_passages = self.retriever is not None or options.context
         is_internal = isinstance(owner, _CONDENSING) or (
             nodes is not None
             and not (has_passages or isinstance(owner, BaseSynthesizer))
             and (self.grounded or needs_passages(self.load().scorer))
         )
-        if not is_internal:
-            return Call(self, prompt, overrides, is_async=is_async)
-        unscored = self.load().with_scorer(lambda claim: 1.0)
-        return Call(
-            FrameworkOptions(lm=unscored, **self.decoding), prompt, overrides, reports=False
-        )
-
-    async def _acall(self, messages: Sequence[ChatMessage], overrides: dict[str, Any]) -> Call:
-        return await asyncio.to_thread(self._call, messages, overrides, is_async=True)
+        if is_internal:
+            unscored = self.load().with_scorer(lambda claim: 1.0)
+            return Call(FrameworkOptions(lm=unscored, **options.decoding), to_prompt(messages))
+        search = Nodes(self.retriever).search
+        return Call(options, to_prompt(messages), search, _not_swallowed, next_answers().append)
 
 
 def _asking(prompt: str) -> list[ChatMessage]:
     return [ChatMessage(check_text(prompt, "The prompt"), role="user")]
-
-
-@contextmanager
-def _not_swallowed() -> Iterator[None]:
-    """Raise bad input as no `ValueError`, which a refining synthesizer would hide."""
-    try:
-        yield
-    except InputError as error:
-        if (run := current_run.get()) is not None and isinstance(run.owner, Refine):
-            raise LovecError(*error.args) from error
-        raise

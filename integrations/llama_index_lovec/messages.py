@@ -12,7 +12,7 @@ from llama_index.core.base.llms.types import (
 )
 
 from lovec import Answer, InputError
-from lovec.frameworks import restore_extras, tool_call_extras
+from lovec.frameworks.tools import restore_extras, tool_call_extras
 from lovec.text.prompts import Messages
 
 _ROLES = {"developer": "system", "model": "assistant", "chatbot": "assistant"}
@@ -33,25 +33,30 @@ def tool_blocks(message: ChatMessage) -> list[ToolCallBlock]:
 
 
 def _turn(message: ChatMessage) -> dict[str, Any]:
-    role = _ROLES.get(message.role.value, message.role.value)
-    turn: dict[str, Any] = {"role": role, "content": message.content or ""}
-    if role == "tool":
-        turn["tool_call_id"] = message.additional_kwargs.get("tool_call_id")
-    for block in tool_blocks(message):
-        given = block.tool_kwargs
-        arguments = given if isinstance(given, str) else json.dumps(given)
-        function = {"name": block.tool_name, "arguments": arguments}
-        call = {"id": block.tool_call_id, "type": "function", "function": function}
-        turn.setdefault("tool_calls", []).append(call)
+    turn = {
+        "role": _ROLES.get(message.role.value, message.role.value),
+        "content": message.content or "",
+        "tool_call_id": message.additional_kwargs.get("tool_call_id"),
+        "tool_calls": list(map(_call, tool_blocks(message))),
+    }
     return restore_extras(turn, message.additional_kwargs)
 
 
-def to_completion(answer: Answer, delta: str | None = None) -> CompletionResponse:
+def _call(block: ToolCallBlock) -> dict[str, Any]:
+    given = block.tool_kwargs
+    function = {
+        "name": block.tool_name,
+        "arguments": given if isinstance(given, str) else json.dumps(given),
+    }
+    return {"id": block.tool_call_id, "type": "function", "function": function}
+
+
+def to_completion(answer: Answer, delta: str | None = None, *_: object) -> CompletionResponse:
     """Return the answer so far as a completion."""
     return CompletionResponse(text=answer.text, delta=delta, additional_kwargs=_extras(answer))
 
 
-def to_chat(answer: Answer, delta: str | None = None) -> ChatResponse:
+def to_chat(answer: Answer, delta: str | None = None, *_: object) -> ChatResponse:
     """Return the answer so far as a chat response."""
     message = ChatMessage(
         role="assistant", content=answer.text, additional_kwargs=tool_call_extras(answer)

@@ -1,6 +1,5 @@
 """`LoVeCQueryEngine`: a LlamaIndex query engine that searches when it needs to."""
 
-import asyncio
 from typing import Any, ClassVar
 
 from llama_index.core import Settings
@@ -15,9 +14,11 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import QueryBundle
 from pydantic import Field
 
-from llama_index_lovec.call import Call
+from llama_index_lovec.nodes import Nodes
+from llama_index_lovec.runs import next_answers
 from lovec import ConfidenceLM
-from lovec.frameworks import FrameworkOptions
+from lovec.frameworks.call import Call
+from lovec.frameworks.options import FrameworkOptions
 from lovec.retrieval import Retriever
 
 
@@ -56,13 +57,15 @@ class LoVeCQueryEngine(FrameworkOptions, BaseQueryEngine):
         return {}
 
     def _query(self, query_bundle: QueryBundle) -> Response | StreamingResponse:
-        call = Call(self, query_bundle.query_str, {})
+        nodes = Nodes(self.retriever)
+        call = Call(self, query_bundle.query_str, nodes.search, note=next_answers().append)
         if self.streaming:
-            return StreamingResponse(call.stream(call.show), call.nodes, call.metadata)
-        return Response(call.show(call.generate()), call.nodes, call.metadata)
+            return StreamingResponse(call.stream(nodes.show), nodes.sources, nodes.metadata)
+        return Response(nodes.show(call.generate()), nodes.sources, nodes.metadata)
 
     async def _aquery(self, query_bundle: QueryBundle) -> Response | AsyncStreamingResponse:
-        call = await asyncio.to_thread(Call, self, query_bundle.query_str, {}, is_async=True)
+        nodes = Nodes(self.retriever)
+        call = Call(self, query_bundle.query_str, nodes.search, note=next_answers().append)
         if self.streaming:
-            return AsyncStreamingResponse(call.astream(call.show), call.nodes, call.metadata)
-        return Response(call.show(await call.agenerate()), call.nodes, call.metadata)
+            return AsyncStreamingResponse(call.astream(nodes.show), nodes.sources, nodes.metadata)
+        return Response(nodes.show(await call.agenerate()), nodes.sources, nodes.metadata)

@@ -4,10 +4,12 @@ They give an LLM one string and take one back. The spans tell which nodes the st
 and which response the scores belong to.
 """
 
-from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing, closing, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, closing
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass
+from functools import partial
 from inspect import BoundArguments
 from typing import Any
 
@@ -29,7 +31,7 @@ from llama_index_instrumentation import get_dispatcher
 
 from llama_index_lovec.window import fit_chunks
 from lovec import Answer, InputError, Passage, Usage
-from lovec.frameworks import FrameworkOptions
+from lovec.frameworks.options import FrameworkOptions
 from lovec.types.passage import to_passage
 
 _RESPONSES = (
@@ -41,12 +43,14 @@ _RESPONSES = (
 )
 
 
-@dataclass
-class Record:
-    """The answers written for one response. Its text is the last, or all of them if `add_up`."""
+class _Accumulated(list[Answer]):
+    """Answers that make up one response together. Of a plain list, only the last one counts."""
 
-    answers: list[Answer] = field(default_factory=list)
-    add_up: bool = False
+
+class _Metadata(dict[str, Any]):
+    """A response's metadata. The answers are an attribute, since each key must be a node's id."""
+
+    answers: list[Answer]
 
 
 @dataclass
@@ -58,35 +62,26 @@ class Run:
         span_id: Its span in LlamaIndex's instrumentation.
         parent: The run that called it.
         passages: A synthesizer's nodes, as it shows them to the LLM.
-        record: Its answers, or those of the last run that it called.
+        answers: Those written for its response, by itself or by the last run that it called.
     """
 
     owner: object
     span_id: str
     parent: "Run | None"
     passages: tuple[Passage, ...] = ()
-    record: Record | None = None
-
-    def report(self, record: Record | None) -> None:
-        """Have this run and those around it answer with `record`."""
-        self.record = record
-        if self.parent is not None:
-            self.parent.report(record)
-
-    def add(self, answer: Answer) -> None:
-        """Note an answer that may still be under way."""
-        record = self.record or Record()
-        record.answers.append(answer)
-        self.report(record)
+    answers: list[Answer] | None = None
 
 
 current_run: ContextVar[Run | None] = ContextVar("lovec_run", default=None)
 
 
-class _Metadata(dict[str, Any]):
-    """A response's metadata. The record is an attribute, since each key must be a node's id."""
-
-    record: Record
+def next_answers() -> list[Answer]:
+    """Return the list for the next answer to be written. A synthesizer's steps share one."""
+    if (run := current_run.get()) is None:
+        return []
+    if run.answers is None or not isinstance(run.owner, BaseSynthesizer):
+        run.answers = []
+    return run.answers
 
 
 def answer_of(response: Any) -> Answer:
@@ -98,10 +93,10 @@ def answer_of(response: Any) -> Answer:
         >>> response = index.as_query_engine(llm=LoVeCLLM(lm=lm)).query("Who was Marie Curie?")
         >>> answer_of(response)[0].evidence.passage.id
     """
-    metadata = getattr(response, "metadata", None) or getattr(response, "additional_kwargs", None)
-    if isinstance(kept := getattr(response, "metadata", None), _Metadata):
-        answers = kept.record.answers
-        return _joined(answers) if kept.record.add_up or not answers else answers[-1]
+    metadata = getattr(response, "additional_kwargs", getattr(response, "metadata", None))
+    if isinstance(metadata, _Metadata):
+        answers = metadata.answers
+        return _joined(answers) if isinstance(answers, _Accumulated) or not answers else answers[-1]
     if not isinstance(metadata, dict) or "statements" not in metadata:
         raise InputError(
             f"This {type(response).__name__} has no scores, since no LoVeCLLM wrote it. "
@@ -139,17 +134,13 @@ class _RunTracker(BaseSpanHandler[Any]):
         ):
             return
         current_run.set(run := Run(instance, id_, parent))
-        if not isinstance(instance, BaseSynthesizer):
-            return
-        if not isinstance(instance._llm, FrameworkOptions):
-            return run.report(None)
-        run.report(Record(add_up=isinstance(instance, Accumulate)))
-        given = bound_args.arguments
-        run.passages = (
-            *map(_as_shown, given.get("nodes", ())),
-            *map(to_passage, given.get("text_chunks", ())),
-        )
-        fit_chunks(instance, instance._llm)
+        if isinstance(instance, BaseSynthesizer) and isinstance(instance._llm, FrameworkOptions):
+            run.answers = _Accumulated() if isinstance(instance, Accumulate) else []
+            run.passages = (
+                *map(_as_shown, bound_args.arguments.get("nodes", ())),
+                *map(to_passage, bound_args.arguments.get("text_chunks", ())),
+            )
+            fit_chunks(instance, instance._llm)
 
     def prepare_to_exit_span(
         self,
@@ -159,18 +150,18 @@ class _RunTracker(BaseSpanHandler[Any]):
         result: Any = None,
         **_: Any,
     ) -> None:
-        run = _leave(id_)
-        if run is None or run.record is None or not isinstance(result, _RESPONSES):
+        inside, run = copy_context(), _leave(id_)
+        if run is None or run.answers is None or not isinstance(result, _RESPONSES):
             return
-        if "statements" in (own := getattr(result, "metadata", None) or {}):
-            return  # That of LoVeCQueryEngine, which fills it in place.
-        vars(result)["metadata"] = metadata = _Metadata(own)
-        metadata.record = run.record
-        if isinstance(instance, BaseSynthesizer):  # Some call the LLM only when their text is read.
-            if isinstance(result, StreamingResponse):
-                result.response_gen = _read_within(run, result.response_gen)
-            elif isinstance(result, AsyncStreamingResponse):
-                result.response_gen = _aread_within(run, result.response_gen)
+        own = getattr(result, "metadata", None)
+        if isinstance(own, _Metadata) or "statements" in (own or {}):
+            return  # An inner run or LoVeCQueryEngine has given it its scores.
+        vars(result)["metadata"] = metadata = _Metadata(own or {})
+        metadata.answers = run.answers
+        if isinstance(result, StreamingResponse):
+            result.response_gen = _read_in(inside, result.response_gen)
+        elif isinstance(result, AsyncStreamingResponse):
+            result.response_gen = _aread_in(inside, result.response_gen)
 
     def prepare_to_drop_span(self, id_: str, *_: Any, **__: Any) -> None:
         _leave(id_)
@@ -183,39 +174,27 @@ def _as_shown(node: Any) -> Passage:
 
 
 def _leave(span_id: str) -> Run | None:
+    """End the run of a span, if it has one, and hand its answers to the run that called it."""
     if (run := current_run.get()) is None or run.span_id != span_id:
         return None
     current_run.set(run.parent)
+    if run.parent is not None:
+        run.parent.answers = run.answers
     return run
 
 
-@contextmanager
-def _within(run: Run) -> Iterator[None]:
-    token = current_run.set(run)
-    try:
-        yield
-    finally:
-        current_run.reset(token)
-
-
-def _read_within(run: Run, deltas: Generator[str]) -> Generator[str]:
-    """Yield the deltas. The first is read inside `run`, since reading it calls the LLM."""
+def _read_in(context: Context, deltas: Generator[str]) -> Generator[str]:
+    """Yield the deltas as if still inside their run, since only reading them may call the LLM."""
     with closing(deltas):
-        with _within(run):
-            first = next(deltas, None)
-        if first is not None:
-            yield first
-            yield from deltas
+        yield from iter(partial(context.run, next, deltas, None), None)
 
 
-async def _aread_within(run: Run, deltas: AsyncGenerator[str]) -> AsyncGenerator[str]:
+async def _aread_in(context: Context, deltas: AsyncGenerator[str]) -> AsyncGenerator[str]:
     async with aclosing(deltas):
-        with _within(run):
-            first = await anext(deltas, None)
-        if first is not None:
-            yield first
-            async for delta in deltas:
-                yield delta
+        while (
+            delta := await asyncio.create_task(anext(deltas, None), context=context)
+        ) is not None:
+            yield delta
 
 
 get_dispatcher().add_span_handler(_RunTracker())

@@ -10,7 +10,7 @@ from llama_index_lovec.messages import to_prompt
 from llama_index_lovec.runs import Run
 from llama_index_lovec.window import answer_tokens, context_window
 from lovec import Answer, Passage
-from lovec.frameworks import FrameworkOptions
+from lovec.frameworks.options import FrameworkOptions
 from lovec.retrieval.grounded import INSTRUCTION
 
 _SLOTS = ("context_str", "context_msg")
@@ -40,7 +40,7 @@ def as_step(
         return None
     chunk = arguments[slot] if isinstance(arguments[slot], str) else "\n".join(arguments[slot])
     passages = list(_excerpts(chunk, run.passages))
-    earlier = list(run.record.answers) if run.record else []
+    earlier = list(run.answers or ())
     if passages:
         earlier = earlier[-1:] if "existing_answer" in arguments else []
         messages = fill(**{slot: _POINTER})

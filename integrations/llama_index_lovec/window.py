@@ -4,7 +4,7 @@ from llama_index.core import PromptHelper
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.response_synthesizers import BaseSynthesizer
 
-from lovec.frameworks import FrameworkOptions
+from lovec.frameworks.options import FrameworkOptions
 from lovec.retrieval.grounded import INSTRUCTION
 from lovec.text.prompts import Prompter
 from lovec.types.decoding import Decoding

@@ -1,11 +1,10 @@
-"""What the LangChain and LlamaIndex packages share: their options, and a few conversions."""
+"""`FrameworkOptions`: the fields of lovec's classes for LangChain and LlamaIndex."""
 
 import copy
 import os
 import pickle
-import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
@@ -14,20 +13,19 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    ValidationError,
     computed_field,
     field_serializer,
     field_validator,
 )
 
-from lovec.errors import InputError, describe
+from lovec.errors import InputError, as_input_error
+from lovec.loading.once import Once
 from lovec.model import DEFAULT_MODEL, ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
 from lovec.retrieval.events import Retriever
 from lovec.retrieval.settings import RetrievalOptions
 from lovec.scorers.base import model_of
 from lovec.text.prompts import Prompter
-from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, to_passages
 
@@ -40,19 +38,16 @@ _REQUEST_FIELDS = ("response_format", "parallel_tool_calls")
 _OBJECTS = ("lm", "scorer", "retriever", "fallback")
 """Fields that hold models, connections or code. Copies share them, and no dict can hold them."""
 
-_TOOL_CALL_EXTRAS = "tool_call_extras"
-
-_by_name: dict[object, ConfidenceLM] = {}
-_rescored: WeakKeyDictionary[ConfidenceLM, dict[object, ConfidenceLM]] = WeakKeyDictionary()
-_loading = threading.Lock()
+_by_name: dict[object, Once[ConfidenceLM]] = {}
+_rescored: WeakKeyDictionary[ConfidenceLM, dict[str, Once[ConfidenceLM]]] = WeakKeyDictionary()
 
 
-class NoToolsError(InputError, NotImplementedError):
-    """The writer calls no tools. Frameworks expect a `NotImplementedError` then."""
+class FrameworkOptions(RetrievalOptions):
+    """A model, its scorer, where its passages come from, and how it writes.
 
-
-class ModelOptions(BaseModel):
-    """A model, its scorer, and where its passages come from. None stands for a field's default.
+    The other fields are those of `RetrievalOptions`, the `fallback` of `AdaptiveRAG`, and the
+    arguments of `ConfidenceLM.generate`, with `max_new_tokens` as `max_tokens`. None stands for a
+    field's default.
 
     Attributes:
         lm: The model. Without it, `model` is loaded at first use.
@@ -71,6 +66,14 @@ class ModelOptions(BaseModel):
     scorer: Any = None
     retriever: Any = Field(default=None, exclude=True)
     context: tuple[Passage, ...] = Field(default=(), repr=False)
+    fallback: ConfidenceLM | AdaptiveRAG | None = Field(default=None, exclude=True)
+    max_tokens: int | None = Field(default=None, ge=1)
+    temperature: float | None = None
+    seed: int | None = None
+    stop: list[str] | None = None
+    tools: Sequence[Any] | None = None
+    tool_choice: Any = None
+    extra_body: dict[str, Any] | None = None
 
     def __init__(self, **fields: Any) -> None:
         fields = {name: value for name, value in fields.items() if value is not None}
@@ -82,20 +85,23 @@ class ModelOptions(BaseModel):
                 f"This was saved from an object with {' and '.join(lost)}, which no dict can hold. "
                 f"Pass {', '.join(f'{name}=' for name in lost)} along with it."
             )
+        if "max_new_tokens" in fields:
+            fields["max_tokens"] = fields.pop("max_new_tokens")
+        if named := {name: fields.pop(name) for name in _REQUEST_FIELDS if name in fields}:
+            fields["extra_body"] = {**fields.get("extra_body", {}), **named}
         unused = ", ".join(n for n in _CONNECTION_OPTIONS if fields.pop(n, None) is not None)
         if unknown := fields.keys() - type(self).model_fields.keys():
             raise InputError(
                 f"Unknown options: {', '.join(sorted(unknown))}. Fields for a server's request go "
                 "in extra_body."
             )
-        try:
+        with as_input_error("Bad option."):
             super().__init__(**fields)
-        except ValidationError as error:
-            raise InputError(f"Bad option. {describe(error)}") from error
+        Decoding.parse(self.decoding)
         if unused and self.lm is not None and getattr(self.lm.backend, "is_server", False):
             raise InputError(f"Pass {unused} to ConfidenceLM.from_server, which connects.")
         if unused:  # LangChain's standard tests require a model to accept them.
-            warnings.warn(f"A model in this process has no use for {unused}.", stacklevel=3)
+            warnings.warn(f"A model in this process has no use for {unused}.", stacklevel=2)
 
     @field_validator("model", "scorer", mode="before")
     @classmethod
@@ -122,6 +128,11 @@ class ModelOptions(BaseModel):
             )
         return to_passages(context)
 
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _as_list(cls, stop: object) -> object:
+        return [stop] if isinstance(stop, str) else stop
+
     @field_serializer("scorer")
     def _only_a_name(self, scorer: object) -> str | None:
         return scorer if isinstance(scorer, str) else None
@@ -137,18 +148,46 @@ class ModelOptions(BaseModel):
         """The model's name, found without loading it."""
         return self.lm.name if self.lm is not None else self.model or DEFAULT_MODEL
 
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """The decoding options, as keyword arguments of `generate`."""
+        values = {**vars(self), "max_new_tokens": self.max_tokens}
+        return {name: values[name] for name in Decoding.model_fields}
+
+    @property
+    def calls_tools(self) -> bool:
+        """Whether the writer can call tools. Only a server's can, so no model is loaded to tell."""
+        return self.lm is not None and self.load().model.calls_tools
+
+    def for_call(self, overrides: Mapping[str, Any]) -> "FrameworkOptions":
+        """Return the options of one call, which may override any field but `retriever`."""
+        given = {name: v for name, v in overrides.items() if v is not None and name != "stream"}
+        if "retriever" in given:
+            raise InputError("Give the retriever to the constructor. A call takes context=.")
+        if self.lm is not None and given.get("model", self.lm.name) != self.lm.name:
+            raise InputError(f"Can't switch to {given['model']!r}: this object was given `lm`.")
+        own = {name: getattr(self, name) for name in FrameworkOptions.model_fields}
+        body = {**(self.extra_body or {}), **given.get("extra_body", {})}
+        return FrameworkOptions(**{**own, "retriever": None, **given, "extra_body": body})
+
     def load(self) -> ConfidenceLM:
         """Return the model with its scorer. What has a name is loaded once, for all who ask."""
         lm, scorer, is_name = self.lm, self.scorer, isinstance(self.scorer, str | None)
         if lm is None:
-            load = partial(ConfidenceLM.from_pretrained, self.model, scorer=scorer)
-            lm = _once(_by_name, (self.model, scorer if is_name else type(scorer)), load)
+            load = Once(partial(ConfidenceLM.from_pretrained, self.model, scorer=scorer))
+            lm = _by_name.setdefault((self.model, scorer if is_name else type(scorer)), load)()
         # A copy of `lm` would miss its later calibration, so its own scorer gives `lm` itself.
         own = [lm.scorer, lm.settings.scorer or "tags", lm.settings.has_probe and lm.name]
         if scorer is None or scorer in own or (is_name and self.lm is None):
             return lm
-        rescore = partial(lm.with_scorer, scorer)
-        return _once(_rescored.setdefault(lm, {}), scorer, rescore) if is_name else rescore()
+        rescore = Once(partial(copy.copy(lm).with_scorer, scorer))  # It must not keep `lm` alive.
+        return _rescored.setdefault(lm, {}).setdefault(scorer, rescore)() if is_name else rescore()
+
+    def rag(self, retriever: Retriever | None) -> AdaptiveRAG:
+        """Return an `AdaptiveRAG` with these options and a retriever. Its writer is loaded now."""
+        rag = AdaptiveRAG.from_options(self.load(), retriever, self, self.fallback)
+        _ = rag.lm.model
+        return rag
 
     def smallest_window(self) -> tuple[int | None, Prompter]:
         """Return the smaller context window of the writer and the scorer, and its token counter.
@@ -162,11 +201,8 @@ class ModelOptions(BaseModel):
         return model.backend.context_window, model.prompter
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        memo = {} if memo is None else memo
-        memo.update({id(value): value for value in map(vars(self).get, self.not_stored)})
-        other = copy.copy(self)
-        vars(other).update(copy.deepcopy(vars(self), memo))
-        return other
+        shared = {id(value): value for value in map(vars(self).get, self.not_stored)}
+        return super().__deepcopy__({**(memo or {}), **shared})
 
     def __getstate__(self) -> dict[str, Any]:
         """Refuse to pickle only a part. LlamaIndex would delete the rest, from the original too."""
@@ -179,108 +215,3 @@ class ModelOptions(BaseModel):
                     f"it in each process, or give `model` and `scorer` by name. The cause: {error}"
                 ) from error
         return BaseModel.__getstate__(self)
-
-
-class FrameworkOptions(ModelOptions, RetrievalOptions):
-    """The options of a class that writes answers.
-
-    They are those of `ModelOptions` and `RetrievalOptions`, the `fallback` of `AdaptiveRAG`, and
-    the arguments of `ConfidenceLM.generate`, with `max_new_tokens` as `max_tokens`.
-    """
-
-    fallback: ConfidenceLM | AdaptiveRAG | None = Field(default=None, exclude=True)
-    max_tokens: int | None = Field(default=None, ge=1)
-    temperature: float | None = None
-    seed: int | None = None
-    stop: list[str] | None = None
-    tools: Sequence[Any] | None = None
-    tool_choice: Any = None
-    extra_body: dict[str, Any] | None = None
-
-    def __init__(self, **fields: Any) -> None:
-        if "max_new_tokens" in fields:
-            fields["max_tokens"] = fields.pop("max_new_tokens")
-        if named := {name: fields.pop(name) for name in _REQUEST_FIELDS if name in fields}:
-            fields["extra_body"] = {**(fields.get("extra_body") or {}), **named}
-        super().__init__(**fields)
-        Decoding.parse(self.decoding)
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _as_list(cls, stop: object) -> object:
-        return [stop] if isinstance(stop, str) else stop
-
-    @property
-    def decoding(self) -> dict[str, Any]:
-        """The decoding options, as keyword arguments of `generate`."""
-        values = {**vars(self), "max_new_tokens": self.max_tokens}
-        return {name: values[name] for name in Decoding.model_fields}
-
-    @property
-    def calls_tools(self) -> bool:
-        """Whether the writer can call tools. Only a server's can, so no model is loaded to tell."""
-        return self.lm is not None and self.load().model.calls_tools
-
-    def require_tools(self) -> None:
-        """Raise `NoToolsError` unless the writer can call tools."""
-        if not self.calls_tools:
-            raise NoToolsError(
-                f"{self.model_name} calls no tools: that takes a chat API which is asked for no "
-                "tags. Pass lm=ConfidenceLM.from_server(url, model)."
-            )
-
-    def for_call(self, overrides: Mapping[str, Any]) -> "FrameworkOptions":
-        """Return the options of one call, which may override any field but `retriever`."""
-        given = {name: v for name, v in overrides.items() if v is not None and name != "stream"}
-        if "retriever" in given:
-            raise InputError("Give the retriever to the constructor. A call takes context=.")
-        if self.lm is not None and given.get("model", self.lm.name) != self.lm.name:
-            raise InputError(f"Can't switch to {given['model']!r}: this object was given `lm`.")
-        own = {name: getattr(self, name) for name in FrameworkOptions.model_fields}
-        body = {**(self.extra_body or {}), **given.get("extra_body", {})}
-        return FrameworkOptions(**{**own, "retriever": None, **given, "extra_body": body})
-
-    def prepare(
-        self, retriever: Retriever | None, overrides: Mapping[str, Any]
-    ) -> tuple[AdaptiveRAG, dict[str, Any]]:
-        """Return the `AdaptiveRAG` for one call, and the keyword arguments of its `generate`.
-
-        Args:
-            retriever: The `retriever` field as a function, plain or async.
-            overrides: The options that the call was given.
-        """
-        call = self.for_call(overrides)
-        rag = AdaptiveRAG.from_options(call.load(), retriever, call, call.fallback)
-        _ = rag.lm.model  # Async callers prepare in a thread, so a writer that waits loads here.
-        return rag, {"context": call.context, **call.decoding}
-
-
-def tool_call_extras(answer: Answer) -> dict[str, Any]:
-    """Return `additional_kwargs` that keep the fields which a server added to its tool calls.
-
-    Neither framework's tool call has a place for them, and Gemini refuses a chat whose calls have
-    lost their `thought_signature`.
-    """
-    extras = {
-        call["id"]: {name: call[name] for name in names}
-        for call in answer.tool_calls
-        if (names := call.keys() - {"id", "type", "function"})
-    }
-    return {_TOOL_CALL_EXTRAS: extras} if extras else {}
-
-
-def restore_extras(turn: dict[str, Any], additional_kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a message in OpenAI's form, with what `tool_call_extras` kept back in its calls."""
-    extras = additional_kwargs.get(_TOOL_CALL_EXTRAS, {})
-    calls = [{**extras.get(call["id"], {}), **call} for call in turn.get("tool_calls", ())]
-    return {**turn, "tool_calls": calls} if calls else turn
-
-
-def _once(
-    known: dict[object, ConfidenceLM], key: object, load: Callable[[], ConfidenceLM]
-) -> ConfidenceLM:
-    """Return `known[key]`, which the first caller loads while the others wait."""
-    if key not in known:
-        with _loading:
-            known[key] = known.get(key) or load()
-    return known[key]
