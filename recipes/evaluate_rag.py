@@ -17,7 +17,7 @@ import random
 import shutil
 import sys
 from argparse import Namespace
-from functools import partial
+from collections import Counter
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -29,6 +29,7 @@ from lovec.scorers import Claim, Scorer
 from lovec.scorers.evidence import EvidenceScorer
 from lovec.text.prompts import to_messages
 from recipes.real_documents import (
+    Answerer,
     Row,
     answer_all,
     answer_id,
@@ -47,6 +48,18 @@ class Flare(AdaptiveRAG):
 
     def is_unsure(self, draft: Statement, least_logprob: float) -> bool:
         return least_logprob < math.log(0.2)
+
+
+class Watched(AdaptiveRAG):
+    """Notes which triggers a sentence of its answer has set off."""
+
+    triggers: frozenset[str] = frozenset()
+
+    def is_unsure(self, draft: Statement, least_logprob: float) -> bool:
+        for name, policy in (("default", AdaptiveRAG), ("FLARE", Flare)):
+            if policy(self.lm, None).is_unsure(draft, least_logprob):
+                self.triggers |= {name}
+        return False
 
 
 def workload(args: Namespace) -> list[Row]:
@@ -80,63 +93,78 @@ def workload(args: Namespace) -> list[Row]:
     return interleaved(named)[: args.questions]
 
 
-def count_decisions(rows: list[Row], args: Namespace) -> None:
-    """How often the model's heads search before writing, and the encoder's, as for a server."""
+def by_group(answer: Answerer, rows: list[Row], args: Namespace, label: str) -> list[Row]:
+    """`answer_all` with no batch that mixes groups, so that each group pays for its own time."""
+    results = {
+        group: iter(answer_all(answer, [r for r in rows if r["group"] == group], args, label))
+        for group in GROUPS
+    }
+    return [next(results[row["group"]]) for row in rows]
 
-    async def decide(scorer: Scorer, row: Row) -> Row:
+
+def decide(scorer: Scorer, rows: list[Row], args: Namespace, name: str) -> list[Row]:
+    """Whether a scorer's heads search before writing, and whether they see small talk."""
+
+    async def verdicts(row: Row) -> Row:
         claim = Claim("", to_messages(recent_chat(row["messages"])))
         need, small_talk = await runtime.arun(weigh(scorer, claim, "needs_search", "small_talk"))
-        return {"searches": small_talk < 0.5 <= need}
+        return {"searches": small_talk < 0.5 <= need, "small_talk": small_talk >= 0.5}
 
-    async def write(row: Row) -> Row:
-        rag = AdaptiveRAG(lm, lambda query: [])
-        return (await rag.agenerate(row["messages"], max_new_tokens=args.max_new_tokens)).to_dict()
-
-    lm = ConfidenceLM.from_pretrained(args.model)
-    for name, scorer in (("encoder", EvidenceScorer()), (args.model, lm.scorer)):
-        asyncio.run(decide(scorer, rows[0]))  # Loads the model.
-        results = answer_all(partial(decide, scorer), rows, args, f"decisions of {name}")
-        for group in GROUPS:
-            some = [
-                r["searches"] for row, r in zip(rows, results, strict=True) if row["group"] == group
-            ]
-            print(f"{name}, {group}: {sum(some)} of {len(some)} search")
-        print(f"{name}: {fmean(r['seconds'] for r in results):.3f} CPU seconds each")
-    common = [row for row in rows if row["group"] == "common"][: args.written]
-    answers = answer_all(write, common, args, "common answers")
-    searched = [a["text"] for a in answers if any(step["query"] for step in a["trace"])]
-    print(f"{len(searched)} of {len(answers)} common questions search at any point: {searched}")
+    asyncio.run(verdicts(rows[0]))  # Loads the model.
+    results = by_group(verdicts, rows, args, f"decisions of {name}")
+    print(f"{name} searches before writing: {shares(rows, results)}")
+    print(f"{name} decides in {fmean(r['seconds'] for r in results):.3f} CPU seconds")
+    return results
 
 
-def run_policies(rows: list[Row], args: Namespace) -> dict[str, list[Row]]:
-    """The answers by policy. Decoding is greedy, so those that search alike share an answer."""
-    lm = ConfidenceLM.from_pretrained(args.model)
+def shares(rows: list[Row], results: list[Row]) -> str:
+    """How many questions of each group search."""
+    asked = Counter(row["group"] for row in rows)
+    searched = Counter(row["group"] for row, r in zip(rows, results, strict=True) if r["searches"])
+    return ", ".join(f"{group} {searched[group]} of {asked[group]}" for group in GROUPS)
+
+
+def write_alone(lm: ConfidenceLM, rows: list[Row], args: Namespace) -> list[Row]:
+    """The answers without a retriever, and whether each trigger would have started a search."""
+
+    async def answer(row: Row) -> Row:
+        rag = Watched(lm, None)
+        written = await rag.agenerate(row["messages"], max_new_tokens=args.max_new_tokens)
+        return {"text": written.text, "searches": 0, "triggers": sorted(rag.triggers)}
+
+    return by_group(answer, rows, args, "never")
+
+
+def run_policies(lm: ConfidenceLM, rows: list[Row], args: Namespace) -> dict[str, list[Row]]:
+    """The answers by policy.
+
+    Decoding is greedy. So a policy that searches first gives the answer of `always`, and one that
+    is never triggered gives that of `never`. It is charged their time, and its decision's on top.
+    """
     retriever = FolderRetriever(args.output / "docs", k=args.passages)
-    lm.generate("Hello", max_new_tokens=1)  # Loads it.
 
-    def run(label: str, rag: AdaptiveRAG, some: list[Row]) -> list[Row]:
+    def run(label: str, rag: AdaptiveRAG, known: list[Row | None]) -> list[Row]:
         async def answer(row: Row) -> Row:
             written = await rag.agenerate(row["messages"], max_new_tokens=args.max_new_tokens)
-            first = bool(written.trace) and written.trace[0].query and not written.trace[0].draft
-            return {"text": written.text, "searches": written.searches, "first": bool(first)}
+            return {"text": written.text, "searches": written.searches}
 
-        return answer_all(answer, some, args, label)
+        rest = [row for row, result in zip(rows, known, strict=True) if result is None]
+        own = iter(by_group(answer, rest, args, label))
+        return [result or next(own) for result in known]
 
-    def run_unlike(label: str, rag: AdaptiveRAG, alike: list[bool]) -> list[Row]:
-        own = iter(run(label, rag, [r for r, same in zip(rows, alike, strict=True) if not same]))
-        return [ours if same else next(own) for ours, same in zip(default, alike, strict=True)]
-
-    default = run("default", AdaptiveRAG(lm, retriever), rows)
-    always = AdaptiveRAG(lm, retriever, search_first=True, max_searches=1)
-    policies = {
-        "default": default,
-        "always": run_unlike(
-            "always", always, [r["first"] and r["searches"] == 1 for r in default]
-        ),
-        "never": run_unlike("never", AdaptiveRAG(lm, None), [not r["searches"] for r in default]),
-    }
-    policies["FLARE"] = run("FLARE", Flare(lm, retriever, search_first=False), rows)
-    return policies
+    never = write_alone(lm, rows, args)
+    always = run("always", AdaptiveRAG(lm, retriever, search_first=True), [None] * len(rows))
+    known: list[Row | None] = []
+    decisions = decide(lm.scorer, rows, args, args.model)
+    for decision, alone, searched in zip(decisions, never, always, strict=True):
+        like = searched if decision["searches"] else alone
+        is_alike = like is searched or decision["small_talk"] or "default" not in alone["triggers"]
+        seconds = like["seconds"] + decision["seconds"]
+        known.append({**like, "seconds": seconds} if is_alike else None)
+    default = run("default", AdaptiveRAG(lm, retriever), known)
+    known = [None if "FLARE" in alone["triggers"] else alone for alone in never]
+    flare = run("FLARE", Flare(lm, retriever, search_first=False), known)
+    return {"never": never, "FLARE": flare, "default": default, "always": always}
 
 
 def plot(points: dict[str, tuple[float, list[float]]], file: Path) -> None:
@@ -163,23 +191,24 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--split", default="test", choices=["dev", "test"])
     parser.add_argument("--questions", type=int, default=120)
     parser.add_argument("--passages", type=int, default=2, help="how many a search returns")
-    parser.add_argument("--max-new-tokens", type=int, default=60)
-    parser.add_argument("--decisions", action="store_true")
-    parser.add_argument("--written", type=int, default=60, help="common answers, with --decisions")
+    parser.add_argument("--max-new-tokens", type=int, default=120)
+    parser.add_argument("--only", choices=["encoder", "never"], help="run this part alone")
+    parser.set_defaults(batch_size=20)
     args = parser.parse_args(arguments)
 
     rows = workload(args)
-    if args.decisions:
-        count_decisions(rows, args)
+    if args.only == "encoder":
+        decide(EvidenceScorer(), rows, args, "encoder")
         return
-    policies = {p: list(zip(rows, r, strict=True)) for p, r in run_policies(rows, args).items()}
-    for policy, pairs in policies.items():
-        for group in GROUPS:
-            some = [result for row, result in pairs if row["group"] == group]
-            print(
-                f"{policy}, {group}: {sum(r['searches'] > 0 for r in some)} of {len(some)} search, "
-                f"{sum(r['first'] for r in some)} before writing"
-            )
+    lm = ConfidenceLM.from_pretrained(args.model)
+    lm.generate("Hello", max_new_tokens=1)  # Loads it.
+    if args.only == "never":
+        write_alone(lm, rows, args)
+        return
+    policies = {}
+    for policy, results in run_policies(lm, rows, args).items():
+        print(f"{policy} searches for: {shares(rows, results)}")
+        policies[policy] = list(zip(rows, results, strict=True))
     answers = [(row, result["text"]) for pairs in policies.values() for row, result in pairs]
     if (grades := read_grades(answers, args.output)) is None:
         return

@@ -18,6 +18,7 @@ from lovec import Passage
 from lovec.cache import Cache
 
 Row = dict[str, Any]
+Answerer = Callable[[Row], Awaitable[Row]]
 
 GRADES = Path(__file__).with_name("retrieval_grades.jsonl")
 RUBRIC = """\
@@ -66,9 +67,7 @@ def new_parser(description: str | None, output: str) -> ArgumentParser:
     return parser
 
 
-def answer_all(
-    answer: Callable[[Row], Awaitable[Row]], rows: list[Row], args: Namespace, label: str
-) -> list[Row]:
+def answer_all(answer: Answerer, rows: list[Row], args: Namespace, label: str) -> list[Row]:
     """What `answer` gives for each row, with `seconds`: its share of its batch's CPU time."""
 
     async def answer_batch(some: list[Row]) -> list[Row]:
