@@ -9,7 +9,6 @@ passages: it only counts the searches.
 """
 
 import asyncio
-import csv
 import gzip
 import json
 import math
@@ -36,6 +35,7 @@ from recipes.real_documents import (
     interleaved,
     new_parser,
     read_grades,
+    read_popqa,
     read_questions,
 )
 
@@ -76,8 +76,7 @@ def workload(args: Namespace) -> list[Row]:
         articles = {
             row["entity"]: row for row in map(json.loads, lines) if row["source"] == "popqa"
         }
-    with args.popqa.open(encoding="utf-8") as lines:
-        asked = sorted(csv.DictReader(lines, delimiter="\t"), key=lambda row: int(row["s_pop"]))
+    asked = read_popqa(args.popqa)
     for place, row in enumerate(row for row in asked if row["s_wiki_title"] in articles):
         text = articles[row["s_wiki_title"]]["evidence"][:600]
         if row["obj"] in text and place % 2 == (args.split == "test"):

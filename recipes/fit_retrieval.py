@@ -1,41 +1,54 @@
 """Fit the bundled retrieval heads: lovec-3b's, or the small encoder's that other writers use.
 
 python -m recipes.fit_retrieval encoder --real real/
-python -m recipes.fit_retrieval lovec-3b --real real/
+python -m recipes.fit_retrieval lovec-3b --real real/ --popqa popQA_1000.tsv
 
 `real/` has the sets `staff`, `tool`, `clapnq`, `mtrag_govt` and `mtrag_cloud`. The heads learn from
-training questions alone, and dev questions set the bar for `answers`. A stopped run resumes.
+training questions, and dev questions set their bars. A stopped run resumes.
 """
 
 import argparse
 import io
+import json
+import random
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from lovec.backends.plain import plain_transcript, write_plain
+from lovec.backends.view import Model
 from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import RETRIEVAL_FILE, Checkpoint
-from lovec.fitting.retrieval import Example, fit_examples, read_examples, search_questions
-from lovec.fitting.states import open_reader
+from lovec.fitting.regression import classifier
+from lovec.fitting.retrieval import PENALTY, SearchQuestion, fit_search_heads, search_questions
+from lovec.fitting.states import open_reader, read_each
 from lovec.metrics import auroc
 from lovec.retrieval.heads import ENCODER_HEADS, save_weights
-from lovec.retrieval.readers import ENCODER, read_encoded
+from lovec.retrieval.readers import ENCODER, read_encoded, read_states
+from lovec.scorers import Claim
+from lovec.scorers.signals import linear
+from lovec.types.decoding import Decoding
 from recipes import retrieval_examples as sources
+from recipes.real_documents import read_popqa, read_questions, words
 
-Reader = Callable[[Sequence[Example]], np.ndarray]
+Reader = Callable[[Sequence[Claim]], np.ndarray]
 
-LENIENCY = {"encoder": 1.0, "lovec-3b": 1.7}
-"""What is added to the log-odds of `answers`, chosen on dev questions. Half of the examples have
-no answer, but most real questions do, and the check of each sentence is still to come."""
+LENIENCY = {
+    "encoder": {"needs_search": 0.5, "answers": 1.0},
+    "lovec-3b": {"needs_search": 0.0, "answers": 1.7},
+}
+"""What is added to a head's log-odds, chosen on dev questions. A search too many costs little. Half
+of the examples have no answer, but most real questions do, and each sentence is still checked."""
 
 
-def encode_examples(cache: Cache, examples: Sequence[Example]) -> np.ndarray:
-    """The encoder's first row for each example."""
+def encode_claims(cache: Cache, claims: Sequence[Claim]) -> np.ndarray:
+    """The encoder's first row for each claim."""
     rows = []
-    for claim in (example.claim for example in examples):
+    for claim in claims:
         key = [ENCODER, claim.question, [passage.full_text for passage in claim.passages]]
         if (stored := cache.get(key)) is None:
             np.save(file := io.BytesIO(), read_encoded(claim)[0].astype(np.float16))
@@ -44,42 +57,101 @@ def encode_examples(cache: Cache, examples: Sequence[Example]) -> np.ndarray:
     return np.stack(rows).astype(np.float32)
 
 
-def fit(read: Reader, named: dict[str, list[Example]]) -> dict[str, np.ndarray]:
-    """Fit heads on all the examples, and print their held-out figures for each source."""
-    examples = [example for some in named.values() for example in some]
-    origins = np.array([name for name, some in named.items() for _ in some])
-    fits = fit_examples(examples, read(examples))
-    for head, found in fits.items():
-        labels = np.array([example.labels[head] for example in examples])
-        for name in named:
-            truth, log_odds = labels[origins == name], found.held_out[origins == name]
-            print(
-                f"{head}, {name}: AUROC {auroc(log_odds, 10 * truth):.3f}; says yes to "
-                f"{sum(log_odds[truth] > 0)} of {sum(truth)} that are, and to "
-                f"{sum(log_odds[~truth] > 0)} of {sum(~truth)} that aren't"
+def read_claims(model: Model, claims: Sequence[Claim]) -> np.ndarray:
+    """A model's row for each claim. A fresh `memory` lets each KV cache go."""
+    return np.stack(read_each(lambda claim: read_states(model, replace(claim, memory={})), claims))
+
+
+def tried_questions(model: Model, popqa: Path, cache: Cache) -> list[SearchQuestion]:
+    """PopQA's 25 best known subjects and 25 others. Those that the model misses need a search."""
+
+    def answer(some: list[dict[str, str]]) -> list[str]:
+        prompts = [plain_transcript(model, f"{row['question']} Answer only.") for row in some]
+        return [r.text for r in write_plain(model, prompts, [Decoding(max_new_tokens=12)] * 25)]
+
+    rows = read_popqa(popqa)[200:]  # The least popular are for tests.
+    rows = [*rows[-25:], *random.Random(0).sample(rows[:-25], 25)]
+    questions = []
+    for row, said in zip(rows, cache.map(answer, rows, scope="tried", chunk=25), strict=True):
+        right = any(
+            f" {words(a)} " in f" {words(said)} " for a in json.loads(row["possible_answers"])
+        )
+        questions.append(
+            SearchQuestion(
+                question=row["question"], kind="tried", split="train", needs_search=not right
             )
-    return {head: found.weights for head, found in fits.items()}
+        )
+    return questions
 
 
-def fit_all(
-    name: str, read: Reader, questions: list[Example], passages: dict[str, list[Example]]
+def report(name: str, log_odds: np.ndarray, truth: np.ndarray) -> None:
+    """Print a head's held-out figures."""
+    ranking = f"AUROC {auroc(log_odds, 10 * truth):.3f}; " if 0 < sum(truth) < len(truth) else ""
+    print(
+        f"{name}: {ranking}says yes to {sum(log_odds[truth] > 0)} of {sum(truth)} that are, and to "
+        f"{sum(log_odds[~truth] > 0)} of {sum(~truth)} that aren't"
+    )
+
+
+def fit_searching(
+    read: Reader, questions: list[SearchQuestion], real: Path, leniency: float
 ) -> dict[str, np.ndarray]:
-    """The weights of all three heads."""
-    weights = fit(read, {"questions": questions}) | fit(read, passages)
-    weights["answers"][-1] += LENIENCY[name]
-    return weights
+    """The weights of `needs_search` and `small_talk`."""
+    fits = fit_search_heads(questions, read([asked.claim for asked in questions]))
+    need, small_talk = fits["needs_search"], fits["small_talk"]
+    need.weights[-1] += leniency
+    truth = np.array([asked.needs_search for asked in questions])
+    tried = np.array([asked.kind == "tried" for asked in questions])
+    report("needs_search", need.held_out[~tried] + leniency, truth[~tried])
+    if tried.any():
+        report("needs_search, PopQA", need.held_out[tried] + leniency, truth[tried])
+    report("small_talk", small_talk.held_out, np.array(["small_talk" in q.kind for q in questions]))
+    dev = [
+        SearchQuestion(
+            **row,
+            question=row["messages"][-1]["content"],
+            history=row["messages"][:-1],
+            needs_search=True,
+        ).claim
+        for name in ("staff", "tool")
+        for row in read_questions(real / name, "dev")
+        if row["evidence"]
+    ]
+    report("needs_search, dev", linear(need.weights, read(dev)), np.ones(len(dev), bool))
+    return {name: fit.weights for name, fit in fits.items()}
+
+
+def fit_answering(
+    read: Reader, named: dict[str, list[sources.Example]], leniency: float
+) -> np.ndarray:
+    """The weights of `answers`, from the examples of each source."""
+    claims, labels, groups = zip(*(e for some in named.values() for e in some), strict=True)
+    origins, truth = np.array([name for name in named for _ in named[name]]), np.array(labels)
+    fit = classifier(
+        read(claims), truth, np.unique(groups, return_inverse=True)[1], penalty=PENALTY
+    )
+    fit.weights[-1] += leniency
+    for name in named:
+        report(f"answers, {name}", fit.held_out[origins == name] + leniency, truth[origins == name])
+    return fit.weights
 
 
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("reader", choices=list(LENIENCY))
     parser.add_argument("--real", type=Path, required=True, help="the folder of the sets")
+    parser.add_argument("--popqa", type=Path, help="PopQA's table, for lovec-3b")
     parser.add_argument("--cache", type=Path, default=Path("runs/retrieval-heads"))
     args = parser.parse_args(arguments)
-    real, cache = args.real, Cache(args.cache)
+    real, cache, leniency = args.real, Cache(args.cache), LENIENCY[args.reader]
+
+    def fit(
+        read: Reader, questions: list[SearchQuestion], passages: dict[str, list[sources.Example]]
+    ) -> dict[str, np.ndarray]:
+        weights = fit_searching(read, questions, real, leniency["needs_search"])
+        return {**weights, "answers": fit_answering(read, passages, leniency["answers"])}
 
     if args.reader == "encoder":
-        questions = [row.example() for row in search_questions("train", "dev", "documents")]
         passages = {
             **{name: sources.single_passages(real, name) for name in ("staff", "tool")},
             "clapnq": sources.clapnq_examples(real, 120),
@@ -89,17 +161,16 @@ def main(arguments: list[str]) -> None:
             },
             "facts": sources.fact_examples(120),
         }
-        weights = fit_all(args.reader, partial(encode_examples, cache), questions, passages)
-        save_weights(weights, ENCODER_HEADS)
+        questions = search_questions("train", "dev", "documents")
+        save_weights(fit(partial(encode_claims, cache), questions, passages), ENCODER_HEADS)
         return
     checkpoint = Checkpoint.find(args.reader)
-    asked = search_questions("train")[:320] + search_questions("documents")
-    questions = [row.example() for row in asked]
+    questions = search_questions("train")[:320] + search_questions("documents")
     passages = {name: sources.shared_contexts(real, name) for name in ("staff", "tool")}
     passages["facts"] = sources.fact_examples(120)[:80]
-    with open_reader(checkpoint, cache) as reader:
-        read = partial(read_examples, reader, progress=True)
-        weights = fit_all(args.reader, read, questions, passages)
+    with open_reader(checkpoint, cache) as model:
+        questions += tried_questions(model, args.popqa, cache)
+        weights = fit(partial(read_claims, model), questions, passages)
     save_weights(weights, checkpoint.folder / RETRIEVAL_FILE)
 
 

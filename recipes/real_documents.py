@@ -4,6 +4,7 @@ Each set is a folder with `docs/` and `questions.jsonl`: see docs/results/retrie
 """
 
 import asyncio
+import csv
 import hashlib
 import json
 import random
@@ -35,6 +36,12 @@ def read_questions(folder: Path, split: str, count: int | None = None) -> list[R
     lines = (folder / "questions.jsonl").read_text("utf-8").splitlines()
     rows = [{**row, "set": folder.name} for row in map(json.loads, lines) if row["split"] == split]
     return rows if count is None else random.Random(0).sample(rows, len(rows))[:count]
+
+
+def read_popqa(table: Path) -> list[dict[str, str]]:
+    """PopQA's rows, least popular first."""
+    with table.open(encoding="utf-8") as lines:
+        return sorted(csv.DictReader(lines, delimiter="\t"), key=lambda row: int(row["s_pop"]))
 
 
 def interleaved(groups: Iterable[list[Row]]) -> list[Row]:

@@ -2,16 +2,24 @@
 
 import random
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from lovec import FolderRetriever, Passage
 from lovec.data.bundled import bundled_path
-from lovec.fitting.retrieval import Example
 from lovec.scorers.base import Claim
 from lovec.text.prompts import to_messages
 from lovec.types.records import read_lines
 from recipes.real_documents import overlap, read_questions, words
+
+
+class Example(NamedTuple):
+    """A question with passages, whether they answer it, and the group that it is held out with."""
+
+    claim: Claim
+    answers: bool
+    group: str
 
 
 class DocumentQuestion(BaseModel):
@@ -37,7 +45,7 @@ class Facts(BaseModel):
 
 
 def example(question: str, passages: tuple[Passage, ...], answers: bool, group: str) -> Example:
-    return Example(Claim("", to_messages(question), passages), {"answers": answers}, group)
+    return Example(Claim("", to_messages(question), passages), answers, group)
 
 
 def asked_passages(search: FolderRetriever, corpus: str) -> dict[Passage, list[DocumentQuestion]]:

@@ -1,10 +1,9 @@
-"""Fitting the heads that decide whether to search, and whether passages answer a question."""
+"""Fitting the heads that decide whether to search."""
 
 import random
-from collections.abc import Awaitable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -21,20 +20,9 @@ from lovec.scorers.base import Claim
 from lovec.text.prompts import to_messages
 from lovec.types.records import read_lines
 
+PENALTY = 0.3
 _TOKENS_OF_A_QUESTION = 25
 _FEWEST_QUESTIONS = 60
-
-
-class Example(NamedTuple):
-    """What a reader is given, and the right verdict of each head that learns from it.
-
-    Attributes:
-        group: Examples with the same group are held out together.
-    """
-
-    claim: Claim
-    labels: dict[str, bool]
-    group: str
 
 
 class SearchQuestion(BaseModel):
@@ -52,10 +40,10 @@ class SearchQuestion(BaseModel):
         """The chat that ends in the question."""
         return [*self.history, {"role": "user", "content": self.question}]
 
-    def example(self) -> Example:
-        """The question as the heads `needs_search` and `small_talk` learn from it."""
-        labels = {"needs_search": self.needs_search, "small_talk": "small_talk" in self.kind}
-        return Example(Claim("", to_messages(recent_chat(self.messages))), labels, self.question)
+    @property
+    def claim(self) -> Claim:
+        """What the heads `needs_search` and `small_talk` read of it."""
+        return Claim("", to_messages(recent_chat(self.messages)))
 
 
 def search_questions(*splits: str) -> list[SearchQuestion]:
@@ -72,24 +60,17 @@ def fit_retrieval(reader: Model, folder: Path, tokens: int, *, progress: bool = 
         tokens: About how many tokens to read, if there are that many.
     """
     count = max(tokens // _TOKENS_OF_A_QUESTION, _FEWEST_QUESTIONS)
-    examples = [row.example() for row in search_questions("train", "dev", "documents")[:count]]
-    fits = fit_examples(examples, read_examples(reader, examples, progress=progress))
+    questions = search_questions("train", "dev", "documents")[:count]
+    rows = read_each(lambda asked: read_states(reader, asked.claim), questions, progress=progress)
+    fits = fit_search_heads(questions, np.stack(rows))
     save_weights({name: fit.weights for name, fit in fits.items()}, folder / RETRIEVAL_FILE)
 
 
-def read_examples(reader: Model, examples: Sequence[Example], *, progress: bool) -> np.ndarray:
-    """Return a row of the model's states for each example."""
-
-    def read(example: Example) -> Awaitable[np.ndarray]:
-        return read_states(reader, replace(example.claim, memory={}))  # Its KV cache is let go.
-
-    return np.stack(read_each(read, examples, progress=progress))
-
-
-def fit_examples(examples: Sequence[Example], rows: np.ndarray) -> dict[str, Fit]:
-    """Fit each head that the examples have labels for. The fits give log-odds."""
-    groups = np.unique([example.group for example in examples], return_inverse=True)[1]
-    return {
-        name: classifier(rows, np.array([e.labels[name] for e in examples]), groups, penalty=0.3)
-        for name in examples[0].labels
+def fit_search_heads(questions: Sequence[SearchQuestion], rows: np.ndarray) -> dict[str, Fit]:
+    """Fit `needs_search` and `small_talk` on a row for each question. The fits give log-odds."""
+    labels = {
+        "needs_search": np.array([asked.needs_search for asked in questions]),
+        "small_talk": np.array(["small_talk" in asked.kind for asked in questions]),
     }
+    each = np.arange(len(rows))
+    return {name: classifier(rows, truth, each, penalty=PENALTY) for name, truth in labels.items()}

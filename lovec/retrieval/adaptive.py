@@ -220,8 +220,8 @@ class AdaptiveRAG:
         has_source = self.retriever is not None or lookup.given or draft.passages
         if is_scored and needs_passages(self.lm.scorer) and not has_source:
             raise InputError("This scorer checks against passages: pass a retriever or context=.")
+        draft.is_live = is_live and not self.options.grounded
         if self.options.grounded:
             messages = to_messages(arguments["prompt"])
             return answer_or_decline(lookup, decoding, self.fallback, messages), draft.answer
-        draft.is_live = is_live
         return AsNeeded(lookup, decoding, self.is_unsure).run(), draft.answer

@@ -26,7 +26,6 @@ class AsNeeded:
         self.lookup, self.draft, self.options = lookup, lookup.draft, lookup.options
         self.decoding, self.is_unsure = decoding, is_unsure
         self._filter = LiveFilter(self.options.threshold, self.draft.answer)
-        self._has_missed = False  # A search for a sentence found nothing that answers.
 
     async def run(self) -> Events:
         """Fill the draft's answer. Each round accepts a sentence, so the token limit ends it."""
@@ -71,9 +70,7 @@ class AsNeeded:
             "the sentence is not unsure": not self.is_unsure(sentence, writer.least_logprob),
             "none is allowed": not lookup.may_search(),
             "this is small talk": lookup.is_small_talk,
-            "the passages answer the question": lookup.has_answer,
-            "the last one found nothing that answers": self._has_missed
-            or lookup.has_answer is False,
+            "one has been made": self.draft.answer.searches and not self.draft.model.tagged,
             "the token limit would cut it off again": sentence.truncated and self.draft.prose,
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
@@ -84,15 +81,10 @@ class AsNeeded:
         Sentences are judged by the passages in the prompt, so those would condemn true ones.
         """
         before, added = self.draft.passages, self.lookup.add(search, writer.tokens_left)
-        if self.draft.model.tagged:
-            return added
-        if added and await self.lookup.is_answered():
-            self.lookup.has_answer = True
-            return added
-        if added:
+        if added and not self.draft.model.tagged and not await self.lookup.is_answered():
             self.draft.set_passages(before)
-        self._has_missed = True
-        return ()
+            return ()
+        return added
 
     async def _check_earlier(self) -> None:
         """Score the accepted sentences again, now that there are new passages.

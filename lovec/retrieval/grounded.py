@@ -33,7 +33,6 @@ async def answer_or_decline(
         messages: The chat as the caller gave it, for the fallback.
     """
     draft, answer = lookup.draft, lookup.draft.answer
-    draft.is_live = False
     if not decoding.has_limit:
         values = {**dict(decoding), "max_new_tokens": _DEFAULT_TOKENS}
         decoding = Decoding.model_construct(decoding.model_fields_set, **values)

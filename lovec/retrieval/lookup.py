@@ -79,8 +79,6 @@ class Lookup:
         yield (search := await self.request(may_fail=may_fail))
         self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
         self.has_answer = await self.is_answered()
-        if search.failure:
-            self.retriever = None
 
     async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
         """Return a search for the question, and for some more words if they are given."""

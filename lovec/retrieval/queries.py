@@ -30,8 +30,9 @@ async def standalone_question(model: Model, messages: Messages) -> str:
     asked = [str(message["content"]) for message in messages if message["role"] == "user"]
     if len(asked) == 1:
         return asked[0]
-    request = _STAND_ALONE.format(chat=recent_chat(messages, turns=4))
-    return await _ask_for_question(model, request) or f"{_shortened(asked[-2])} {asked[-1]}"
+    lines = [] if model.tagged else await _reworded(model, messages)
+    questions = (line for line in lines if line.endswith(("?", "？", "؟")))
+    return next(questions, f"{_shortened(asked[-2])} {asked[-1]}")
 
 
 def trusted_words(draft: Statement) -> str:
@@ -42,19 +43,16 @@ def trusted_words(draft: Statement) -> str:
     return " ".join(text.split())
 
 
-async def _ask_for_question(model: Model, request: str) -> str:
-    """Return the first question in the model's reply, or "". A model with tags is not asked."""
-    if model.tagged:
-        return ""
+async def _reworded(model: Model, messages: Messages) -> list[str]:
+    """Return the lines of the model's reply, when it is asked for the whole question."""
     try:
-        transcript = plain_transcript(model, request)
+        transcript = plain_transcript(model, _STAND_ALONE.format(chat=recent_chat(messages, 4)))
     except ContextWindowError:
-        return ""
+        return []
     # A chat API gets no limit, since a reasoning model would spend it on thoughts.
     decoding = Decoding(max_new_tokens=48) if model.continues_answers else Decoding()
-    lines = (await reply(model, transcript, decoding)).text.splitlines()
-    stripped = (line.strip(' "*') for line in lines)
-    return next((line for line in stripped if line.endswith(("?", "？", "؟"))), "")
+    written = await reply(model, transcript, decoding)
+    return [line.strip(' "*') for line in written.text.splitlines()]
 
 
 def _shortened(text: str, length: int = _CHARACTERS_OF_A_TURN) -> str:

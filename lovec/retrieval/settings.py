@@ -1,8 +1,9 @@
 """`RetrievalOptions`: when `AdaptiveRAG` searches, and what it shows."""
 
-from pydantic import BaseModel, Field, field_validator
+from typing import Annotated
 
-from lovec.types.checks import check_text
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
+
 from lovec.types.statement import check_threshold
 
 DEFAULT_THRESHOLD = 0.6
@@ -24,22 +25,12 @@ class RetrievalOptions(BaseModel):
         search_first: Whether to search before writing. None decides for each question.
     """
 
-    threshold: float = DEFAULT_THRESHOLD
+    threshold: Annotated[float, BeforeValidator(check_threshold)] = DEFAULT_THRESHOLD
     max_searches: int = Field(default=DEFAULT_MAX_SEARCHES, ge=0)
     max_context_tokens: int = Field(default=DEFAULT_CONTEXT_TOKENS, ge=1)
     drop_unsure: bool = False
     grounded: bool = False
-    decline_message: str = DECLINE_MESSAGE
+    decline_message: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = (
+        DECLINE_MESSAGE
+    )
     search_first: bool | None = None
-
-    @field_validator("threshold", mode="before")
-    @classmethod
-    def _on_the_scale(cls, threshold: float) -> float:
-        return check_threshold(threshold)
-
-    @field_validator("decline_message", mode="before")
-    @classmethod
-    def _has_text(cls, message: str) -> str:
-        if not check_text(message, "decline_message").strip():
-            raise ValueError("is empty")
-        return message
