@@ -27,7 +27,6 @@ class Draft:
     Attributes:
         answer: What the caller gets. An accepted sentence is not added to it by that alone.
         claim: All that the scorer is given for the next sentence, but for its text.
-        prose: The accepted sentences, without tags.
         is_live: Whether the caller sees each statement as it comes, so that none can be taken back.
     """
 
@@ -41,7 +40,6 @@ class Draft:
     ) -> None:
         self.model, self.scorer = model, scorer
         self.answer = Answer()
-        self.prose = ""
         self.is_live = True
         self._results = tool_results(messages)
         self.claim = Claim("", without_tools(messages), self._results)
@@ -52,8 +50,9 @@ class Draft:
             self._models.append(reader)
 
     @property
-    def messages(self) -> Messages:
-        return self.claim.messages
+    def prose(self) -> str:
+        """The accepted sentences, without tags."""
+        return "".join(statement.delta for statement in self.accepted)
 
     @property
     def passages(self) -> tuple[Passage, ...]:
@@ -110,16 +109,13 @@ class Draft:
 
     def start_over(self) -> None:
         """Forget the accepted sentences, and what the models and the scorer made of them."""
-        self.prose = ""
         self.claim = replace(self.claim, earlier=(), memory={})
 
     def take_back(self) -> Sequence[Statement]:
         """Forget the accepted sentences and return them. The models keep their KV caches."""
-        accepted, self.prose = self.accepted, ""
-        self.claim = replace(self.claim, earlier=())
+        accepted, self.claim = self.accepted, replace(self.claim, earlier=())
         return accepted
 
     def accept(self, statement: Statement) -> None:
         """Make a scored sentence part of what has been said."""
-        self.prose += statement.delta
         self.claim = replace(self.claim, earlier=(*self.claim.earlier, statement))

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from pydantic import ValidationError
-
-from lovec.errors import InputError, describe
+from lovec.errors import InputError, as_input_error
 from lovec.generation.draft import Draft
 from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.model import ConfidenceLM, Context
@@ -68,7 +66,7 @@ class AdaptiveRAG:
             raise InputError(
                 f"The retriever must be a function of a query, not {type(retriever).__name__}."
             )
-        try:
+        with as_input_error("Bad option."):
             self.options = RetrievalOptions(
                 threshold=threshold,
                 max_searches=max_searches,
@@ -78,8 +76,6 @@ class AdaptiveRAG:
                 decline_message=decline_message,
                 search_first=search_first,
             )
-        except ValidationError as error:
-            raise InputError(f"Bad option. {describe(error)}") from error
         if fallback is not None and not isinstance(fallback, ConfidenceLM | AdaptiveRAG):
             raise InputError(
                 f"fallback must be a ConfidenceLM or an AdaptiveRAG, not {type(fallback).__name__}."

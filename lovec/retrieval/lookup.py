@@ -1,13 +1,14 @@
 """The searches for one answer: whether to make one, what to ask, and whether it helped."""
 
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
+from lovec.documents.folder import FolderRetriever
 from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search
 from lovec.retrieval.passages import add_passages
-from lovec.retrieval.queries import recent_chat, standalone_question
+from lovec.retrieval.queries import last_questions, recent_chat, standalone_question
 from lovec.retrieval.settings import RetrievalOptions
 from lovec.scorers.base import Claim, needs_passages
 from lovec.text.prompts import to_messages
@@ -53,7 +54,7 @@ class Lookup:
         make_query: Callable[[str, str], str],
     ) -> None:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
-        self.is_small_talk, self._make_query, self._question = False, make_query, ""
+        self.is_small_talk, self._make_query = False, make_query
         self.has_answer: bool | None = None
 
     @property
@@ -83,27 +84,24 @@ class Lookup:
     async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
         """Return a search for the question, and for some more words if they are given."""
         assert self.retriever is not None
-        make_query = partial(self._make_query, await self.question(), words)
-        return Search(self.retriever, make_query, may_fail=may_fail)
+        retriever, messages = self.retriever, self.draft.claim.messages
+        if isinstance(retriever, FolderRetriever):  # It weighs a chat's turns itself.
+            earlier, question = last_questions(messages)
+            retriever = partial(retriever, earlier=earlier)
+        else:
+            question = await standalone_question(self.draft.model, messages)
+        return Search(retriever, partial(self._make_query, question, words), may_fail=may_fail)
 
     def add(self, search: Search, reserve: int) -> tuple[Passage, ...]:
         """Put what a search found in the prompt, and return the passages that are new there."""
         budget = self.options.max_context_tokens
         return add_passages(self.draft, self.given, search.found, budget, reserve)
 
-    async def question(self) -> str:
-        """Return the last message in a form that stands alone."""
-        draft = self.draft
-        self._question = self._question or await standalone_question(draft.model, draft.messages)
-        return self._question
-
     async def is_answered(self, by: str | None = None) -> bool:
         """Whether the passages in the prompt answer the question, or else the text `by` does."""
-        asked, claim = to_messages(await self.question()), self.draft.claim
-        if by is None:
-            claim = replace(claim, messages=[*claim.messages[:-1], *asked])
-        else:
-            claim = Claim("", asked, (Passage(by),))
+        claim = self.draft.claim
+        if by is not None:
+            claim = Claim("", claim.messages, (Passage(by),))
         (chance,) = await self._weigh(claim, "answers") if claim.passages else (0.0,)
         what = "passages answer" if by is None else "supported sentences answer"
         self.record(f"The chance that the {what} the question is {chance:.2f}.")
@@ -136,7 +134,7 @@ class Lookup:
         """Return whether the question needs a search, and the reason."""
         if (wanted := self.options.search_first) is not None:
             return wanted, f"search_first is {wanted}."
-        claim = Claim("", to_messages(recent_chat(self.draft.messages)))
+        claim = Claim("", to_messages(recent_chat(self.draft.claim.messages)))
         need, small_talk = await self._weigh(claim, "needs_search", "small_talk")
         self.is_small_talk = small_talk >= 0.5
         if self.is_small_talk:

@@ -22,17 +22,21 @@ def recent_chat(messages: Messages, turns: int = 2) -> str:
     return "\n".join([*lines, f"User's last message: {question}"]) if lines else question
 
 
+def last_questions(messages: Messages) -> tuple[str, str]:
+    """Return the user's last message but one, shortened, or ""; and their last."""
+    asked = ["", *(str(message["content"]) for message in messages if message["role"] == "user")]
+    return _shortened(asked[-2]), asked[-1]
+
+
 async def standalone_question(model: Model, messages: Messages) -> str:
     """Return the last message, reworded by the writer so that it needs no earlier one.
 
     If the writer gives no question, the user's message before it is put in front instead.
     """
-    asked = [str(message["content"]) for message in messages if message["role"] == "user"]
-    if len(asked) == 1:
-        return asked[0]
-    lines = [] if model.tagged else await _reworded(model, messages)
+    earlier, last = last_questions(messages)
+    lines = await _reworded(model, messages) if earlier and not model.tagged else []
     questions = (line for line in lines if line.endswith(("?", "？", "؟")))
-    return next(questions, f"{_shortened(asked[-2])} {asked[-1]}")
+    return next(questions, f"{earlier} {last}".strip())
 
 
 def trusted_words(draft: Statement) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lovec.backends.view import Model
 from lovec.checkpoints.checkpoint import load_tokenizer, loading
+from lovec.retrieval.queries import last_questions
 from lovec.scorers.base import Claim
 from lovec.scorers.reading import read_end
 from lovec.text.thoughts import close_thought
@@ -39,13 +40,14 @@ async def read_states(model: Model, claim: Claim) -> np.ndarray:
 def read_encoded(claim: Claim) -> np.ndarray:
     """Return the small encoder's mean states of the question: a row for each passage, or one alone.
 
-    A passage that is longer than the encoder's window gives a row for each of its parts.
+    The user's message before the question counts as its start. A passage that is longer than the encoder's window gives a row for each of its parts.
     """
     import torch
 
     with _encoder_lock:
         tokenizer, encoder = _load_encoder()
-        texts = [claim.question, *(passage.full_text for passage in claim.passages)]
+        question = " ".join(last_questions(claim.messages)).strip()
+        texts = [question, *(passage.full_text for passage in claim.passages)]
         asked, *passages = tokenizer(
             texts, add_special_tokens=False, split_special_tokens=True, verbose=False
         )["input_ids"]
