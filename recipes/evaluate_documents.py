@@ -19,7 +19,7 @@ from lovec import AdaptiveRAG, Answer, ConfidenceLM, FolderRetriever, Passage, r
 from lovec.backends.plain import plain_transcript, reply
 from lovec.retrieval.grounded import INSTRUCTION
 from lovec.retrieval.heads import weigh
-from lovec.retrieval.queries import standalone_question
+from lovec.retrieval.queries import last_questions
 from lovec.scorers import Claim
 from lovec.scorers.evidence import EvidenceScorer
 from lovec.text.prompts import with_instruction
@@ -43,6 +43,12 @@ def sample(args: Namespace, name: str, count: int) -> list[Row]:
     rows = read_questions(args.real / name, args.split, 10**6)
     kinds = ([row for row in rows if (row["kind"] == "unanswerable") == is_] for is_ in (0, 1))
     return interleaved(kinds)[:count]
+
+
+def search_for(row: Row, searches: dict[str, FolderRetriever]) -> list[Passage]:
+    """What a grounded answer's search finds."""
+    earlier, last = last_questions(row["messages"])
+    return searches[row["set"]](last, earlier=earlier)
 
 
 async def write_plain(lm: ConfidenceLM, row: Row, passages: list[Passage]) -> str:
@@ -69,8 +75,7 @@ def compare_times(searches: dict[str, FolderRetriever], rows: list[Row], args: N
         return {"text": (await rag.agenerate(row["messages"])).text}
 
     async def plain(row: Row) -> Row:
-        query = await runtime.arun(standalone_question(lm.model, row["messages"]))
-        return {"text": await write_plain(lm, row, searches[row["set"]](query))}
+        return {"text": await write_plain(lm, row, search_for(row, searches))}
 
     for method in (grounded, plain):
         lm = ConfidenceLM.from_pretrained(args.model)
@@ -81,15 +86,14 @@ def compare_times(searches: dict[str, FolderRetriever], rows: list[Row], args: N
 
 
 def count_declines(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
-    """The encoder's verdicts. No writer rewords a follow-up here, so only first turns count."""
+    """The encoder's verdicts."""
 
     async def decide(row: Row) -> Row:
-        found = tuple(searches[row["set"]](row["messages"][-1]["content"]))
-        claim = Claim("", row["messages"], found)
+        claim = Claim("", row["messages"], tuple(search_for(row, searches)))
         (chance,) = await runtime.arun(weigh(EvidenceScorer(), claim, "answers"))
         return {"chance": chance}
 
-    rows = [row for row in rows if len(row["messages"]) == 1 and row["kind"] != "small_talk"]
+    rows = [row for row in rows if row["kind"] != "small_talk"]
     results = answer_all(decide, rows, args, "encoder")
     for name, wanted in (("answerable", False), ("unanswerable", True)):
         pairs = zip(rows, results, strict=True)

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from lovec import AdaptiveRAG, Answer, InputError, Passage, Settings
+from lovec import AdaptiveRAG, Answer, FolderRetriever, InputError, Passage, Settings
 from lovec.retrieval.grounded import INSTRUCTION
 from lovec.retrieval.settings import DECLINE_MESSAGE
 from lovec.text.prompts import Prompter
@@ -174,6 +174,16 @@ def test_a_follow_up_stands_alone_in_the_query(writing, follow_up, reworded, que
     retriever = Retriever([REFUNDS])
     AdaptiveRAG(lm, retriever, grounded=True).generate(chat(follow_up))
     assert retriever.queries == [query]
+
+
+def test_a_folder_weighs_the_earlier_question_and_the_writer_rewords_nothing(writing, tmp_path):
+    (tmp_path / "billing.md").write_text(RIGHT)
+    (tmp_path / "office.md").write_text(OTHER.text)
+    rag = AdaptiveRAG(
+        lm := writing([RIGHT]), FolderRetriever(tmp_path, embeddings=None), grounded=True
+    )
+    answer = rag.generate(chat("And by cheque?"))
+    assert ([p.name for p in answer.sources], len(lm.backend.seen)) == (["billing.md"], 1)
 
 
 def test_a_model_with_tags_gets_the_earlier_question_in_front(scripted):

@@ -40,7 +40,8 @@ async def read_states(model: Model, claim: Claim) -> np.ndarray:
 def read_encoded(claim: Claim) -> np.ndarray:
     """Return the small encoder's mean states of the question: a row for each passage, or one alone.
 
-    The user's message before the question counts as its start. A passage that is longer than the encoder's window gives a row for each of its parts.
+    The user's message before the question counts as its start. A passage that is longer than
+    the encoder's window gives a row for each of its parts.
     """
     import torch
 
