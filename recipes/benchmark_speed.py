@@ -21,7 +21,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lovec.errors import exit_on_error
-from lovec.evaluation.selection import sample_questions
+from lovec.evaluation.plan import pick
 from lovec.model import ConfidenceLM
 from lovec.plain import load_base
 from lovec.scorers.baselines import LUQ
@@ -186,7 +186,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, choices=range(1, 6), default=3)
     args = parser.parse_args()
 
-    rows = sample_questions(read_rated(args.data, "dev"), 80)
+    rows = pick([row for row in read_rated(args.data, "dev") if not row.context], 80)
     benchmark = SpeedBenchmark(args.model, rows, args.repeats)
     for part in args.parts:
         figures = {name: round(value, 3) for name, value in PARTS[part](benchmark).items()}

@@ -2,6 +2,7 @@
 
 import json
 from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 import torch
@@ -10,10 +11,10 @@ from transformers import AutoModelForCausalLM
 from lovec import ConfidenceLM, InputError, ScoreError, Settings
 from lovec.cli import evaluate as command
 from lovec.data.questions import Question
-from lovec.evaluation.analyses import Scored, likeliest_table, paired_table
-from lovec.evaluation.experiment import Plan
-from lovec.evaluation.methods import METHODS, Methods, Predictions, measure
-from lovec.metrics import score_metrics
+from lovec.evaluation.analyses import Scored, make_tables
+from lovec.evaluation.methods import Methods, measure
+from lovec.evaluation.plan import Method, Plan
+from lovec.evaluation.scoring import Prediction
 from lovec.types.rated import RatedAnswer, read_rated
 from tests.fakes import tagged
 from tests.helpers import ROOT, read, recipe, row, write
@@ -26,7 +27,6 @@ RATED = [("Cats purr.", 10), ("Pigs <b>fly</b>.", 0)]
 @pytest.fixture(autouse=True)
 def _few_draws(monkeypatch):
     monkeypatch.setattr("lovec.metrics.RESAMPLES", 5)
-    monkeypatch.setattr("lovec.evaluation.analyses.SPLITS", 5)
 
 
 @pytest.fixture
@@ -48,8 +48,7 @@ def models(scripted, monkeypatch):
 
 def test_the_default_model_ranks_rated_dev_sentences(lm):
     rows = read_rated([ROOT / "data/answers.jsonl"], "dev")[:8]
-    predictions = Methods(lm, list).predict("lovec", rows)
-    figures = score_metrics([r.pair(p.confidences) for r, p in zip(rows, predictions, strict=True)])
+    figures = measure(lm, rows)
     assert figures["spearman"].value > 0.6
     assert figures["brier"].value < 0.1
 
@@ -67,7 +66,6 @@ def test_iterative_mode_calibrates_on_dev_caches_and_reports(models, evaluate, t
     assert results["Ranking"]["lovec"]["Spearman"]["value"] == pytest.approx(1)
     assert results["Ranking"]["constant"]["Spearman"]["value"] is None
     assert results["Filtering"]["0.7"]["Kept"]["value"] == 0.5
-    assert results["Guarantee"]["90% of answers, false below 5"]["Sentences kept"] == 0.5
     page = (tmp_path / "out/report.html").read_text()
     assert "Pigs &lt;b&gt;fly" in page
     assert not any(word in page for word in ("<script", "http:", "https:"))
@@ -125,8 +123,8 @@ def test_every_method_runs_on_a_real_tiny_model(make_tiny, few_tokens, evaluate,
     Settings(base_model=str(make_tiny(tokenizer=few_tokens))).save(model)
     rows = [row(*RATED, split="train"), row(*RATED[::-1], split="train"), row(*RATED, split="test")]
     flags = ["--data", write(tmp_path / "d.jsonl", rows), "--luq-samples", 1, "--compare", model]
-    results = evaluate("--model", model, "--methods", *METHODS, *flags)
-    assert list(results["Ranking"]) == [*METHODS, str(model)]
+    results = evaluate("--model", model, "--methods", *get_args(Method), *flags)
+    assert list(results["Ranking"]) == [*get_args(Method), str(model)]
     assert results["Ranking"]["probe"]["Spearman"]["value"] == pytest.approx(1)
     assert results["Calibration"][str(model)] == results["Calibration"]["lovec"]
     assert results["Calibration"]["lovec-scores-hidden"] != results["Calibration"]["lovec"]
@@ -136,13 +134,13 @@ def test_every_method_runs_on_a_real_tiny_model(make_tiny, few_tokens, evaluate,
 def test_an_unreadable_score_is_a_missing_confidence(models, method):
     lm, _ = models
     lm.backend.score_of = lambda *_: None
-    (found,) = Methods(lm, list).predict(method, [RatedAnswer(**row(*RATED))])
-    assert found.confidences == [None, None]
+    (found,) = Methods(lm).predict(method, [RatedAnswer(**row(*RATED))])
+    assert [p.confidence for p in found] == [None, None]
 
 
 def test_hidden_scores_are_not_in_the_prompt(models):
     lm, _ = models
-    Methods(lm, list).predict("lovec-scores-hidden", [RatedAnswer(**row(*RATED))])
+    Methods(lm).predict("lovec-scores-hidden", [RatedAnswer(**row(*RATED))])
     assert lm.backend.seen[-1].endswith("Cats purr. Pigs <b>fly</b>. <confidence> ")
 
 
@@ -150,7 +148,7 @@ def test_token_probability_is_that_of_plain_transformers(tiny, tokenizer):
     with pytest.warns(UserWarning, match="uncalibrated"):
         lm = ConfidenceLM.from_pretrained(tiny)
     rows = [RatedAnswer(**row(("So.", 5))), RatedAnswer(**row(("Cats purr.", 5), ("Yes.", 5)))]
-    found = Methods(lm, list).predict("token-probability", rows)[1].confidences[1]
+    found = Methods(lm).predict("token-probability", rows)[1][1].confidence
     ids = torch.tensor(
         [tokenizer.encode(lm.prompter.changed(instruction="").render("Q?") + "Cats purr. Yes.")]
     )
@@ -193,8 +191,9 @@ def test_a_sentence_with_nothing_to_rate_has_no_confidence(models):
 
     lm, base = models
     base.backend.probabilities = probabilities
-    methods = Methods(lm, list, base_model="base")
-    assert methods.predict("verbalized", [RatedAnswer(**row(*RATED))])[0].confidences == [0.8, None]
+    methods = Methods(lm, Plan(base_model="base"))
+    (found,) = methods.predict("verbalized", [RatedAnswer(**row(*RATED))])
+    assert [p.confidence for p in found] == [0.8, None]
 
 
 def rated_file(folder):
@@ -248,11 +247,12 @@ def test_the_likeliest_score_is_read_apart_from_the_mean():
     rows = [RatedAnswer.model_validate(row(("Cats purr.", 5)))]
     torn, sharp = [0.4, *[0] * 9, 0.6], [0] * 6 + [1] + [0] * 4
     methods = {
-        name: Scored(rows, [Predictions([0.6], [chances])])
+        name: Scored(rows, [[Prediction(0.6, chances)]])
         for name, chances in (("lovec", torn), ("rl", sharp))
     }
-    assert paired_table(methods).rows["rl"]["Brier"].value == 0
-    table = likeliest_table(methods).rows
+    tables = make_tables(methods)
+    assert tables["Calibration minus lovec's"].rows["rl"]["Brier"].value == 0
+    table = tables["By the likeliest score"].rows
     assert table["lovec"]["Brier"].value == pytest.approx(0.25)
     assert table["rl"]["Brier minus lovec's"].value == pytest.approx(0.01 - 0.25)
 

@@ -211,8 +211,8 @@ def test_importing_lovec_loads_nothing_heavy():
     [
         ("langchain_core", "import langchain_lovec", "langchain"),
         ("llama_index", "import llama_index_lovec", "llama-index"),
-        ("numpy", "import lovec.training.sft", "train"),
-        ("datasets", "import lovec.training.grpo", "train"),
+        ("numpy", "import lovec.cli.train", "train"),
+        ("datasets", "import lovec.cli.train", "train"),
         ("numpy", "import lovec.evaluation.pictures", "eval"),
         ("vllm", "lovec.ConfidenceLM.from_pretrained('lovec-360m', backend='vllm')", "vllm"),
         ("openai", "lovec.ConfidenceLM.from_server('http://127.0.0.1', 'm')", "client"),

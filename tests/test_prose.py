@@ -12,7 +12,7 @@ from lovec.cache import Cache
 from lovec.text.prompts import Prompter
 from lovec.training.sft_config import ScoreSFTConfig
 from lovec.training.sft_probe import Example, ProbeTaughtTrainer, _families
-from lovec.training.teacher import read_cached, value_projections
+from lovec.training.teacher import read_lessons
 from lovec.training.varied import UnratedAnswer, VariedPrompt, read_prompts
 from lovec.types.rated import RatedAnswer
 from tests.helpers import FALSE, ROOT, TRUE, read, recipe, row, write
@@ -27,8 +27,7 @@ def make_batch(tiny, tokenizer, tmp_path_factory):
     prompter, model = Prompter(Settings(), tokenizer), AutoModelForCausalLM.from_pretrained(tiny)
 
     def run(answer, **options):
-        watched = value_projections(model)
-        (reading,) = read_cached(model, prompter, [answer], watched, Cache(False), None)
+        (reading,) = read_lessons(model, prompter, [answer], Cache(False), None)
         example = Example(answer, reading, [0.0] * len(answer.sentences), answer.ratings)
         config = ScoreSFTConfig(output_dir=tmp_path_factory.mktemp("run"), prose_share=0, **options)
         batch = ProbeTaughtTrainer(model, config, prompter, [example]).pack([0])

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lovec import Answer, Evidence, InputError, Passage, Settings, Span, Statement
-from lovec.evaluation.report import Report
+from lovec.evaluation.report import refuse_other_results
 from lovec.judges.local import Weights
 from lovec.types.display import to_terminal
 from lovec.types.rated import read_rated
@@ -60,9 +60,9 @@ def test_judge_weights_open_whole():
 def test_results_are_known_by_their_setup():
     folder = FIXTURES / "results-v1"
     setup = json.loads((folder / "results.json").read_text())["setup"]
-    assert Report(folder, setup).setup == setup
+    refuse_other_results(folder, setup)
     with pytest.raises(InputError, match="other results"):
-        Report(folder, setup | {"split": "dev"})
+        refuse_other_results(folder, setup | {"split": "dev"})
 
 
 def test_the_views_show_spans_and_evidence_as_text():

@@ -17,6 +17,7 @@ from trl import GRPOTrainer
 
 from lovec import ConfidenceLM, Settings
 from lovec.data.questions import ENTITY_QUESTION, Question
+from lovec.judges import Case
 from lovec.text.tags import format_tag
 from lovec.training.grpo_free import FreeFormGRPOTrainer, mix_subjects
 from lovec.training.rewards import quadratic_reward
@@ -180,7 +181,8 @@ def test_each_score_is_credited_with_its_own_sentence(tokenizer, monkeypatch):
     monkeypatch.setattr(GRPOTrainer, "_generate_and_score_completions", lambda *_: batch)
     trainer = object.__new__(FreeFormGRPOTrainer)
     trainer.args = SimpleNamespace(text_weight=0, scale_rewards="none", num_generations=2)
-    trainer.judge = SimpleNamespace(last=[[(TRUE, 9), (FALSE, 2)]] * 2)
+    trainer.judge = SimpleNamespace(rate_batch=lambda _: [[9, 2]] * 2)
+    trainer.rate_batch([Case([TRUE, FALSE])] * 2)
     trainer.processing_class, trainer.rule = tokenizer, quadratic_reward
     trainer._metrics = {"train": {"score_spread": []}}
 

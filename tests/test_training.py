@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM
 from lovec import ConfidenceLM, InputError, Settings
 from lovec.text.prompts import Prompter
 from lovec.training.fixed_text import FixedTextTrainer
-from lovec.training.losses import Scores, binomial_loss, grpo_loss
+from lovec.training.losses import Scores, grpo_loss, supervised_loss
 from lovec.training.packing import PrefixTree
 from lovec.training.rewards import log_reward
 from lovec.training.sft_config import ScoreSFTConfig
@@ -33,7 +33,7 @@ def test_the_recipe_teaches_scores_resumes_and_overwrites_nothing(
     lm = ConfidenceLM.from_pretrained(output)
     (true,), (false,) = lm.tag_batch(["Q?"] * 2, [TRUE, FALSE])
     assert true.confidence > 0.65 > 0.45 > false.confidence
-    assert "10 rated answers" in (output / "README.md").read_text()
+    assert "on 10 examples" in (output / "README.md").read_text()
 
 
 def test_an_unknown_config_key_is_an_error(tmp_path):
@@ -83,7 +83,8 @@ def test_packed_sequences_get_the_logits_that_they_get_alone(tiny):
 def test_a_far_score_costs_more_than_a_near_one():
     logprobs = -(torch.arange(11.0) - torch.tensor([[8.0], [6.0], [1.0]])).square()
     figures = [
-        binomial_loss(Scores(r[None], torch.tensor([8.0])), 1) for r in logprobs.log_softmax(1)
+        supervised_loss(Scores(r[None], torch.tensor([8.0])), 1, smooth=True)
+        for r in logprobs.log_softmax(1)
     ]
     for name in ("score_kl", "squared_error"):
         assert figures[0][name] < figures[1][name] < figures[2][name]
@@ -99,6 +100,13 @@ def test_grpo_settles_on_the_expected_rating():
         grpo_loss(scores, log_reward, group_size=256, beta=0)["loss"].backward()
         optimizer.step()
     assert logits.argmax() == 7
+
+
+def test_the_entropy_bonus_keeps_other_scores_alive():
+    logits = torch.tensor([[5.0] + [0.0] * 10], requires_grad=True)
+    scores = Scores(logits.log_softmax(1), torch.tensor([0]))
+    grpo_loss(scores, lambda *_: 1, group_size=2, entropy_coef=0.1)["loss"].backward()
+    assert logits.grad[0, 0] > 0 > logits.grad[0, 1:].max()
 
 
 def test_a_ratings_file_saved_on_windows_reads_the_same(tmp_path):

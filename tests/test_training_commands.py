@@ -11,9 +11,7 @@ from lovec import ConfidenceLM, InputError, Settings
 from lovec.cli import calibrate, evaluate, reproduce, train
 from lovec.data.bundled import own_or_bundled
 from lovec.training import run
-from lovec.training.config import parse_config
 from lovec.training.curves import Curve
-from lovec.training.grpo import ScoreGRPOConfig
 from tests.helpers import FALSE, ROOT, TRUE, row, write
 
 ROWS = [
@@ -37,7 +35,7 @@ def base(make_tiny, few_tokens):
 
 def test_bundled_configs_and_data_are_found_but_the_users_own_come_first():
     name = "recipes/configs/grpo_free_cpu.yaml"
-    config = parse_config(ScoreGRPOConfig, ["--config", name], Path())
+    config, _ = train.parse(["grpo", "--config", name])
     assert (config.mode, config.files) == ("free-form", [str(ROOT / "data/answers.jsonl")])
     Path("data").mkdir()
     Path("data/answers.jsonl").touch()
@@ -82,12 +80,12 @@ def test_reproduce_runs_the_bundled_plan_and_goes_on_after_a_stop(base, serve, m
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(run._SaveSettings, "on_save", stop)
+        patch.setattr(run._Checkpoints, "on_save", stop)
         with pytest.raises(KeyboardInterrupt):
             reproduce.main(flags)
     capsys.readouterr()
     tables = []  # Their intervals take longer than all the training.
-    monkeypatch.setattr(evaluate, "main", lambda given: tables.append(evaluate.parse(given)))
+    monkeypatch.setattr(evaluate, "main", lambda given: tables.append(evaluate.parse(given)[0]))
     reproduce.main([*flags, "--evidence", "evidence.jsonl"])
     trained = re.findall(r"Saved the adapter in (\w+)", capsys.readouterr().out)
     assert trained == ["dpo", "orpo", "grpo_free"]
@@ -101,7 +99,7 @@ def test_reproduce_runs_the_bundled_plan_and_goes_on_after_a_stop(base, serve, m
         reproduce.main(flags)
 
 
-@pytest.mark.parametrize(("flag", "cause"), [("--betta 1", "betta"), ("--mode x", "mode must be")])
+@pytest.mark.parametrize(("flag", "cause"), [("--betta 1", "betta"), ("--lora_rank 0", "rank")])
 def test_a_bad_plan_is_refused_before_any_training(flag, cause):
     with pytest.raises(InputError, match=cause):
         reproduce.main(plan_with(grpo=flag))
@@ -111,10 +109,9 @@ def test_a_bad_plan_is_refused_before_any_training(flag, cause):
 def test_a_run_of_release_0_1_is_known_and_its_curve_opens():
     folder = ROOT / "tests/fixtures/run-v1"
     flags = ["grpo", "--output_dir", str(folder), "--resume"]
-    method = "fixed GRPO, log reward"
-    assert run.Run(train.parse([*flags, "--model", "lovec-360m"])[1], method).folder == folder
+    assert run.check_folder(train.parse([*flags, "--model", "lovec-360m"])[0])["lora_rank"] == 8
     with pytest.raises(InputError, match="its model is 'lovec-360m'"):
-        run.Run(train.parse(flags)[1], method)
+        run.check_folder(train.parse(flags)[0])
     assert Curve.find(folder).model_dump(mode="json") == json.loads(
         (folder / "curve.json").read_text()
     )

@@ -3,57 +3,51 @@
 import argparse
 import gc
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from lovec.data.bundled import bundled_path, own_or_bundled
-from lovec.errors import needs_extra
-from lovec.types.rated import read_ratings
+from lovec.errors import InputError, needs_extra
 
-METHODS = ("sft", "dpo", "orpo", "grpo")
+with needs_extra("train"):
+    from trl import TrlParser
+    from yaml import YAMLError
+
+    from lovec.evaluation.before_after import report_change
+    from lovec.training.methods import METHODS
+    from lovec.training.run import run_training
 
 
-def parse(arguments: Sequence[str]) -> tuple[Callable[[Any], Path], Any]:
-    """Return the function that trains by the method, and its checked config."""
+def parse(arguments: Sequence[str]) -> tuple[Any, Any]:
+    """Return the method's config, from its file and flags, and the function for its trainer."""
     parser = argparse.ArgumentParser(
         prog="lovec train",
         usage="%(prog)s METHOD [--config FILE] [--FIELD VALUE ...]",
         description=__doc__,
-        epilog="Without --config, the method's CPU config runs. `lovec train METHOD --help` lists "
-        "the fields, such as --model, --data, --output_dir and --resume.",
+        epilog="`lovec train METHOD --help` lists the fields, such as --model, --data, "
+        "--output_dir and --resume.",
+        add_help=len(arguments) < 2,
+        allow_abbrev=False,
     )
     parser.add_argument("method", choices=METHODS)
-    method = parser.parse_args(arguments[:1]).method
-    with needs_extra("train"):
-        from lovec.training.config import parse_config
-        from lovec.training.methods import TRAINERS
-
-    kind, train = TRAINERS[method]
-    default = bundled_path(f"recipes/configs/{method}_cpu.yaml")
-    return train, parse_config(kind, list(arguments[1:]), default)
+    parser.add_argument("--config", type=own_or_bundled, help="default: the method's CPU config")
+    args, flags = parser.parse_known_args(arguments)
+    kind, make_trainer = METHODS[args.method]
+    file = args.config or bundled_path(f"recipes/configs/{args.method}_cpu.yaml")
+    try:
+        (config,) = TrlParser(kind).parse_args_and_config(["--config", str(file), *flags])
+    except (ValueError, TypeError, OSError, YAMLError) as error:
+        raise InputError(f"Bad config. {error}") from error
+    return config, make_trainer
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """`lovec train METHOD [--config FILE] [--FIELD VALUE ...]`."""
-    train, config = parse(sys.argv[1:] if arguments is None else arguments)
-    folder = train(config)
+    config, make_trainer = parse(sys.argv[1:] if arguments is None else arguments)
+    folder = run_training(config, make_trainer)
     gc.collect()  # A trainer holds its model in reference cycles.
-    if not config.should_save:  # Of several processes, one reports.
-        return
-    if config.held_out_answers:
-        _compare(config, folder)
-    print(f"Saved the adapter in {folder}. Load it with:\n")
-    print(f"    lm = ConfidenceLM.from_pretrained({str(folder)!r})")
-
-
-def _compare(config: Any, folder: Path) -> None:
-    from lovec.evaluation.before_after import report_change
-    from lovec.evaluation.selection import pick
-
-    rows = [row for file in config.files for row in read_ratings(file)]
-    if dev := pick([r for r in rows if r.split == "dev" and r.is_rated], config.held_out_answers):
-        print(report_change(own_or_bundled(config.model), folder, dev))
-        print(f"The reliability plot is {folder / 'reliability.png'}")
-    else:
-        print("The data has no rated dev answers, so there is no table of before and after.")
+    if config.should_save:  # Of several processes, one reports.
+        if count := config.held_out_answers:
+            print(report_change(own_or_bundled(config.model), folder, config.files, count))
+        print(f"Saved the adapter in {folder}. Load it with:\n")
+        print(f"    lm = ConfidenceLM.from_pretrained({str(folder)!r})")

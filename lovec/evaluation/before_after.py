@@ -1,28 +1,37 @@
 """What a training run changed, on answers that it has not seen."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
-from lovec import metrics
-from lovec.evaluation.analyses import HEADLINE, Scored, paired_difference
-from lovec.evaluation.methods import OURS, Methods
+from lovec.evaluation.analyses import HEADLINE, Scored
+from lovec.evaluation.methods import Methods
 from lovec.evaluation.pictures import reliability
+from lovec.evaluation.plan import pick
 from lovec.evaluation.tables import Table
+from lovec.metrics import pooled
 from lovec.plain import load_plain
-from lovec.types.rated import RatedAnswer
+from lovec.types.rated import read_ratings
 
 
-def report_change(start: str, folder: Path, rows: Sequence[RatedAnswer]) -> str:
-    """Tag `rows` with the model `start` and with the adapter in `folder`, and compare the two.
+def report_change(start: str, folder: Path, files: Sequence[str], count: int) -> str:
+    """Tag `count` dev answers of `files` with the model `start` and the adapter in `folder`.
 
     Returns:
-        A table in Markdown. `folder` gets it as `before_after.md`, and `reliability.png`.
+        A Markdown table that compares them. `folder` gets it as `before_after.md`, beside
+        `reliability.png`.
     """
-    means = {"Before": _tagged(start, rows), "After": _tagged(folder, rows)}
-    written = {name: scored.likeliest or scored for name, scored in means.items()}
+    dev = [row for file in files for row in read_ratings(file) if row.split == "dev"]
+    if not (rows := pick([row for row in dev if row.is_rated], count)):
+        return "The data has no rated dev answers, so there is no table of before and after."
+    means = {}
+    for name, model in (("Before", start), ("After", folder)):
+        with closing(load_plain(model, backend=None)) as lm:
+            means[name] = Scored(rows, Methods(lm).predict("lovec", rows))
+    written = {name: scored.likeliest for name, scored in means.items()}
     figures = {
-        f"{title}, {reading}": {name: metrics.pooled(s.pairs, metric) for name, s in both.items()}
-        | {"Change, paired": paired_difference(both["After"], both["Before"], metric)}
+        f"{title}, {reading}": {name: pooled(s.pairs, metric) for name, s in both.items()}
+        | {"Change, paired": both["After"].minus(both["Before"], metric)}
         for reading, both in (("written score", written), ("confidence", means))
         for title, metric in HEADLINE.items()
     }
@@ -30,15 +39,7 @@ def report_change(start: str, folder: Path, rows: Sequence[RatedAnswer]) -> str:
         f"On {sum(map(len, means['After'].pairs))} sentences of {len(rows)} dev answers, with 95% "
         "intervals. The written score is the likeliest of the 11, and the confidence is their mean."
     )
-    markdown = Table("Metric", figures, note).to_markdown()
+    markdown, picture = Table("Metric", figures, note).to_markdown(), folder / "reliability.png"
     (folder / "before_after.md").write_text(markdown, encoding="utf-8")
-    panels = means | {f"{name}, written score": scored for name, scored in written.items()}
-    reliability(panels).savefig(folder / "reliability.png", dpi=100)
-    return markdown
-
-
-def _tagged(model: str | Path, rows: Sequence[RatedAnswer]) -> Scored:
-    lm = load_plain(model, backend=None)
-    predictions = Methods(lm, list).predict(OURS, rows)
-    lm.close()
-    return Scored(rows, predictions)
+    reliability(means | {f"{n}, written score": s for n, s in written.items()}).savefig(picture)
+    return f"{markdown}\nThe reliability plot is {picture}"

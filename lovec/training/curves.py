@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pydantic import BaseModel
 
-CURVE_FILE = "curve.json"
-
 _MEASURES = {"reward": "reward", "rewards/margins": "margin", "loss": "loss"}
-_COLUMNS = 3
 
 
 class Curve(BaseModel):
@@ -24,8 +22,8 @@ class Curve(BaseModel):
 
     @classmethod
     def find(cls, folder: str | Path) -> Self | None:
-        """The curve in a run's folder, if it has one."""
-        file = Path(folder) / CURVE_FILE
+        """Return the curve in a run's folder, if it has one."""
+        file = Path(folder) / "curve.json"
         return cls.model_validate_json(file.read_bytes()) if file.is_file() else None
 
 
@@ -34,21 +32,25 @@ def save_curve(log: Sequence[Mapping[str, Any]], method: str, folder: Path) -> N
     for key, measure in _MEASURES.items():
         if points := [(entry["step"], entry[key]) for entry in log if entry.get(key) is not None]:
             curve = Curve(method=method, measure=measure, points=points)
-            (folder / CURVE_FILE).write_text(curve.model_dump_json() + "\n", encoding="utf-8")
+            (folder / "curve.json").write_text(curve.model_dump_json() + "\n", encoding="utf-8")
             plot_curves([curve]).savefig(folder / "curve.png", dpi=100)
             return
 
 
 def plot_curves(curves: Sequence[Curve]) -> Figure:
-    """One panel for each curve, with a running mean over a quarter of its points."""
-    columns, rows = min(len(curves), _COLUMNS), -(-len(curves) // _COLUMNS)
-    figure = Figure(figsize=(3.8 * columns, 2.8 * rows), layout="constrained")
-    for index, curve in enumerate(curves, start=1):
+    """Return a panel for each curve, with a running mean over a quarter of its points."""
+    figure, axes = panels(len(curves), width=3.8)
+    for curve, panel in zip(curves, axes, strict=True):
         steps, values = np.array(curve.points).T
         window = np.ones(max(1, len(steps) // 4))
-        axes = figure.add_subplot(rows, columns, index)
-        axes.plot(steps, values, ".", color="0.6")
-        axes.plot(*(np.convolve(v, window / len(window), "valid") for v in (steps, values)))
-        axes.set(title=curve.method, xlabel="Step", ylabel=curve.measure.capitalize())
-        axes.grid(alpha=0.3)
+        panel.plot(steps, values, ".", color="0.6")
+        panel.plot(*(np.convolve(v, window / len(window), "valid") for v in (steps, values)))
+        panel.set(title=curve.method, xlabel="Step", ylabel=curve.measure.capitalize())
     return figure
+
+
+def panels(count: int, width: float) -> tuple[Figure, list[Axes]]:
+    """Return a figure and its `count` panels, in rows of four. `width` is a panel's, in inches."""
+    columns, rows = min(count, 4), -(-count // 4)
+    figure = Figure(figsize=(width * columns + 0.4, 2.9 * rows + 0.4), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]

@@ -18,30 +18,15 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 from trl.trainer.utils import use_adapter
 
+from lovec.text.candidates import CandidateTree
 from lovec.text.prompts import Prompter
-from lovec.text.tags import SCORE_PREFIX, SCORES
-from lovec.training.losses import Figures, Scores, score_logprobs, score_tree, text_divergence
+from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES
+from lovec.training.losses import Figures, Scores, score_logprobs, text_divergence
 from lovec.training.packing import PrefixTree
-from lovec.training.pairs import end_of_turn, tokenize_answer, write_tags
+from lovec.training.pairs import TaggedAnswer, end_of_turn, tag_answer
 from lovec.types.rated import RatedAnswer
 
 _REFERENCE = "ref"
-
-
-class TaggedAnswer(NamedTuple):
-    """An answer with its tags, as tokens.
-
-    Attributes:
-        tags: Where each tag starts and ends in `text`.
-        ids: The tokens of the prompt and `text`.
-        ends: Where in `text` each of them ends.
-    """
-
-    row: RatedAnswer
-    text: str
-    tags: list[tuple[int, int]]
-    ids: list[int]
-    ends: list[int]
 
 
 class NextToken(NamedTuple):
@@ -101,14 +86,14 @@ class FixedTextTrainer(Trainer):
             for name in (name for name in weights if ".default." in name):
                 weights[name.replace(".default.", f".{_REFERENCE}.")].copy_(weights[name])
         args.remove_unused_columns = False
-        super().__init__(model, args, _collate, range(len(rows)))
+        super().__init__(model, args, train_dataset=[{"row": i} for i in range(len(rows))])
         self._train_batch_size = answers_per_batch or args.per_device_train_batch_size
         self.model_accepts_loss_kwargs = False  # The loss is a mean: let Trainer scale it.
         self.prompter, self.rows, self.loss, self.has_reference = prompter, rows, loss, reference
-        assert prompter.tokenizer is not None
-        self.scores, self._end_of_turn = score_tree(prompter.tokenizer), end_of_turn(prompter)
+        tokenizer: Any = prompter.tokenizer
+        self.scores = CandidateTree.build(tokenizer, "." + SCORE_PREFIX, SCORE_ENDINGS)
         # Some tokenizers join the space to the digit, so that the choice comes before it.
-        space_is_apart = str(prompter.tokenizer.decode(list(self.scores.prompt))).endswith(" ")
+        space_is_apart = tokenizer.decode(list(self.scores.prompt)).endswith(" ")
         self._to_score = len(SCORE_PREFIX if space_is_apart else SCORE_PREFIX.rstrip())
         self._figures: dict[str, list[float]] = defaultdict(list)
 
@@ -126,8 +111,8 @@ class FixedTextTrainer(Trainer):
 
         Each costs a row of logits, so only a `prose_share` is taken, and the end of each tag.
         """
-        cut_off = answer.row.complete is False  # It must not teach the model to end its turn.
-        following = [*answer.ids[1:], self._end_of_turn]
+        cut_off = self.rows[index].complete is False  # It must not teach the model to end its turn.
+        following = [*answer.ids[1:], end_of_turn(self.prompter)]
         prose = range(bisect_right(answer.ends, 0) - 1, len(following) - cut_off)
         share, tag_ends = self.args.prose_share, {end for _, end in answer.tags}
         counts = {i: 1 / share for i in prose if random.random() < share}
@@ -138,14 +123,11 @@ class FixedTextTrainer(Trainer):
         """Tag some of the answers, and pack them into one row."""
         batch, forks = Batch(PrefixTree(), [], [], []), self.scores.forks
         for index in indices:
-            row, (written, targets) = self.rows[index], self.scores_for(index)
-            text, tags = write_tags(row, written)
-            if not row.is_rated:  # Its unfinished end, often code, is trained on as well.
-                text += row.answer[max((s.end for s in row.sentences), default=0) :]
-            ids, ends = tokenize_answer(self.prompter, row, text)
-            places = batch.tree.add(ids)
-            wanted = self.prose_targets(index, TaggedAnswer(row, text, tags, ids, ends))
-            for (start, end), target in zip(tags, targets, strict=True):
+            written, targets = self.scores_for(index)
+            answer = tag_answer(self.prompter, self.rows[index], written)
+            ids, ends = answer.ids, answer.ends
+            places, wanted = batch.tree.add(ids), self.prose_targets(index, answer)
+            for (start, end), target in zip(answer.tags, targets, strict=True):
                 first, fork, last = (
                     bisect_right(ends, at) - 1 for at in (start, start + self._to_score, end)
                 )
@@ -164,7 +146,7 @@ class FixedTextTrainer(Trainer):
     ) -> torch.Tensor:
         """Return the method's loss, plus `text_weight` times that of the other tokens."""
         policy, device = self.accelerator.unwrap_model(model), self.accelerator.device
-        batch, reference = self.pack(inputs["rows"]), None
+        batch, reference = self.pack(inputs["row"].tolist()), None
         tensors = batch.tree.inputs_for(policy)
         forks = torch.tensor(batch.score_places).long().view(-1, len(self.scores.forks))
 
@@ -190,13 +172,8 @@ class FixedTextTrainer(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """Log as `Trainer` does, with the mean of each figure since the last call."""
-        means = {name: fmean(values) for name, values in self._figures.items()}
-        self._figures.clear()
+        means = {name: fmean(self._figures.pop(name)) for name in list(self._figures)}
         super().log(logs | means, start_time)
-
-
-def _collate(indices: list[int]) -> dict[str, list[int]]:
-    return {"rows": indices}
 
 
 def _certain(token: int, count: float = 1.0) -> NextToken:

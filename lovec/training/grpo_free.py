@@ -7,16 +7,17 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from statistics import fmean, pstdev
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
 from trl import GRPOTrainer
 
 from lovec.data.questions import Question
 from lovec.judges import Case, Judge, Rating
 from lovec.text.candidates import encode
 from lovec.text.tags import OPEN
+from lovec.training import rewards
 from lovec.training.completions import without_last_sentence
-from lovec.training.rewards import Rule
 
 logger = logging.getLogger(__name__)
 
@@ -24,50 +25,36 @@ _SCORE = rf"\s*{OPEN}\s*(10|\d)\b"
 _LEAST_SPREAD = 0.5
 
 
-class RecordingJudge(Judge):
-    """A judge that keeps the sentences and ratings of its last batch, for the trainer to read."""
-
-    def __init__(self, judge: Judge) -> None:
-        self.judge = judge
-        self.last: list[list[tuple[str, Rating]]] = []
-
-    def rate_batch(self, cases: Sequence[Case]) -> list[list[Rating]]:
-        """Return the ratings of the judge within."""
-        ratings = self.judge.rate_batch(cases)
-        both = zip(cases, ratings, strict=True)
-        self.last = [list(zip(case.sentences, some, strict=True)) for case, some in both]
-        return ratings
-
-
-class WrittenScore(NamedTuple):
-    """A score in a rollout, the tokens that chose it, and its sentence's rating."""
-
-    rollout: int
-    tokens: slice
-    score: int
-    rating: float
-
-
-class FreeFormGRPOTrainer(GRPOTrainer):
+class FreeFormGRPOTrainer(GRPOTrainer, Judge):
     """A `GRPOTrainer` that credits each score's tokens with their own sentence's reward.
 
     With one reward for a whole answer, the quickest gain is to write the same score everywhere.
-    Here a score's advantage is its reward, minus the mean that the batch's scores would have earned
-    on that sentence. The other tokens have `text_weight` times the answer's advantage.
+    Here a score's advantage is what it earns short of the best score for its sentence, minus the
+    batch's mean of that. The other tokens have `text_weight` times the answer's advantage.
 
     A sentence that the token limit cut off is hidden from the rewards: its tag was yet to come.
 
     Args:
-        judge: The one that the confidence reward calls.
-        rule: The reward of one score.
+        judge: Rates the rollouts. The reward asks it through `rate_batch`.
+        args: A `ScoreGRPOConfig`.
     """
 
     args: Any
     processing_class: Any
 
-    def __init__(self, *, judge: RecordingJudge, rule: Rule, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self.judge, self.rule = judge, rule
+    def __init__(self, judge: Judge, args: Any, **arguments: Any) -> None:
+        self.judge, self.rule = judge, rewards.RULES[args.reward]
+        confidence = rewards.make_confidence_reward(self, self.rule)
+        if args.reward == "paper":  # It reaches 33, and the other two rewards 1.
+            confidence = rewards.make_paper_reward(self)
+            args.reward_weights = args.reward_weights or [1, 15, 15]
+        functions = [confidence, rewards.informativeness_reward, rewards.format_reward]
+        super().__init__(args=args, reward_funcs=functions, **arguments)
+
+    def rate_batch(self, cases: Sequence[Case]) -> list[list[Rating]]:
+        """Return the judge's ratings, and keep them to credit each score with."""
+        self._cases, self._ratings = cases, self.judge.rate_batch(cases)
+        return self._ratings
 
     def _tokenize_prompts(self, prompts: list[str]) -> Any:
         """TRL would add a second BOS token."""
@@ -94,29 +81,29 @@ class FreeFormGRPOTrainer(GRPOTrainer):
         ids = batch["completion_ids"]
         advantages = self.args.text_weight * batch["advantages"][:, None].repeat(1, ids.shape[1])
         if written := list(self._written_scores(ids.tolist())):
-            scores = [one.score for one in written]
-            leads = [
-                self.rule(one.score, one.rating) - fmean(self.rule(s, one.rating) for s in scores)
-                for one in written
-            ]
-            scale = 1 if self.args.scale_rewards == "none" else pstdev(leads) + 1e-4
-            for one, lead in zip(written, leads, strict=True):
-                advantages[one.rollout, one.tokens] = lead / scale
-            self._watch_spread(scores)
+            losses = torch.tensor([self.rule(r, r) - self.rule(s, r) for _, s, r in written])
+            scale = 1 if self.args.scale_rewards == "none" else losses.std(correction=0) + 1e-4
+            for (tokens, _, _), loss in zip(written, losses, strict=True):
+                advantages[tokens] = float((losses.mean() - loss) / scale)
+            self._watch_spread([score for _, score, _ in written])
         return batch | {"advantages": advantages}
 
-    def _written_scores(self, rollouts: list[list[int]]) -> Iterator[WrittenScore]:
-        """The scores of the sentences that the judge has just rated."""
-        for index, (ids, rated) in enumerate(zip(rollouts, self.judge.last, strict=True)):
+    def _written_scores(
+        self, rollouts: list[list[int]]
+    ) -> Iterator[tuple[tuple[int, slice], int, float]]:
+        """Yield each rated sentence's score: where its tokens are, its value, and the rating."""
+        for index, ids in enumerate(rollouts):
             starts = [ids[: i + 1] for i in range(len(ids))]
             texts = self.processing_class.batch_decode(starts, skip_special_tokens=True)
             ends, done = list(map(len, texts)), 0
-            for sentence, rating in rated:
-                tag = re.compile(re.escape(sentence) + _SCORE).search(texts[-1], done)
+            for text, rating in zip(
+                self._cases[index].sentences, self._ratings[index], strict=True
+            ):
+                tag = re.compile(re.escape(text) + _SCORE).search(texts[-1], done)
                 if tag and rating is not None:
                     done = tag.end()  # The next token counts too: it tells 1 from 10.
                     tokens = slice(bisect_right(ends, tag.start(1)), bisect_right(ends, done) + 1)
-                    yield WrittenScore(index, tokens, int(tag[1]), rating)
+                    yield (index, tokens), int(tag[1]), rating
 
     def _watch_spread(self, scores: list[int]) -> None:
         self._metrics["train"]["score_spread"].append(spread := pstdev(scores))
@@ -142,10 +129,7 @@ def mix_subjects(questions: Sequence[Question], seed: int) -> list[Question]:
             return fmean(rating for rating in question.rated.ratings if rating is not None)
         return len(question.evidence or "")
 
-    ranked, draws, half = (
-        sorted(questions, key=familiarity),
-        random.Random(seed),
-        len(questions) // 2,
-    )
+    ranked = sorted(questions, key=familiarity)
+    draws, half = random.Random(seed), len(ranked) // 2
     halves = (draws.sample(some, len(some)) for some in (ranked[half:], ranked[:half]))
     return [question for pair in zip_longest(*halves) for question in pair if question]

@@ -4,10 +4,9 @@ from typing import NamedTuple, TypeAlias
 
 import torch
 from torch.nn.functional import kl_div, logsigmoid, nll_loss
-from transformers import PreTrainedTokenizerBase
 
 from lovec.text.candidates import CandidateTree
-from lovec.text.tags import SCORE_ENDINGS, SCORE_PREFIX, SCORES
+from lovec.text.tags import SCORES
 from lovec.training.rewards import Rule
 
 Figures: TypeAlias = dict[str, torch.Tensor]
@@ -28,48 +27,47 @@ class Scores(NamedTuple):
     ratings: torch.Tensor
     reference: torch.Tensor | None = None
 
-    def squared_errors(self) -> torch.Tensor:
-        """Return each sentence's squared error of the scores' mean, on a scale from 0 to 1."""
+    def squared_error(self) -> torch.Tensor:
+        """Return the mean squared error of the confidences, or 0 if there is no sentence."""
         mean = self.logprobs.softmax(dim=1) @ torch.tensor(SCORES).to(self.logprobs)
-        return ((mean - self.ratings) / 10).square()
+        return ((mean - self.ratings) / 10).square().sum() / max(len(mean), 1)
 
 
-def supervised_loss(scores: Scores, squared_error_weight: float) -> Figures:
-    """Return the rating's cross-entropy, plus the squared error of the scores' mean."""
-    error = scores.squared_errors().mean()
-    loss = nll_loss(scores.logprobs, scores.ratings) + squared_error_weight * error
-    return {"loss": loss, "squared_error": error}
+def supervised_loss(scores: Scores, squared_error_weight: float, smooth: bool = False) -> Figures:
+    """Return the scores' KL divergence from the rating, plus the squared error of their mean.
 
-
-def binomial_loss(scores: Scores, squared_error_weight: float) -> Figures:
-    """As `supervised_loss`, for ratings that need not be whole, and perhaps for no sentence.
-
-    The target is a binomial: its mean is exactly the rating, and it falls off in the scores' order.
+    Args:
+        smooth: Whether the target is a binomial around the rating, which then need not be whole.
+            Without it, the divergence is the rating's cross-entropy.
     """
-    binomial = torch.distributions.Binomial(10, scores.ratings[:, None] / 10, validate_args=False)
-    target = binomial.log_prob(torch.tensor(SCORES).to(scores.logprobs))
-    count = max(len(target), 1)
-    divergence = kl_div(scores.logprobs, target, log_target=True, reduction="sum") / count
-    error = scores.squared_errors().sum() / count
+    levels, ratings = torch.tensor(SCORES).to(scores.logprobs), scores.ratings[:, None]
+    binomial = torch.distributions.Binomial(10, ratings / 10, validate_args=False)
+    target = binomial.log_prob(levels).exp() if smooth else (levels == ratings).to(levels)
+    divergence = kl_div(scores.logprobs, target, reduction="sum") / max(len(target), 1)
+    error = scores.squared_error()
     loss = divergence + squared_error_weight * error
     return {"loss": loss, "score_kl": divergence, "squared_error": error}
 
 
-def grpo_loss(scores: Scores, rule: Rule, group_size: int, beta: float) -> Figures:
+def grpo_loss(
+    scores: Scores, rule: Rule, group_size: int, beta: float = 0, entropy_coef: float = 0
+) -> Figures:
     """Draw a group of scores for each sentence, and credit each with its reward minus their mean.
 
     The draws come from the policy as it is, so GRPO's ratio is 1 and nothing is clipped. The KL
-    term is exact, since there are only 11 choices.
+    and entropy terms are exact, since there are only 11 choices.
     """
     logprobs = scores.logprobs.log_softmax(dim=1)
     payoffs = [[rule(score, rating) for score in SCORES] for rating in scores.ratings.tolist()]
     drawn = logprobs.exp().multinomial(group_size, replacement=True)
     rewards = logprobs.new_tensor(payoffs).gather(1, drawn)
     advantages = rewards - rewards.mean(dim=1, keepdim=True)
+    entropy = -(logprobs.exp() * logprobs).sum(dim=1).mean()
     figures = {
-        "loss": -(advantages * logprobs.gather(1, drawn)).mean(),
+        "loss": -(advantages * logprobs.gather(1, drawn)).mean() - entropy_coef * entropy,
+        "entropy": entropy,
         "reward": rewards.mean(),
-        "squared_error": scores.squared_errors().mean(),
+        "squared_error": scores.squared_error(),
     }
     if scores.reference is not None:
         start = scores.reference.log_softmax(dim=1)
@@ -97,11 +95,6 @@ def _lead_of_rating(values: torch.Tensor, ratings: torch.Tensor) -> torch.Tensor
     """The value of each sentence's rating, minus that of each other score."""
     is_other = torch.tensor(SCORES).to(ratings) != ratings[:, None]
     return (values.gather(1, ratings[:, None]) - values)[is_other]
-
-
-def score_tree(tokenizer: PreTrainedTokenizerBase) -> CandidateTree:
-    """Return the tokens that tell the 11 scores apart."""
-    return CandidateTree.build(tokenizer, "." + SCORE_PREFIX, SCORE_ENDINGS)
 
 
 def score_logprobs(fork_logprobs: torch.Tensor, scores: CandidateTree) -> torch.Tensor:

@@ -1,18 +1,18 @@
 """The training methods by name."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from lovec.training.grpo import ScoreGRPOConfig, train_grpo
-from lovec.training.preference import ScoreDPOConfig, ScoreORPOConfig, train_on_pairs
-from lovec.training.sft import train_sft
+from lovec.training.grpo import ScoreGRPOConfig, grpo_trainer
+from lovec.training.preference import ScoreDPOConfig, ScoreORPOConfig, preference_trainer
+from lovec.training.sft import sft_trainer
 from lovec.training.sft_config import ScoreSFTConfig
+from lovec.training.starting_model import StartingModel
 
-TRAINERS: dict[str, tuple[type[Any], Callable[[Any], Path]]] = {
-    "sft": (ScoreSFTConfig, train_sft),
-    "dpo": (ScoreDPOConfig, train_on_pairs),
-    "orpo": (ScoreORPOConfig, train_on_pairs),
-    "grpo": (ScoreGRPOConfig, train_grpo),
+METHODS: dict[str, tuple[type[Any], Callable[[Any, StartingModel], Any]]] = {
+    "sft": (ScoreSFTConfig, sft_trainer),
+    "dpo": (ScoreDPOConfig, preference_trainer),
+    "orpo": (ScoreORPOConfig, preference_trainer),
+    "grpo": (ScoreGRPOConfig, grpo_trainer),
 }
-"""Each method's config, and the function that runs one."""
+"""Each method's config, and the function that makes its trainer."""

@@ -2,55 +2,43 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from lovec.errors import InputError, needs_extra
-
-with needs_extra("train"):
-    from datasets import Dataset
-    from trl import DPOConfig, DPOTrainer
-    from trl.experimental.orpo import ORPOConfig, ORPOTrainer
+from datasets import Dataset
+from pydantic import PositiveFloat
+from trl import DPOConfig, DPOTrainer
+from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
 from lovec.training.config import RunConfig
 from lovec.training.fixed_text import FixedTextTrainer
 from lovec.training.losses import dpo_loss, orpo_loss
 from lovec.training.pairs import make_pairs
-from lovec.training.run import Run
 from lovec.training.starting_model import StartingModel
-
-_NO_LOSS = -100
-_PLAIN_DPO = {
-    "loss_type": ["sigmoid"],
-    "loss_weights": None,
-    "f_divergence_type": "reverse_kl",
-    "ld_alpha": None,
-    "use_weighting": False,
-    "precompute_ref_log_probs": False,
-}
 
 
 @dataclass
 class PairsConfig(RunConfig):
-    """The field that lovec adds for both methods. docs/training.md explains it."""
+    """The fields that lovec adds for both methods, which docs/training.md explains."""
 
-    pairs: str = "answers"
+    pairs: Literal["answers", "scores"] = "answers"
     text_weight: float = 1.0
 
-    def __post_init__(self) -> None:
-        self.check_choice("pairs", ("scores", "answers"))
-        super().__post_init__()
+    @property
+    def title(self) -> str:
+        method = "DPO" if isinstance(self, DPOConfig) else "ORPO"
+        return f"{method} on scores" if self.pairs == "scores" else method
 
 
 @dataclass
 class ScoreDPOConfig(PairsConfig, DPOConfig):
     """TRL's `DPOConfig` with lovec's fields."""
 
+    beta: PositiveFloat = 0.1
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.beta > 0:
-            raise InputError(f"beta must be above 0, not {self.beta}.")
-        if any(getattr(self, name) != plain for name, plain in _PLAIN_DPO.items()):
+        variants = self.loss_weights, self.ld_alpha, self.use_weighting
+        if any(variants) or (self.loss_type, self.f_divergence_type) != (["sigmoid"], "reverse_kl"):
             self.pairs = "answers"  # Only TRL's trainer has these variants.
 
 
@@ -77,7 +65,7 @@ class AnswerORPOTrainer(ORPOTrainer):
             answer = feature[f"{side}_ids"]
             row[f"{side}_input_ids"] = prompt + answer
             row[f"{side}_attention_mask"] = [1] * len(prompt + answer)
-            row[f"{side}_labels"] = [_NO_LOSS] * len(prompt) + answer
+            row[f"{side}_labels"] = [-100] * len(prompt) + answer
         return row
 
     def concatenated_forward(self, model: Any, batch: Any) -> Any:
@@ -86,23 +74,16 @@ class AnswerORPOTrainer(ORPOTrainer):
         return chosen, rejected, chosen_logits, rejected_logits, -chosen.mean(), *rest
 
 
-def train_on_pairs(config: ScoreDPOConfig | ScoreORPOConfig) -> Path:
-    """Run DPO or ORPO on the `train` split of `config.data`; return the adapter's folder."""
-    is_dpo = isinstance(config, ScoreDPOConfig)
-    method = ("DPO" if is_dpo else "ORPO") + (" on scores" if config.pairs == "scores" else "")
-    run, rows = Run(config, method), config.training_rows()
-    start = StartingModel(config)
-    rows = start.usable(rows, config.max_length)
+def preference_trainer(config: ScoreDPOConfig | ScoreORPOConfig, start: StartingModel) -> Any:
+    """Return the DPO or ORPO trainer for `config.pairs`."""
+    is_dpo = isinstance(config, DPOConfig)
+    rows, model = start.usable(config.training_rows()), start.load_policy()
     if config.pairs == "scores":
         loss = partial(dpo_loss if is_dpo else orpo_loss, beta=config.beta)
-        trainer: Any = FixedTextTrainer(
-            start.load_policy(), config, start.prompter, rows, loss, reference=is_dpo
-        )
-    else:
-        trainer = (AnswerDPOTrainer if is_dpo else AnswerORPOTrainer)(
-            model=start.load_policy(),
-            args=config,  # type: ignore[arg-type]
-            processing_class=start.tokenizer,
-            train_dataset=Dataset.from_list(make_pairs(rows, start.prompter, config.seed)),
-        )
-    return run.train(trainer, start.prompter.settings, trained_on=f"{len(rows)} rated answers")
+        return FixedTextTrainer(model, config, start.prompter, rows, loss, reference=is_dpo)
+    return (AnswerDPOTrainer if is_dpo else AnswerORPOTrainer)(
+        model=model,
+        args=config,  # type: ignore[arg-type]
+        processing_class=start.tokenizer,
+        train_dataset=Dataset.from_list(make_pairs(rows, start.prompter, config.seed)),
+    )

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, TypeAlias
 
-from lovec.judges import Case, Judge, Rating
+from lovec.judges import Case, Judge
 from lovec.text.quotes import stems
 from lovec.training.completions import Completion, earning_sentences, tagged_stretches
 
@@ -95,17 +95,14 @@ def make_confidence_reward(
 
     def confidence_reward(completions: Sequence[Completion], **columns: Any) -> list[float | None]:
         answers = [earning_sentences(completion) for completion in completions]
-        rated = _rate(judge, [[text for text, _ in earning] for earning, _ in answers], columns)
-        rewards: list[float | None] = []
-        for (earning, count), ratings in zip(answers, rated, strict=True):
-            both = zip(earning, ratings, strict=True)
-            earned = [
-                rule(score, rating) + factuality_weight * rating / 10
-                for (_, score), rating in both
-                if rating is not None
-            ]
-            rewards.append(_mean(earned + [0.0] * (count - len(earning))) if count else 0.0)
-        return rewards
+        rated = _rate(judge, [earning for earning, _ in answers], columns)
+        return [
+            _mean(
+                [rule(score, rating) + factuality_weight * rating / 10 for score, rating in pairs]
+                + [0.0] * (max(count, 1) - len(earning))
+            )
+            for (earning, count), pairs in zip(answers, rated, strict=True)
+        ]
 
     return confidence_reward
 
@@ -121,23 +118,29 @@ def make_paper_reward(judge: Judge) -> RewardFunction:
     ) -> list[float | None]:
         answers = [tagged_stretches(completion)[0] for completion in completions]
         valid = [[(t, s) for t, s in answer if s is not None and t] for answer in answers]
-        rated = _rate(judge, [[text for text, _ in answer] for answer in valid], columns)
-        rewards: list[float | None] = []
-        for answer, tags, ratings in zip(answers, valid, rated, strict=True):
-            both = zip(tags, ratings, strict=True)
-            earned = [paper_reward(s, rating) for (_, s), rating in both if rating is not None]
-            bad = [_PAPER_BAD_TAG] * (len(answer) - len(tags))
-            rewards.append(_mean(earned + bad) if answer else _PAPER_NO_TAG)
-        return rewards
+        penalties = [
+            [_PAPER_BAD_TAG] * (len(answer) - len(tags)) if answer else [_PAPER_NO_TAG]
+            for answer, tags in zip(answers, valid, strict=True)
+        ]
+        return [
+            _mean([paper_reward(*pair) for pair in pairs] + penalty)
+            for pairs, penalty in zip(_rate(judge, valid, columns), penalties, strict=True)
+        ]
 
     return paper_confidence_reward
 
 
-def _rate(judge: Judge, answers: list[list[str]], columns: Mapping[str, Any]) -> list[list[Rating]]:
+def _rate(
+    judge: Judge, answers: list[list[tuple[str, int]]], columns: Mapping[str, Any]
+) -> list[list[tuple[int, float]]]:
+    """Turn each answer's (sentence, score) into (score, rating), where the judge gives one."""
     evidence, questions = (columns.get(n, [""] * len(answers)) for n in ("evidence", "question"))
-    return judge.rate_batch(
-        [Case(*case) for case in zip(answers, evidence, questions, strict=True)]
-    )
+    texts = [[text for text, _ in answer] for answer in answers]
+    rated = judge.rate_batch([Case(*case) for case in zip(texts, evidence, questions, strict=True)])
+    return [
+        [(score, r) for (_, score), r in zip(answer, ratings, strict=True) if r is not None]
+        for answer, ratings in zip(answers, rated, strict=True)
+    ]
 
 
 def _mean(rewards: Sequence[float]) -> float | None:

@@ -1,6 +1,7 @@
-"""A training run's folder: claiming it, resuming from it, and leaving an adapter in it."""
+"""Running a trainer in an output folder: checking the folder, resuming, and saving the adapter."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,79 +11,70 @@ from transformers import TrainerCallback, TrainerState
 
 from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
-from lovec.training.config import DEFAULT_START, RunConfig
+from lovec.training.config import RunConfig
 from lovec.training.curves import save_curve
 from lovec.training.export import save_adapter
+from lovec.training.starting_model import StartingModel
 
-RUN_FILE = "run.json"
 
-
-class Run:
-    """The output folder of one run. It is checked at once, and first written by `claim`.
+def run_training(config: Any, make_trainer: Callable[[Any, StartingModel], Any]) -> Path:
+    """Train from the last whole checkpoint, if any, and save the adapter and its curve.
 
     Args:
-        method: The name of the training method. Only a run of the same one resumes, with the
-            same values in `config.IDENTITY`.
+        config: A `RunConfig` whose `title` names its method.
+
+    Returns:
+        The run's folder or, with `pause_at`, that of the checkpoint at which it stopped.
     """
+    folder, record = Path(config.output_dir), check_folder(config)
+    PartialState().wait_for_everyone()
+    start = StartingModel(config)
+    trainer, settings = make_trainer(config, start), start.prompter.settings
+    if config.should_save:
+        (folder / "run.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    trainer.add_callback(_Checkpoints(settings))
+    if checkpoint := last_checkpoint(folder):
+        # Beside a reference adapter, transformers 5.19 does not load the trained one.
+        trainer.model.load_adapter(checkpoint, "default", is_trainable=True)
+    steps = trainer.train(resume_from_checkpoint=checkpoint).global_step
+    if config.pause_at:
+        return folder / f"checkpoint-{steps}"
+    if config.should_save:
+        save_curve(trainer.state.log_history, config.title, folder)
+        training = f"{steps} steps of {config.title}, on {len(trainer.train_dataset)} examples"
+        save_adapter(trainer.model, settings, folder, training=training)
+    return folder
 
-    def __init__(self, config: RunConfig, method: str) -> None:
-        self.config = config
-        self.method = method
-        self.folder = Path(str(config.output_dir))
-        self._identity = {"method": method} | {
-            name: getattr(config, name) for name in config.IDENTITY
-        }
-        if self.folder.exists() and any(self.folder.iterdir()):
-            self._check_resumable()
-        PartialState().wait_for_everyone()
 
-    def claim(self) -> None:
-        """Mark the folder as this run's."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if self.config.should_save and not (self.folder / RUN_FILE).exists():
-            text = json.dumps({"format_version": 1, **self._identity}, indent=2)
-            (self.folder / RUN_FILE).write_text(text + "\n", encoding="utf-8")
+def check_folder(config: Any) -> dict[str, Any]:
+    """Return what `run.json` is to say of this run.
 
-    def train(self, trainer: Any, settings: Settings, *, trained_on: str) -> Path:
-        """Train from the last whole checkpoint, if any, and save the adapter and its curve.
-
-        Returns:
-            The run's folder or, with `pause_at`, that of the checkpoint at which it stopped.
-        """
-        self.claim()
-        trainer.add_callback(_SaveSettings(settings))
-        if self.config.pause_at:
-            trainer.add_callback(_Pause(self.config.pause_at))
-        if checkpoint := last_checkpoint(self.folder):
-            # Beside a reference adapter, transformers 5.19 does not load the trained one.
-            trainer.model.load_adapter(checkpoint, "default", is_trainable=True)
-        trainer.train(resume_from_checkpoint=checkpoint)
-        if self.config.pause_at:
-            return self.folder / f"checkpoint-{trainer.state.global_step}"
-        if self.config.should_save:
-            summary = f"{trainer.state.global_step} steps of {self.method}, drawn from {trained_on}"
-            save_curve(trainer.state.log_history, self.method, self.folder)
-            save_adapter(trainer.model, settings, self.folder, training=summary)
-        return self.folder
-
-    def _check_resumable(self) -> None:
-        if not self.config.resume:
-            raise InputError(f"{self.folder} is not empty. Pass --resume, or another --output_dir.")
-        try:
-            found = json.loads((self.folder / RUN_FILE).read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.folder} holds no run to resume: {error}") from error
-        found["model"] = found.get("model") or DEFAULT_START  # Release 0.1 stored null for it.
-        for name, value in self._identity.items():
-            if found.get(name) != value:
-                raise InputError(
-                    f"{self.folder} holds another run: its {name} is {found.get(name)!r}, not "
-                    f"{value!r}. Choose another --output_dir."
-                )
+    Raises:
+        InputError: The output folder holds files, and they are not this run's to resume.
+    """
+    folder = Path(config.output_dir)
+    record = {"format_version": 1, "method": config.title}
+    record |= {name: getattr(config, name) for name in config.IDENTITY}
+    if all(path.name == "readings" for path in folder.glob("*")):  # That cache suits any run.
+        return record
+    if not config.resume:
+        raise InputError(f"{folder} is not empty. Pass --resume, or another --output_dir.")
+    try:
+        found = json.loads((folder / "run.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} holds no run to resume: {error}") from error
+    found["model"] = found.get("model") or RunConfig.model  # Release 0.1 stored null for it.
+    for name, value in record.items():
+        if found.get(name) != value:
+            raise InputError(
+                f"{folder} holds another run: its {name} is {found.get(name)!r}, not "
+                f"{value!r}. Choose another --output_dir."
+            )
+    return record
 
 
 def last_checkpoint(folder: Path) -> str | None:
-    """The newest checkpoint that was saved to its end: the trainer's state is written last."""
+    """Return the newest checkpoint that was saved whole: the trainer's state is written last."""
     whole = {}
     for state in folder.glob("checkpoint-*/trainer_state.json"):
         with suppress(ValueError):
@@ -90,22 +82,15 @@ def last_checkpoint(folder: Path) -> str | None:
     return whole[max(whole)] if whole else None
 
 
-class _Pause(TrainerCallback):
-    """Stops at a share of the steps. The learning rate's schedule is that of the whole run."""
-
-    def __init__(self, share: float) -> None:
-        self.share = share
-
-    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        if state.global_step >= self.share * state.max_steps:
-            control.should_save = control.should_training_stop = True
-
-
-class _SaveSettings(TrainerCallback):
-    """Makes each checkpoint load as a trained model."""
+class _Checkpoints(TrainerCallback):
+    """Stops at `pause_at`, and makes each checkpoint load as a trained model."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if args.pause_at and state.global_step >= args.pause_at * state.max_steps:
+            control.should_save = control.should_training_stop = True
 
     def on_save(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         if args.should_save:

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,13 @@ from lovec.cache import Cache
 from lovec.errors import InputError
 from lovec.fitting.regression import ridge
 from lovec.text.prompts import Prompter
-from lovec.training.fixed_text import FixedTextTrainer, NextToken, TaggedAnswer
-from lovec.training.losses import binomial_loss
+from lovec.training.fixed_text import FixedTextTrainer, NextToken
+from lovec.training.losses import supervised_loss
 from lovec.training.packing import attention_windows
-from lovec.training.run import Run
+from lovec.training.pairs import TaggedAnswer
 from lovec.training.sft_config import ScoreSFTConfig
 from lovec.training.starting_model import StartingModel, upper_layers
-from lovec.training.teacher import Lesson, read_cached, value_projections
+from lovec.training.teacher import Lesson, read_lessons, value_projections
 from lovec.training.varied import VariedPrompt, answer_plainly, read_prompts
 from lovec.types.decoding import Decoding
 from lovec.types.rated import RatedAnswer
@@ -53,7 +54,7 @@ class ProbeTaughtTrainer(FixedTextTrainer):
     def __init__(
         self, model: Any, args: ScoreSFTConfig, prompter: Prompter, examples: Sequence[Example]
     ) -> None:
-        loss = partial(binomial_loss, squared_error_weight=args.squared_error_weight)
+        loss = partial(supervised_loss, squared_error_weight=args.squared_error_weight, smooth=True)
         super().__init__(model, args, prompter, [example.row for example in examples], loss)
         self.examples = examples
 
@@ -69,11 +70,11 @@ class ProbeTaughtTrainer(FixedTextTrainer):
         all of an unrated answer's and, with `varied_prompts`, those up to the first word of a line
         or after a tag. Without a loss there, the model takes the dot of "3." for a sentence's end.
         """
-        lesson, tags = self.examples[index].lesson, answer.tags
+        (row, lesson, _, _), tags = self.examples[index], answer.tags
         untagged = {place: i for i, place in enumerate(_places(lesson["ends"]))}
         layout = {i for m in _LAYOUT.finditer(answer.text) for i in range(m.start(), m.end() + 1)}
         always = {end for _, end in tags}
-        if not answer.row.is_rated:
+        if not row.is_rated:
             always.update(answer.ends)
         elif self.args.varied_prompts:
             always.update(layout)
@@ -90,7 +91,7 @@ class ProbeTaughtTrainer(FixedTextTrainer):
 
 
 def probe_trainer(
-    config: ScoreSFTConfig, start: StartingModel, rows: list[RatedAnswer], run: Run
+    config: ScoreSFTConfig, start: StartingModel, rows: list[RatedAnswer]
 ) -> ProbeTaughtTrainer:
     """Return a trainer whose value projections start out reading the probes' directions.
 
@@ -102,14 +103,13 @@ def probe_trainer(
         )
     prompts = read_prompts(config.varied_prompts, "train") if config.varied_prompts else []
     base = start.load_base()
-    values = value_projections(base)
-    attention_windows(base)  # Refuses a model that can't be trained so, before the folder is made.
-    run.claim()
-    cache, scope = Cache(run.folder / "readings"), [start.checkpoint.fingerprint(), config.bf16]
+    attention_windows(base)  # Refuses a model that can't be trained so, before the reading.
+    cache = Cache(Path(str(config.output_dir), "readings"))
+    scope = [start.checkpoint.fingerprint(), config.bf16]
     with config.main_process_first(desc="reading the answers"):
-        lessons = read_cached(base, start.prompter, rows, values, cache, scope)
+        lessons = read_lessons(base, start.prompter, rows, cache, scope)
         varied = _varied_examples(config, start, base, prompts, cache, scope) if prompts else []
-    states = torch.cat([lesson["states"] for lesson in lessons]).numpy()
+    states = np.stack([views for lesson in lessons for views in lesson["states"]])
     ratings = np.array([rating for row in rows for rating in row.ratings], dtype=float) / 10
     answers = np.array([i for i, row in enumerate(rows) for _ in row.sentences])
     fit = partial(
@@ -136,7 +136,7 @@ def probe_trainer(
 
     model = start.add_adapter(base, config.lora_from_depth)
     for layer in () if start.checkpoint.adapter else upper_layers(base, config.lora_from_depth):
-        reader = base.get_submodule(list(values)[layer]).lora_A["default"].weight.data
+        reader = value_projections(base)[layer].lora_A["default"].weight.data
         for view, features in enumerate(states[:, layer].swapaxes(0, 1).astype(np.float32)):
             reader[view] = _direction(features, fit(features).weights)
     return ProbeTaughtTrainer(model, config, start.prompter, examples + varied)
@@ -174,9 +174,8 @@ def _varied_examples(
             for decoding in (greedy, sampled)
             for answer in answer_plainly(model, prompts, decoding, cache, scope)
         ]
-    rows = start.usable(answers, config.max_length, rated=False)
-    one_layer = dict([value_projections(base).popitem()])
-    lessons = read_cached(base, start.prompter, rows, one_layer, cache, scope)
+    rows = start.usable(answers, rated=False)
+    lessons = read_lessons(base, start.prompter, rows, cache, scope)
     draws = random.Random(config.seed)
     return [
         Example(row, lesson, [draws.random() for _ in row.sentences], row.ratings)

@@ -1,6 +1,7 @@
 """The model that a run starts from, and the rated answers that it can train on."""
 
 import logging
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,6 @@ from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
 from lovec.text.prompts import Prompter
 from lovec.text.tags import format_tag
-from lovec.training.config import RunConfig
 from lovec.types.rated import RatedAnswer
 
 logger = logging.getLogger(__name__)
@@ -29,19 +29,23 @@ def upper_layers(base: Any, from_depth: float) -> range:
 class StartingModel:
     """The model that `config.model` names. Its weights load only on request.
 
+    Args:
+        config: A `RunConfig` of one of the methods.
+
     Attributes:
         prompter: Has the settings of the adapter to be. An earlier scorer or calibrator is dropped.
     """
 
-    def __init__(self, config: RunConfig, **settings: object) -> None:
+    def __init__(self, config: Any) -> None:
         self.config = config
         self.checkpoint = Checkpoint.find(own_or_bundled(config.model))
         self.tokenizer = load_tokenizer(self.checkpoint.weights, **self.checkpoint.hub)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        instruction = getattr(config, "instruction", self.checkpoint.settings.instruction)
         self.prompter = (
             Prompter(self.checkpoint.settings, self.tokenizer)
             .changed(base_model=self.checkpoint.weights, trained=True, calibrator=None, scorer=None)
-            .changed(base_revision=self.checkpoint.revision, **settings)
+            .changed(base_revision=self.checkpoint.revision, instruction=instruction)
         )
 
     def load_base(self) -> Any:
@@ -84,21 +88,19 @@ class StartingModel:
         with loading(f"an adapter on {', '.join(self.config.lora_modules)}"):
             return get_peft_model(base, lora)
 
-    def usable(
-        self, rows: Sequence[RatedAnswer], limit: int | None, *, rated: bool = True
-    ) -> list[RatedAnswer]:
+    def fits(self, text: str) -> bool:
+        """Return whether a text is within the config's `max_length`."""
+        return self.prompter.count_tokens(text) <= (self.config.max_length or math.inf)
+
+    def usable(self, rows: Sequence[RatedAnswer], *, rated: bool = True) -> list[RatedAnswer]:
         """Return the rows that can be trained on, and warn of those that are left out."""
-        prompter, tag = self.prompter, self.prompter.count_tokens(format_tag(10))
-
-        def length(row: RatedAnswer) -> int:
-            text = prompter.render(row.question, row.passages) + row.answer
-            return prompter.count_tokens(text) + tag * len(row.sentences) + 1
-
-        kept = list(rows)
+        render, escape, kept = self.prompter.render, self.prompter.escape, list(rows)
         for fault, is_fine in {
             "have no rated sentence": lambda row: row.is_rated or not rated,
-            "hold tags or chat tokens": lambda row: prompter.escape(row.answer) == row.answer,
-            f"are longer than max_length={limit}": lambda row: not limit or length(row) <= limit,
+            "hold tags or chat tokens": lambda row: escape(row.answer) == row.answer,
+            f"are longer than max_length={self.config.max_length}": lambda row: self.fits(
+                render(row.question, row.passages) + row.answer + format_tag(10) * len(row.texts)
+            ),
         }.items():
             count, kept = len(kept), list(filter(is_fine, kept))
             if len(kept) < count:

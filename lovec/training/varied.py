@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, BeforeValidator
 
 from lovec import runtime
 from lovec.backends.plain import HasModel, plain_transcript, reply
@@ -24,14 +24,9 @@ class VariedPrompt(BaseModel):
     """One line of a file of prompts: a question or a chat, and the kind of answer that it wants."""
 
     format_version: Literal[1] = 1
-    prompt: Messages
+    prompt: Annotated[Messages, BeforeValidator(to_messages)]
     kind: str = "prose"
     split: Split = "train"
-
-    @field_validator("prompt", mode="before")
-    @classmethod
-    def _as_chat(cls, prompt: Any) -> Messages:
-        return to_messages(prompt)
 
 
 class UnratedAnswer(RatedAnswer):

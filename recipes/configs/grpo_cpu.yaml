@@ -9,9 +9,11 @@ reward: log
 max_steps: 40
 first_answer: 600  # That adapter has seen the 600 before it.
 train_sampling_strategy: sequential
-num_generations: 16
-per_device_train_batch_size: 32  # Two answers.
-learning_rate: 2.0e-4
+num_generations: 128
+per_device_train_batch_size: 256  # Two answers.
+entropy_coef: 0.02
+text_weight: 0.05
+learning_rate: 3.0e-4
 warmup_steps: 0.1
 held_out_answers: 48
 

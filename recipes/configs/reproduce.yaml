@@ -21,19 +21,13 @@ steps:
     --max_steps 40 --first_answer 600 --train_sampling_strategy sequential --logging_steps 4
 
   table: >-
-    evaluate --model sft --compare grpo --peers recipes/reproduced/uqlm.jsonl
-    --methods lovec constant --groups closed-book --dev-limit 0
-  table_all: >-
     evaluate --model sft --compare grpo more_sft dpo orpo --peers recipes/reproduced/uqlm.jsonl
-    --groups closed-book --dev-limit 0 --limit 50
+    --methods lovec constant --groups closed-book --dev-limit 0
 
   # These run only with --evidence.
   grpo_free: >-
     train grpo --config recipes/configs/grpo_free_cpu.yaml --model sft --evidence $evidence
-    --learning_rate 2e-4 --beta 0 --max_steps 6
-  own_answers_sft: >-
-    evaluate --model sft --mode free-form --evidence $evidence --groups closed-book --dev-limit 0
-    --limit 20 --max-new-tokens 80
-  own_answers_grpo_free: >-
-    evaluate --model grpo_free --mode free-form --evidence $evidence --groups closed-book
-    --dev-limit 0 --limit 20 --max-new-tokens 80
+    --learning_rate 2e-4 --beta 0 --text_weight 0.03 --num_generations 2 --max_steps 24
+  own_answers: >-
+    evaluate --model grpo_free --compare sft --base-model sft --mode free-form --evidence $evidence
+    --groups closed-book --dev-limit 0 --limit 80 --max-new-tokens 80
