@@ -35,7 +35,7 @@ def base(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def probed(base, tmp_path_factory):
-    return with_probe(base, tmp_path_factory.mktemp("probed"))
+    return with_probe(base, tmp_path_factory.mktemp("probed"), four_bit=True)
 
 
 def load(folder, device, **options):
@@ -103,4 +103,4 @@ def test_the_gpu_is_the_default_and_the_cpu_takes_over_when_it_is_full(probed):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert isinstance(backend, FourBitBackend)
-    assert confidences(lm) == pytest.approx(expected, abs=0.2)
+    assert confidences(lm) == pytest.approx(expected, abs=0.05)

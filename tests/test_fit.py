@@ -92,6 +92,7 @@ def test_a_fit_learns_the_users_ratings_and_marks_the_wrong_word(fitted, probed)
         "retrieval.safetensors",
     }
     assert isinstance(probed.backend, FourBitBackend)
+    assert probed.settings.four_bit
     true, false = probed.tag(QUESTION, "The sheep eats grass daily. The sheep eats plastic daily.")
     assert true.confidence > 0.5 > false.confidence
     assert "plastic" in false.text[false.spans[0].start : false.spans[0].end]

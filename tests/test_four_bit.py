@@ -15,9 +15,10 @@ from transformers import AutoModelForCausalLM
 
 from lovec import ConfidenceLM, InputError, ModelLoadError, runtime
 from lovec.backends.local.four_bit import FourBitBackend, store, supports
-from lovec.backends.local.four_bit.rounding import from_eight_bits, to_eight_bits, to_four_bits
+from lovec.backends.local.four_bit.rounding import restored, to_eight_bits, to_four_bits
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.loading import engines
+from tests.tiny_probe import save_tiny, with_probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
 
@@ -88,10 +89,8 @@ def test_it_computes_what_transformers_does(make, load, family, changes):
 def test_rounding_loses_about_what_its_bits_allow():
     matrix = np.random.default_rng(0).normal(size=(8, 256)).astype(np.float32)
     matrix[0] = 0
-    packed, scales = to_four_bits(matrix, 128)
-    levels = np.stack([packed & 15, packed >> 4], axis=-1).reshape(8, 2, 128) - 8.0
-    assert ((levels * scales[..., None]).reshape(8, 256) - matrix).std() < 0.11
-    assert (from_eight_bits(*to_eight_bits(matrix, 128)) - matrix).std() < 0.01
+    assert (restored(*to_four_bits(matrix, 128), 4) - matrix).std() < 0.11
+    assert (restored(*to_eight_bits(matrix, 128), 8) - matrix).std() < 0.01
 
 
 def test_a_stopped_conversion_is_done_again_and_a_finished_one_is_not(folder, load, monkeypatch):
@@ -207,3 +206,19 @@ def test_a_gpu_that_is_too_full_or_not_wanted_leaves_the_model_to_the_cpu(folder
     assert backend(threads=3).scheduler.model.threads == 3
     with pytest.raises(ModelLoadError, match="out of memory"):
         backend(device="cuda")
+
+
+def test_off_the_cpu_a_probe_gets_the_weights_that_it_was_fitted_on(tmp_path, monkeypatch):
+    def states(folder, **options):
+        backend = ConfidenceLM.from_pretrained(folder, **options).backend
+        assert isinstance(backend, FourBitBackend) == (options == {"device": "cpu"})
+        return runtime.run(backend.session().states(TOKENS, 0))
+
+    base, rounded, published = (tmp_path / name for name in ("base", "rounded", "published"))
+    for folder in (rounded, published):
+        folder.mkdir()
+        with_probe(save_tiny(base), folder, four_bit=folder == rounded)
+    monkeypatch.setattr(engines, "_has_gpu", lambda: True)
+    expected, unrounded = states(rounded, device="cpu"), states(rounded, backend="transformers")
+    assert np.linalg.norm(states(rounded) - expected) < np.linalg.norm(unrounded - expected) / 4
+    assert states(published) == pytest.approx(unrounded, abs=1e-4)

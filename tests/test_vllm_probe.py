@@ -1,6 +1,7 @@
 """A probe on vLLM, through the plugin, against the same one on transformers: `make test-vllm`."""
 
 import os
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -17,16 +18,24 @@ pytestmark = [
 ]
 
 TOKENS = tuple(10 + place % 200 for place in range(300))
+SMALL = {
+    "enforce_eager": True,
+    "max_num_batched_tokens": 128,
+    "max_num_seqs": 8,
+    "dtype": "float32",
+}
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
+def base(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="module")
+def models(base, tmp_path_factory):
     """A tiny SmolLM3 and its probe on vLLM and on transformers. vLLM reads `TOKENS` in parts."""
-    folder = with_probe(
-        save_tiny(tmp_path_factory.mktemp("base")), tmp_path_factory.mktemp("probe")
-    )
-    small = {"enforce_eager": True, "max_num_batched_tokens": 128, "max_num_seqs": 8}
-    vllm = ConfidenceLM.from_pretrained(folder, backend="vllm", dtype="float32", **small)
+    folder = with_probe(base, tmp_path_factory.mktemp("probe"))
+    vllm = ConfidenceLM.from_pretrained(folder, backend="vllm", **SMALL)
     yield vllm, ConfidenceLM.from_pretrained(folder, backend="transformers", dtype="float32")
     vllm.close()
 
@@ -34,6 +43,17 @@ def models(tmp_path_factory):
 @pytest.fixture
 def backends(models):
     return [lm.backend for lm in models]
+
+
+def test_a_probe_that_was_fitted_in_four_bits_gets_the_same_weights(base, tmp_path):
+    def states(backend, **options):
+        with closing(ConfidenceLM.from_pretrained(tmp_path, backend=backend, **options)) as lm:
+            return runtime.run(lm.backend.session().states(TOKENS, 0))
+
+    with_probe(base, tmp_path, four_bit=True)
+    expected = states("4bit")
+    error = np.linalg.norm(states("vllm", writes=False, **SMALL) - expected)
+    assert error < np.linalg.norm(states("transformers") - expected) / 4
 
 
 def test_a_probe_scores_given_and_written_sentences_as_on_transformers(models):

@@ -48,7 +48,7 @@ def save_tiny(folder):
     return folder
 
 
-def with_probe(base, folder):
+def with_probe(base, folder, **settings):
     """Save a model's folder that holds a probe for the model in `base`."""
     random, pool = np.random.default_rng(0), len(LAYERS) * WIDTH
 
@@ -60,5 +60,7 @@ def with_probe(base, folder):
     heads = {case: Heads(*(weights(*shape) for shape in shapes)) for case in CASES}
     kinds = {kind: np.zeros(POOLS * pool + 1) for kind in NOT_CLAIMS}
     Probe(LAYERS, WIDTH, " Wait", heads, kinds).save(folder)
-    Settings(base_model=str(base), instruction="", trained=False, scorer="probe").save(folder)
+    Settings(base_model=str(base), instruction="", trained=False, scorer="probe", **settings).save(
+        folder
+    )
     return folder

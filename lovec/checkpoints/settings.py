@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from lovec.calibration.calibrator import Calibrator
 from lovec.errors import ModelLoadError
@@ -12,7 +12,7 @@ from lovec.files import replace_file
 
 SETTINGS_FILE = "lovec_config.json"
 FORMAT_VERSION = 4
-"""Version 2 added `calibrator`, 3 `scorer`, and 4 `base_revision`."""
+"""Version 2 added `calibrator`, 3 `scorer`, and 4 `base_revision` and `four_bit`."""
 
 PROBE = "probe"
 
@@ -36,6 +36,7 @@ class Settings(BaseModel):
         trained: Whether the model was trained to score its sentences.
         calibrator: The map from the scorer's value to a confidence, if one was fitted.
         scorer: The scorer's name or folder. None is the model's own tags.
+        four_bit: Whether its probe was fitted on 4-bit weights. A GPU then reads those too.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -49,6 +50,7 @@ class Settings(BaseModel):
     trained: bool = True
     calibrator: Calibrator | None = None
     scorer: str | None = None
+    four_bit: bool = Field(False, exclude_if=lambda value: not value)
 
     @property
     def writes_tags(self) -> bool:

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from lovec import runtime
 from lovec.backends.base import Backend
+from lovec.backends.local.four_bit import FourBitBackend
 from lovec.backends.view import Model
 from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import Checkpoint, loading
@@ -72,7 +73,9 @@ def open_reader(
     engine, prompter = load(replace(checkpoint, settings=settings), backend, options)
     try:
         cached = _CachedBackend(engine, cache, [weights, type(engine).__name__, dtype, layers])
-        yield Model(cached, prompter.changed(scorer=PROBE))
+        yield Model(
+            cached, prompter.changed(scorer=PROBE, four_bit=isinstance(engine, FourBitBackend))
+        )
     finally:
         runtime.run(engine.close())
 

@@ -71,15 +71,19 @@ def _start(
             raise InputError("vLLM picks its own device. Choose GPUs with CUDA_VISIBLE_DEVICES.")
         return VLLMBackend(checkpoint, tokenizer, **options)
     others = sorted(options.keys() - {*_COUNTS, "layers"})
-    others += [] if device in (None, "cpu") else [f"device {device}"]
-    if engine is None and "layers" in options and not others and (device or not _has_gpu()):
-        engine = "4bit" if supports(checkpoint) else None
+    is_free = engine is None and "layers" in options and not others
+    if is_free and (device == "cpu" if device else not _has_gpu()) and supports(checkpoint):
+        engine = "4bit"
     if engine != "4bit":
         from lovec.backends.local.transformers import TransformersBackend
 
-        return TransformersBackend.load(checkpoint, tokenizer, device=device, **options)
-    if others:
-        raise InputError(f"The 4-bit engine runs on the CPU, and takes no {', '.join(others)}.")
+        rounded = is_free and checkpoint.settings.four_bit  # Its probe is right for those weights.
+        return TransformersBackend.load(
+            checkpoint, tokenizer, device=device, rounded=rounded, **options
+        )
+    if others or device not in (None, "cpu"):
+        refused = ", ".join(others) or f"device {device}"
+        raise InputError(f"The 4-bit engine runs on the CPU, and takes no {refused}.")
     return FourBitBackend.load(checkpoint, tokenizer, **options)
 
 

@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from lovec.backends.local.backend import LocalBackend, cache_memory, check_layers
 from lovec.backends.local.packed import ATTENTION, PackedEngine, is_exact
 from lovec.backends.local.stock import StockEngine
-from lovec.backends.local.weights import load_model
+from lovec.backends.local.weights import load_model, round_weights
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.errors import ModelLoadError
 
@@ -50,6 +50,7 @@ class TransformersBackend(LocalBackend):
         layers: Sequence[int] = (),
         threads: int | None = None,
         context_window: int | None = None,
+        rounded: bool = False,
         **options: Any,
     ) -> Self:
         """Load a model from disk or the Hub.
@@ -62,6 +63,7 @@ class TransformersBackend(LocalBackend):
             layers: The layers whose states the sessions give.
             threads: torch's threads, for the whole process.
             context_window: The most tokens of a request. By default, what memory allows.
+            rounded: Whether its matrices get the values that they have on the 4-bit engine.
             **options: Passed on to transformers' `from_pretrained`.
         """
         if threads:
@@ -69,6 +71,8 @@ class TransformersBackend(LocalBackend):
         model = load_model(checkpoint, device, dtype, **options)
         if model.device.type == "cuda" and not context_window and _capacity(model) < _LEAST_WINDOW:
             raise ModelLoadError("CUDA is out of memory: the weights leave no room for a request.")
+        if rounded:
+            round_weights(model, checkpoint)
         return cls(model, tokenizer, layers, context_window)
 
     @classmethod

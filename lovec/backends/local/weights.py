@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from lovec.backends.local.files import weight_files
+from lovec.backends.local.four_bit.store import load_weights
 from lovec.backends.local.packed import ATTENTION, is_exact
 from lovec.checkpoints.checkpoint import ADAPTER_WEIGHTS, NO_HUB_KERNELS, Checkpoint, loading
 from lovec.errors import ModelLoadError
@@ -38,6 +39,15 @@ def load_model(
         adapted = with_adapter(model, checkpoint.adapter, checkpoint.weights)
         model = adapted.merge_and_unload() if can_merge else adapted.get_base_model()
     return model.eval().requires_grad_(False)
+
+
+def round_weights(model: Any, checkpoint: Checkpoint) -> None:
+    """Give a model's matrices the values of its 4-bit copy, which is made if need be."""
+    with loading(f"the 4-bit copy of {checkpoint.weights}"):
+        copy = load_weights(checkpoint)
+        for name, weight in model.named_parameters():
+            if weight.ndim == 2:
+                weight.copy_(torch.from_numpy(copy.rows(name.removesuffix(".weight"))))
 
 
 def with_adapter(base: Any, adapter: Path, base_name: str) -> Any:

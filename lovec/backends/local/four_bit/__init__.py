@@ -51,7 +51,7 @@ class FourBitBackend(LocalBackend):
 
             shape, threads = Architecture(checkpoint), threads or default_threads()
             check_layers(layers, range(shape.depth + 1))
-            engine = FourBitEngine(shape, load_weights(checkpoint, shape, threads), layers, threads)
+            engine = FourBitEngine(shape, load_weights(checkpoint, threads), layers, threads)
         values = 2 * shape.depth * shape.kv_heads * shape.head_width + len(layers) * shape.width
         capacity = context_window or cache_memory() // (4 * values)
         return cls(engine, tokenizer, shape.context_window, capacity, shape.ends)

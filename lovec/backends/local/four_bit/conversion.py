@@ -27,7 +27,7 @@ _ALIGNMENT = 64
 
 
 def convert(
-    files: Sequence[Path], target: Path, title: str, model: Architecture, threads: int
+    files: Sequence[Path], target: Path, title: str, model: Architecture, threads: int | None
 ) -> Index:
     """Write the rounded arrays of `files` to `target`, with a progress bar. Return their index."""
     opened: dict[Path, Any] = {file: safe_open(file, "pt") for file in files}

@@ -9,7 +9,6 @@ import numpy as np
 from lovec.backends.local.four_bit.architecture import Architecture
 from lovec.backends.local.four_bit.conversion import EMBEDDINGS, OUTPUT
 from lovec.backends.local.four_bit.graph import ROW_INPUTS, ROWS, build_graph, cache_names
-from lovec.backends.local.four_bit.rounding import from_eight_bits
 from lovec.backends.local.four_bit.store import ARRAYS, Weights
 from lovec.backends.local.kv_cache import (
     Row,
@@ -45,7 +44,7 @@ class FourBitEngine(Engine):
         watched = self.layers or (0,)
         top = max(watched)
         if lower := [r._replace(start=r.cache.lower) for r in rows if r.end > r.cache.lower]:
-            stream = self._embeddings(EMBEDDINGS, new_tokens(lower)) * self.shape.embedding_scale
+            stream = self.weights.rows(EMBEDDINGS, new_tokens(lower)) * self.shape.embedding_scale
             store_states(lower, *self._run(range(top), watched, lower, stream=stream[None]))
         if not (upper := [row for row in rows if not row.cache.shallow]):
             return np.empty(0)
@@ -106,11 +105,7 @@ class FourBitEngine(Engine):
         logits: np.ndarray = rough * scale
         for state, row in zip(states, logits, strict=True):
             best = row.argpartition(-min(_REFINED, len(row)))[-_REFINED:]
-            row[best] = np.einsum("ij,j", self._embeddings(matrix, best), state) * scale
+            row[best] = np.einsum("ij,j", self.weights.rows(matrix, best), state) * scale
             row -= row.max()
             row -= np.log(np.exp(row).sum())
         return logits
-
-    def _embeddings(self, matrix: str, tokens: Any) -> np.ndarray:
-        levels, scales = (self.weights.arrays[matrix + kind] for kind in (".q8", ".q8.scales"))
-        return from_eight_bits(levels[tokens], scales[tokens])

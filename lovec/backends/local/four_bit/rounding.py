@@ -33,9 +33,11 @@ def to_eight_bits(matrix: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarra
     return _rounded(matrix, np.abs(matrix.reshape(-1, group)).max(axis=1) / 127, zero=128)
 
 
-def from_eight_bits(levels: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """The float32 rows that `to_eight_bits` stored."""
-    groups: np.ndarray = (levels - np.float32(128)) * scales[..., None]
+def restored(levels: np.ndarray, scales: np.ndarray, bits: int) -> np.ndarray:
+    """The float32 rows that `to_four_bits` or `to_eight_bits` stored."""
+    if bits == 4:
+        levels = np.stack([levels & 15, levels >> 4], axis=-1).reshape(*scales.shape, -1)
+    groups: np.ndarray = (levels - np.float32(2 ** (bits - 1))) * scales[..., None]
     return groups.reshape(len(levels), -1)
 
 

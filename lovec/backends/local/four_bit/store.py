@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from hashlib import file_digest
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import numpy as np
@@ -20,6 +21,7 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 from lovec.backends.local.files import model_file, weight_files
 from lovec.backends.local.four_bit.architecture import Architecture
 from lovec.backends.local.four_bit.conversion import Index, convert
+from lovec.backends.local.four_bit.rounding import restored
 from lovec.checkpoints.checkpoint import Checkpoint
 
 VERSION = 4
@@ -47,13 +49,19 @@ class Weights:
             for name, (dtype, shape, offset) in self.index.items()
         }
 
+    def rows(self, matrix: str, which: Any = slice(None)) -> np.ndarray:
+        """Return rows of a matrix in float32, from the most bits that it is stored in."""
+        bits = 8 if f"{matrix}.q8" in self.arrays else 4
+        levels, scales = (self.arrays[f"{matrix}.q{bits}{part}"] for part in ("", ".scales"))
+        return restored(levels[which], scales[which], bits)
+
     def release(self) -> None:
         """Give back the memory of the pages that were read. They are read again if needed."""
         if hasattr(mmap, "MADV_DONTNEED"):
             self.memory.madvise(mmap.MADV_DONTNEED)
 
 
-def load_weights(checkpoint: Checkpoint, shape: Architecture, threads: int) -> Weights:
+def load_weights(checkpoint: Checkpoint, threads: int | None = None) -> Weights:
     """Open the model's 4-bit copy. If it is missing or damaged, make it first."""
     source, cache_dir = (
         model_file(checkpoint, "config.json").parent,
@@ -74,7 +82,9 @@ def load_weights(checkpoint: Checkpoint, shape: Architecture, threads: int) -> W
                 files = [model_file(checkpoint, file) for file in weight_files(checkpoint)]
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir(0o700)  # The model may be private.
-                index = convert(files, folder / ARRAYS, checkpoint.weights, shape, threads)
+                index = convert(
+                    files, folder / ARRAYS, checkpoint.weights, Architecture(checkpoint), threads
+                )
                 (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
                 (folder / CHECKSUM).write_bytes(_checksum(folder))
     with suppress(OSError):  # A cache may be read-only.

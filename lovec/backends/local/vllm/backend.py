@@ -11,6 +11,7 @@ import numpy as np
 
 from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.backends.local.backend import check_layers
+from lovec.backends.local.four_bit.store import load_weights
 from lovec.backends.local.vllm import ARCHITECTURE
 from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, Checkpoint, loading
 from lovec.errors import BackendError, InputError, needs_extra
@@ -79,6 +80,8 @@ class VLLMBackend(Backend):
                         "architectures": [ARCHITECTURE],
                         "num_hidden_layers": max(layers),
                         "lovec_layers": sorted({*layers}),
+                        "lovec_copy": checkpoint.settings.four_bit
+                        and str(load_weights(checkpoint).folder),
                     }
                 self._engines[runner] = AsyncLLM.from_engine_args(AsyncEngineArgs(**own))
                 engines.callback(self._engines[runner].shutdown)

@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
 from vllm.model_executor.layers.pooler.tokwise import AllPool, TokenPooler
 from vllm.model_executor.models.transformers.pooling import EmbeddingMixin
 
+from lovec.backends.local.four_bit.store import Weights
+
 
 class StatesModel(EmbeddingMixin):  # type: ignore[misc]
-    """Gives each token the states of its config's `lovec_layers`, side by side."""
+    """Gives each token the states of its config's `lovec_layers`, side by side.
+
+    If the config's `lovec_copy` is the folder of a 4-bit copy, the matrices get its rounded values.
+    """
 
     default_seq_pooling_type = "LAST"  # With the default, vLLM takes it for an encoder.
 
@@ -29,7 +35,13 @@ class StatesModel(EmbeddingMixin):  # type: ignore[misc]
             block = re.search(r"\.(\d+)\.", name)
             return int(block[1]) < max(self.config.lovec_layers) if block else "lm_head" not in name
 
-        return super().load_weights(pair for pair in weights if is_run(pair[0]))
+        def rounded(name: str, weight: torch.Tensor) -> torch.Tensor:
+            if copy is None or weight.ndim < 2:
+                return weight
+            return torch.from_numpy(copy.rows(name.removesuffix(".weight")))
+
+        copy = Weights(Path(folder)) if (folder := self.config.lovec_copy) else None
+        return super().load_weights((n, rounded(n, weight)) for n, weight in weights if is_run(n))
 
 
 class _LastTokens(TokenPooler):  # type: ignore[misc]
