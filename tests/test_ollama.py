@@ -6,6 +6,7 @@ from contextlib import closing
 
 import openai
 import pytest
+from pydantic import BaseModel
 
 from langchain_lovec import ChatLoVeC
 from lovec import AdaptiveRAG, ConfidenceLM, ContextWindowError
@@ -13,6 +14,7 @@ from lovec.cli import main
 from lovec.cli.options import Setup
 from tests import engines
 from tests.serving import serving
+from tests.test_proxy import streamed, whole, without_scores
 
 pytestmark = pytest.mark.skipif(
     "ollama" not in os.getenv("LOVEC_TEST_ENGINES", ""), reason="It needs Ollama."
@@ -134,6 +136,65 @@ def test_the_official_client_gets_the_same_replies_through_lovec(url):
         with pytest.raises(openai.BadRequestError, match="window of 512") as refused:
             create(model=NAME, messages=[{"role": "user", "content": "1 2 3 " * 200}])
         assert refused.value.code == "context_length_exceeded"
+
+
+WITH_TOOLS = """{{ if .Tools }}<|im_start|>system
+Answer by calling a tool.<|im_end|>
+{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}{{ range .ToolCalls }}\
+<call>{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}</call>\
+{{ end }}{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
+
+
+class Weather(BaseModel):
+    city: str
+
+
+def turn(city, weather="dry"):
+    """A question, the call that it takes, the result, and the answer."""
+    function = {"name": "Weather", "arguments": json.dumps({"city": city})}
+    return [
+        {"role": "user", "content": f"How is the weather in {city}?"},
+        {"role": "assistant", "tool_calls": [{"id": city, "function": function}]},
+        {"role": "tool", "tool_call_id": city, "content": f"It is {weather} in {city}."},
+        {"role": "assistant", "content": f"It is {weather} in {city}."},
+    ]
+
+
+@pytest.mark.parametrize("call", [whole, streamed])
+def test_tools_and_structured_output_are_the_same_through_lovec(url, call):
+    def choice_of(client, **fields):
+        reply = call(client, model="caller", temperature=0, max_tokens=40, **fields)
+        return reply.choices[0]
+
+    def same(**fields):
+        plain, scored = (choice_of(client, **fields) for client in (direct, proxied))
+        for message in plain.message, scored.message:
+            for made in message.tool_calls or ():
+                made.id = "random"
+        assert without_scores(scored) == without_scores(plain)
+        return scored.message
+
+    with openai.OpenAI(base_url=url.removesuffix("/v1"), api_key="none") as own_api:
+        model = {"model": "caller", "from": NAME, "template": WITH_TOOLS, "stream": False}
+        own_api.post("/api/create", body=model, cast_to=object)
+    # So small a model calls a tool only after it has seen how.
+    shown = [*turn("Rome", "sunny"), *turn("Lima", "foggy")]
+    tools = [openai.pydantic_function_tool(Weather)]
+    with (
+        closing(ConfidenceLM.from_server(url, "caller")) as lm,
+        serving(Setup(lm, lm)) as proxied,
+        openai.OpenAI(base_url=url, api_key="none") as direct,
+    ):
+        asked = same(messages=shown + turn("Oslo")[:1], tools=tools)
+        assert asked.tool_calls[0].function.parsed_arguments == Weather(city="Oslo")
+        (statement,) = same(messages=shown + turn("Oslo", "rainy")[:3], tools=tools).statements
+        assert statement["evidence"]["quote"] == "It is rainy in Oslo."
+        assert statement["confidence"] > 0.7
+        filled = same(messages=turn("Oslo")[:1], response_format=Weather)
+        assert (type(filled.parsed), filled.statements) == (Weather, [])
 
 
 def test_by_default_its_own_text_is_scored_by_its_other_samples(url):
