@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import openai
 import pytest
 
-from lovec import AdaptiveRAG, Answer, BackendError, FolderRetriever, InputError, Statement
+from lovec import AdaptiveRAG, Answer, BackendError, FolderRetriever, InputError, Passage, Statement
 from lovec.cli import main
 from lovec.cli.options import Setup
 from lovec.cli.server.replies import Presenter, without_additions
@@ -128,6 +128,14 @@ def test_a_mark_leaves_markdown_whole_and_can_be_taken_out(text, marked):
     assert without_additions(content) == text
 
 
+def test_a_source_has_its_file_heading_and_page():
+    passage = Passage("Cats purr.", metadata={"source": "`a`.pdf", "heading": "Pets", "page": 2})
+    answer = Answer([Statement("Cats purr.", 0.9, sources=(passage,))])
+    content = Presenter(cites=True).last_fields(answer, answer)["content"]
+    assert content == "Cats purr.\n\nSources:\n- `'a'.pdf, Pets, page 2`"
+    assert without_additions(content) == "Cats purr."
+
+
 def test_a_reply_grows_with_the_input_alone(scripted):
     lm = scripted(tagged(*[("Cats purr.", 9)] * 40), context_window=None)
     context = [f"Cats purr. Passage {i} goes {'on and ' * 200}on." for i in range(10)]
@@ -199,6 +207,7 @@ def test_bad_requests_get_errors_in_openais_shape(start):
         got, reply = fetch(client, body)
         assert (got, list(reply["error"])) == (status, ["message", "type", "param", "code"])
         assert cause in reply["error"]["message"]
+    assert fetch(client, {"question": "Q?", "text": "\ud800"}, "/v1/score")[0] == 400
     assert fetch(client, CHAT, **{"Content-Type": "text/plain"})[0] == 415
     assert fetch(client, CHAT, Host="elsewhere.invalid")[0] == 403
     assert fetch(client, CHAT, "/v1/embeddings")[1]["error"]["message"] == "Not Found"

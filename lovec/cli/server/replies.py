@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from lovec.cli.server.errors import as_event
 from lovec.generation.streams import AsyncStatementStream
 from lovec.types.answer import Answer
+from lovec.types.display import place_of
 from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
@@ -84,10 +85,9 @@ class Presenter:
 
 
 def _source_line(passage: Passage) -> str:
-    """Return a list item that names a passage. As code, a file's name can't turn into a link."""
-    page = f", page {passage.metadata['page']}" if "page" in passage.metadata else ""
-    name = " ".join(f"{passage.name}{page}".replace("`", "'").split())
-    return f"\n- `{name}`" if passage.name else ""
+    """Return a list item that says where a passage is. As code, it can't turn into a link."""
+    place = place_of(passage).replace("`", "'")
+    return f"\n- `{place}`" if place else ""
 
 
 async def replies(

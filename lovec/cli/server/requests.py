@@ -53,11 +53,21 @@ def _clean(message: Json) -> Json:
 _Messages = list[Annotated[Json, AfterValidator(_clean)]]
 
 
-class ChatRequest(BaseModel, extra="allow"):
+class _Request(BaseModel):
+    context: str | list[str] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_strict_json(cls, body: Any) -> Any:
+        """Python's parser lets NaN and half a surrogate pair through, which no server takes."""
+        json.dumps(body, allow_nan=False, ensure_ascii=False, default=str).encode()
+        return body
+
+
+class ChatRequest(_Request, extra="allow"):
     """OpenAI's chat request, with lovec's `context` and `mark_below`. Other fields are kept."""
 
     messages: _Messages
-    context: str | list[str] | None = None
     mark_below: float | None = Field(default=None, ge=0, le=1)
     stream: bool | None = None
     stream_options: Json | None = None
@@ -66,13 +76,6 @@ class ChatRequest(BaseModel, extra="allow"):
     temperature: float | None = None
     seed: int | None = None
     stop: str | Annotated[list[str], Field(max_length=64)] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_strict_json(cls, body: Any) -> Any:
-        """Python's parser lets NaN and half a surrogate pair through, which no server takes."""
-        json.dumps(body, allow_nan=False, ensure_ascii=False, default=str).encode()
-        return body
 
     @property
     def chat(self) -> Messages:
@@ -122,13 +125,12 @@ class ChatRequest(BaseModel, extra="allow"):
         }
 
 
-class ScoreRequest(BaseModel, extra="forbid"):
+class ScoreRequest(_Request, extra="forbid"):
     """A text to score, and the `question` or the `messages` that it answers."""
 
     text: str | list[str]
     question: str | None = None
     messages: _Messages | None = None
-    context: str | list[str] | None = None
     model: str | None = None
 
     @property

@@ -20,7 +20,6 @@ from lovec.cli.server.proxy import relay
 from lovec.cli.server.replies import Json, Presenter, events, replies
 from lovec.cli.server.requests import ChatRequest, ScoreRequest
 from lovec.errors import InputError, LovecError
-from lovec.generation.loop import check_taggable
 from lovec.text.prompts import Messages
 from lovec.types.decoding import Decoding
 from lovec.types.passage import to_passages
@@ -58,7 +57,8 @@ async def _replies(
     request: ChatRequest, setup: Setup, defaults: Mapping[str, Any], name: str, mark_below: float
 ) -> AsyncGenerator[Json]:
     """Return a generator of the whole reply to a chat request, or of its chunks."""
-    wants_json, model = Decoding(extra_body=request.model_extra or {}).wants_json, setup.lm.model
+    wants_json = Decoding.parse({"extra_body": request.model_extra}).wants_json
+    model = setup.lm.model
     is_plain_chat = model.calls_tools and setup.documents is None
     if is_plain_chat or (wants_json and getattr(model.backend, "is_server", False)):
         chat, passages = None, list(to_passages(request.context))
@@ -66,9 +66,8 @@ async def _replies(
             chat = request.chat
         if chat and setup.documents is not None:
             passages = await runtime.in_thread(setup.passages_for, _query(chat), "", passages)
-        body = request.forwarded(defaults)
-        chat = None if wants_json else chat
-        return runtime.aiterate(relay(setup.lm, body, chat, passages, mark_below))
+        body, scored = request.forwarded(defaults), None if wants_json else chat
+        return runtime.aiterate(relay(setup.lm, body, scored, passages, mark_below))
     options = request.options(defaults, model)
     stream = setup.answerer.astream(request.chat, context=request.context, **options)
     presenter = Presenter(mark_below, cites=setup.documents is not None)
@@ -125,9 +124,8 @@ def create_app(setup: Setup, decoding: Mapping[str, Any], mark_below: float = 0)
 
     @app.post("/v1/score")
     async def score(request: ScoreRequest) -> Response:
-        chat, text = request.chat, check_taggable(request.text)
+        chat, text, given = request.chat, request.text, to_passages(request.context)
         whole = text if isinstance(text, str) else "\n".join(text)
-        given = to_passages(request.context)
         passages = await runtime.in_thread(setup.passages_for, _query(chat), whole, given)
         answer = await setup.lm.atag(chat, text, context=passages)
         fields = await runtime.in_thread(lambda: answer.to_dict(compact=True))
