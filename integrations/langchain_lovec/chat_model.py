@@ -24,7 +24,7 @@ from langchain_lovec.messages import to_chunk, to_prompt, to_result
 from langchain_lovec.options import LangChainOptions
 from langchain_lovec.redaction import may_be_redacted
 from langchain_lovec.tools import InstanceMethod, bind_tools, with_structured_output
-from lovec import AdaptiveRAG, ContextWindowError, __version__
+from lovec import AdaptiveRAG, ConfidenceLM, ContextWindowError, __version__
 from lovec.frameworks.call import Call
 from lovec.frameworks.options import FrameworkOptions
 
@@ -86,7 +86,7 @@ class ChatLoVeC(LangChainOptions, BaseChatModel):
         models = [
             [lm.fingerprint, lm.settings.calibrator, getattr(lm.scorer, "fingerprint", None)]
             for lm in (call.load(), call.fallback)
-            if lm is not None
+            if isinstance(lm, ConfidenceLM)
         ]
         key = repr(
             [__version__, self.output_version, may_be_redacted(), models, call.model_dump_json()]

@@ -27,8 +27,8 @@ from lovec.text.prompts import Messages
 PROVIDER = "lovec"
 
 _THOUGHTS = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
-_ARGUMENTS = TypeAdapter(dict[str, Any])
 _CALLS = ("tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use")
+_ARGUMENTS = TypeAdapter(dict[str, Any])
 
 
 def to_prompt(messages: Sequence[BaseMessage]) -> Messages:
@@ -118,7 +118,7 @@ def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
         return {**named, "args": text, "error": describe(error)}
 
 
-def to_answer(message: BaseMessage) -> Answer:
+def to_answer(message: object) -> Answer:
     """Return the `Answer` that a scored message carries."""
     if not isinstance(message, BaseMessage) or "statements" not in message.response_metadata:
         raise InputError(

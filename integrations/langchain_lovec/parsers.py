@@ -4,11 +4,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import BaseGenerationOutputParser
-from langchain_core.outputs import ChatGeneration, Generation
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.outputs import Generation
+from langchain_core.runnables import RunnableLambda
 
 from langchain_lovec.messages import to_answer, with_scores
-from lovec import Answer, InputError
+from lovec import Answer
 from lovec.types.statement import check_threshold
 
 
@@ -16,12 +16,10 @@ class StatementParser(BaseGenerationOutputParser[Answer]):
     """Turns a `ChatLoVeC` message into an `Answer`, which is a list of `Statement`."""
 
     def parse_result(self, result: list[Generation], *, partial: bool = False) -> Answer:
-        if not isinstance(result[0], ChatGeneration):
-            raise InputError("StatementParser needs a message of ChatLoVeC, not a string.")
-        return to_answer(result[0].message)
+        return to_answer(getattr(result[0], "message", None))
 
 
-class ConfidenceFilter(Runnable[Any, Any]):
+class ConfidenceFilter(RunnableLambda[Any, Any]):
     """Keeps the sentences with confidence of `threshold` or more; if there are none, no text.
 
     It takes a `ChatLoVeC` message or a list of statements, and returns the same kind.
@@ -32,9 +30,7 @@ class ConfidenceFilter(Runnable[Any, Any]):
 
     def __init__(self, threshold: float) -> None:
         self.threshold = check_threshold(threshold)
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return self._call_with_config(self._filter, input, config)
+        super().__init__(self._filter, name=type(self).__name__)
 
     def _filter(self, input: AIMessage | Answer) -> AIMessage | Answer:
         if isinstance(input, list):

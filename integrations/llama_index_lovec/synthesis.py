@@ -1,6 +1,7 @@
 """One step of a synthesizer, as a chat and passages instead of one filled-in template."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage
@@ -47,24 +48,29 @@ def as_step(
     else:  # The chunk is made of earlier answers, which are no evidence.
         earlier = [answer for answer in earlier if any(s.text in chunk for s in answer)]
         messages = fill()
-    if (asked := messages[-1].content) != query:
-        *chat, _ = messages
-        instructions = [m.content for m in chat if m.role == "system"]
-        instructions += [] if asked in _stock_questions(query) else [asked]
-        system = "\n\n".join(filter(None, instructions))
-        messages = [ChatMessage(system, role="system")] if system else []
-        messages += [*(m for m in chat if m.role != "system"), ChatMessage(query, role="user")]
-    if passages := _with_quotes(options, messages, passages, earlier):
-        return messages, passages
-    best = next((p for p in run.passages if p.text.strip()), run.passages[0])  # A scorer needs one.
-    return messages, [best.model_copy(update={"text": best.text[:_START_OF_A_NODE]})]
+    messages = _ending_with(query, messages)
+    best = next((p for p in run.passages if p.text.strip()), run.passages[0])
+    start = best.model_copy(update={"text": best.text[:_START_OF_A_NODE]})  # A scorer needs one.
+    return messages, _with_quotes(options, messages, passages, earlier) or [start]
 
 
-def _stock_questions(query: str) -> list[str | None]:
-    """Return LlamaIndex's default prompts for a query. lovec's own layout replaces them."""
-    return [
+def _ending_with(query: str, messages: list[ChatMessage]) -> list[ChatMessage]:
+    """Return a chat that ends with the bare query. The user's own template goes to the system."""
+    *chat, asked = messages
+    if asked.content == query:
+        return messages
+    stock = [
         template.format_messages(context_str=_POINTER, query_str=query)[-1].content
         for template in (CHAT_TEXT_QA_PROMPT, CHAT_TREE_SUMMARIZE_PROMPT)
+    ]
+    instructions = [m for m in chat if m.role == "system"] + (
+        [] if asked.content in stock else [asked]
+    )
+    system = "\n\n".join(m.content for m in instructions if m.content)
+    return [
+        *([ChatMessage(system, role="system")] if system else []),
+        *(m for m in chat if m.role != "system"),
+        ChatMessage(query, role="user"),
     ]
 
 
@@ -95,12 +101,11 @@ def _with_quotes(
     texts = [INSTRUCTION, *(passage.full_text for passage in (*options.context, *passages))]
     room = window - answer_tokens(options, window)
     room -= prompter.count_tokens(prompter.render(to_prompt(messages), texts))
-    quotes = []
-    for statement in sorted((s for a in earlier for s in a), key=lambda s: -s.confidence):
-        if (evidence := statement.evidence) and not any(evidence.quote in text for text in texts):
-            cost = prompter.count_tokens(evidence.quote + prompter.settings.passage_separator) + 1
-            if cost <= room:
-                room -= cost
-                texts.append(evidence.quote)
-                quotes.append(evidence.passage.model_copy(update={"text": evidence.quote}))
+    quotes, surest_first = [], sorted(chain(*earlier), key=lambda s: -s.confidence)
+    for evidence in filter(None, (statement.evidence for statement in surest_first)):
+        cost = prompter.count_tokens(evidence.quote + prompter.settings.passage_separator) + 1
+        if cost <= room and not any(evidence.quote in text for text in texts):
+            room -= cost
+            texts.append(evidence.quote)
+            quotes.append(evidence.passage.model_copy(update={"text": evidence.quote}))
     return [*quotes, *passages]

@@ -6,6 +6,7 @@ import pickle
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
@@ -195,10 +196,12 @@ class FrameworkOptions(RetrievalOptions):
         The window is None if neither is known, as with most hosted models.
         """
         lm = self.load()
-        models = [model for model in (model_of(lm.scorer), lm.model) if model is not None]
-        known = [model for model in models if model.backend.context_window]
-        model = min(known, key=lambda model: model.backend.context_window or 0, default=lm.model)
-        return model.backend.context_window, model.prompter
+        known = [
+            (model.backend.context_window, model.prompter)
+            for model in (model_of(lm.scorer), lm.model)
+            if model is not None and model.backend.context_window
+        ]
+        return min(known, key=itemgetter(0)) if known else (None, lm.prompter)
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         shared = {id(value): value for value in map(vars(self).get, self.not_stored)}
