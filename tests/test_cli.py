@@ -76,6 +76,8 @@ def test_escape_codes_are_shown_not_run(model, capsys, flags):
         (["ask", " "], 2, "The prompt is empty"),
         (["ask", "Q?", "--max-new-tokens", "0"], 2, "max_new_tokens"),
         (["tag", "Q?", "--file", "not/there.txt"], 2, "Can't read not/there.txt"),
+        (["tag", "-"], 2, "only one of the question"),
+        (["ask", "-", "--context", "-"], 2, "only one of the question"),
         (["ask", "Q?", "--model", "runs/not/there"], 1, "runs/not/there"),
     ],
 )

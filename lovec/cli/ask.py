@@ -6,8 +6,7 @@ from pathlib import Path
 
 from lovec.cli import options
 from lovec.cli.batch import answer_file
-from lovec.cli.terminal import read_input, show
-from lovec.text.prompts import to_messages
+from lovec.cli.terminal import show
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -25,12 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if args.output:
         parser.error("--output needs --file. For one question, redirect the output of --json")
 
-    decoding, question = options.decoding(args), args.question
-    if question == "-":
-        if "-" in (args.context or ()):
-            parser.error("standard input can hold the question or a passage, not both")
-        question = read_input("the question as an argument").strip()
-    to_messages(question)
+    decoding, question = options.decoding(args), options.read_question(args)
     options.warn_if_file(question, "--file")
     context = options.read_context(args.context)
     setup = options.Setup.load(args)

@@ -16,6 +16,7 @@ from lovec.loading.engines import Engine
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
 from lovec.retrieval.events import Search
+from lovec.text.prompts import to_messages
 from lovec.text.sentences import split_sentences
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, to_passages
@@ -99,9 +100,17 @@ def positive(text: str) -> int:
 def decoding(args: argparse.Namespace) -> dict[str, Any]:
     """The checked keyword arguments of `generate`."""
     flags = {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature}
-    options = {name: value for name, value in flags.items() if value is not None}
-    Decoding.parse(options)
-    return options
+    return Decoding.parse(flags).given
+
+
+def read_question(args: argparse.Namespace, text: str | None = None) -> str:
+    """The checked question. Of it, `text` and the passages, one may be `-`: the standard input."""
+    if [args.question, text, *(args.context or ())].count("-") > 1:
+        raise InputError("Standard input can hold only one of the question, a text and a passage.")
+    is_piped = args.question == "-"
+    question: str = read_input("the question as an argument").strip() if is_piped else args.question
+    to_messages(question)
+    return question
 
 
 def read_context(given: Sequence[str] | None) -> tuple[Passage, ...]:

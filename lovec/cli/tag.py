@@ -6,7 +6,6 @@ from pathlib import Path
 from lovec.cli import options
 from lovec.cli.terminal import read_input, show
 from lovec.errors import printable
-from lovec.text.prompts import to_messages
 from lovec.types.records import read_text
 
 
@@ -24,12 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if rest:
         parser.error(f"unrecognized arguments: {printable(' '.join(rest))}")
 
-    question, text = args.question, "-" if args.text is None and not args.file else args.text
-    if [question, text, *(args.context or ())].count("-") > 1:
-        parser.error("standard input can hold only one of the question, the text and a passage")
-    if question == "-":
-        question = read_input("the question as an argument").strip()
-    to_messages(question)
+    text = "-" if args.text is None and not args.file else args.text
+    question = options.read_question(args, text)
     if args.file:
         text = read_text(args.file)
     elif text == "-":

@@ -2,39 +2,39 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 from lovec.errors import LovecError
 from lovec.types.answer import Answer
 from lovec.types.statement import Statement
 
+_Source = TypeVar("_Source")
 
-class _Stream:
+
+class _Stream(Generic[_Source]):
     """Marks the answer as `truncated` if an error, Ctrl-C or closing keeps it from its end."""
 
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
-        self._is_used_up = self._is_broken = False
+    def __init__(self, statements: _Source, answer: Answer) -> None:
+        self._statements, self.answer = statements, answer
+        self._is_whole: bool | None = None
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            self._break_off()
+            self._end(is_whole=isinstance(error, StopIteration | StopAsyncIteration))
             if isinstance(error, LovecError):
                 error.partial = self.answer
             raise
 
-    def _break_off(self) -> None:
-        if not self._is_used_up:
-            self._is_broken = self.answer.truncated = True
-
-    def _use_up(self) -> None:
-        self._is_used_up = True
-        self.answer.truncated |= self._is_broken
+    def _end(self, *, is_whole: bool) -> None:
+        """Note how the stream has ended. If it ends again, the first ending counts."""
+        self._is_whole = is_whole if self._is_whole is None else self._is_whole
+        self.answer.truncated |= not self._is_whole
 
 
-class StatementStream(_Stream, Iterator[Statement]):
+class StatementStream(_Stream[Generator[Statement]], Iterator[Statement]):
     """An iterator of statements. A local model works only while the next one is awaited.
 
     Attributes:
@@ -42,17 +42,9 @@ class StatementStream(_Stream, Iterator[Statement]):
             It is `truncated` if the stream failed, was interrupted, or was closed before its end.
     """
 
-    def __init__(self, statements: Generator[Statement], answer: Answer) -> None:
-        super().__init__(answer)
-        self._statements = statements
-
     def __next__(self) -> Statement:
         with self._reading():
-            statement = next(self._statements, None)
-        if statement is None:
-            self._use_up()
-            raise StopIteration
-        return statement
+            return next(self._statements)
 
     def collect(self) -> Answer:
         """Read to the end, and return the whole answer."""
@@ -62,24 +54,16 @@ class StatementStream(_Stream, Iterator[Statement]):
 
     def close(self) -> None:
         """Stop the decoding."""
-        self._break_off()
+        self._end(is_whole=False)
         self._statements.close()
 
 
-class AsyncStatementStream(_Stream, AsyncIterator[Statement]):
+class AsyncStatementStream(_Stream[AsyncGenerator[Statement]], AsyncIterator[Statement]):
     """The asynchronous form of `StatementStream`."""
-
-    def __init__(self, statements: AsyncGenerator[Statement], answer: Answer) -> None:
-        super().__init__(answer)
-        self._statements = statements
 
     async def __anext__(self) -> Statement:
         with self._reading():
-            statement = await anext(self._statements, None)
-        if statement is None:
-            self._use_up()
-            raise StopAsyncIteration
-        return statement
+            return await anext(self._statements)
 
     async def collect(self) -> Answer:
         """Read to the end, and return the whole answer."""
@@ -89,5 +73,5 @@ class AsyncStatementStream(_Stream, AsyncIterator[Statement]):
 
     async def aclose(self) -> None:
         """Stop the decoding."""
-        self._break_off()
+        self._end(is_whole=False)
         await self._statements.aclose()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from lovec.errors import InputError, describe
 from lovec.types.display import to_html
@@ -57,7 +57,7 @@ class Step(BaseModel):
 class _Stored(BaseModel):
     """An answer's JSON."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
     statements: list[Statement]
     suffix: str = ""
     truncated: bool = False
@@ -80,13 +80,6 @@ class _Stored(BaseModel):
             return {**data, "statements": [_expanded(s, sources) for s in data["statements"]]}
         except (LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"its statements and sources don't match ({error!r})") from error
-
-    @field_validator("format_version")
-    @classmethod
-    def _is_known(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
-            raise ValueError(f"version {version} is from a newer release. Upgrade lovec")
-        return version
 
 
 class Answer(list[Statement]):
@@ -199,7 +192,7 @@ class Answer(list[Statement]):
         except ValidationError as error:
             raise InputError(
                 f"Not a readable answer: {describe(error)}. Format versions up to "
-                f"{FORMAT_VERSION} can be read here, and none of a newer release."
+                f"{FORMAT_VERSION} can be read here. Upgrade lovec for that of a newer release."
             ) from error
         return cls(**{name: value for name, value in stored if name != "format_version"})
 

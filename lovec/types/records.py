@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, model_validator
 
-from lovec.errors import InputError, describe
+from lovec.errors import InputError, as_input_error
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +42,8 @@ class Record(BaseModel):
 
 def validate(place: str, value: object, row_type: type[Row], context: object = None) -> Row:
     """`value` as a `row_type`, whose validators get `context`. An error names `place`."""
-    try:
+    with as_input_error(f"{place}:"):
         return row_type.model_validate(value, context=context)
-    except ValidationError as error:
-        raise InputError(f"{place}: {describe(error)}") from error
 
 
 def read_lines(file: str | Path, row_type: type[Row]) -> list[Row]:

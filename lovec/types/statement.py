@@ -3,9 +3,9 @@
 from numbers import Real
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from lovec.errors import InputError, describe
+from lovec.errors import InputError, as_input_error
 from lovec.types.checks import UNSET, given
 from lovec.types.passage import Passage
 
@@ -100,7 +100,5 @@ class Statement(BaseModel):
     @classmethod
     def from_json(cls, data: str | bytes) -> Self:
         """Read what `to_json` wrote."""
-        try:
+        with as_input_error("Not a readable statement:"):
             return cls.model_validate_json(data)
-        except ValidationError as error:
-            raise InputError(f"Not a readable statement: {describe(error)}") from error
