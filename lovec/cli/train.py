@@ -35,7 +35,7 @@ def parse(arguments: Sequence[str]) -> tuple[Any, Any]:
     kind, make_trainer = METHODS[args.method]
     file = args.config or bundled_path(f"recipes/configs/{args.method}_cpu.yaml")
     try:
-        (config,) = TrlParser(kind).parse_args_and_config(["--config", str(file), *flags])
+        (config,) = TrlParser(kind).parse_args_and_config(["--config", str(file), *flags])  # type: ignore[arg-type]
     except (ValueError, TypeError, OSError, YAMLError) as error:
         raise InputError(f"Bad config. {error}") from error
     return config, make_trainer
