@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import math
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress, count
+from operator import ne
 from typing import TYPE_CHECKING, Self, TypeAlias
-from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -17,63 +17,16 @@ Tokens: TypeAlias = tuple[int, ...]
 
 _SEAM = 32
 
-_BLOCK = 1024
-_BLOCKS_KEPT = 1024
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
-
-_blocks: WeakKeyDictionary[PreTrainedTokenizerBase, dict[tuple[str, str], Tokens | None]]
-_blocks = WeakKeyDictionary()
-
 
 def encode(tokenizer: PreTrainedTokenizerBase, text: str) -> Tokens:
-    """The tokens of text that already holds its special tokens.
-
-    A long text is cut between words into blocks whose tokens are remembered, so that a transcript
-    that grows by a sentence costs about a sentence.
-    """
-    tokens: list[int] = []
-    start = 0
-    while start < len(text):
-        cut = _BETWEEN_WORDS.search(text, start + _BLOCK, len(text) - _SEAM)
-        end = cut.start() if cut else len(text)
-        key = text[max(0, start - _SEAM) : start], text[start:end]
-        block = _remembered(tokenizer, *key) if cut else _following(tokenizer, *key)
-        if block is None:
-            return _whole(tokenizer, text)
-        tokens += block
-        start = end
-    return tuple(tokens)
-
-
-def _whole(tokenizer: PreTrainedTokenizerBase, text: str) -> Tokens:
+    """The tokens of text that already holds its special tokens."""
     return tuple(tokenizer.encode(text, add_special_tokens=False, verbose=False))
-
-
-def _following(tokenizer: PreTrainedTokenizerBase, before: str, text: str) -> Tokens | None:
-    """The tokens of `text` after `before`, or None if it changes those of `before`."""
-    first, both = _whole(tokenizer, before) if before else (), _whole(tokenizer, before + text)
-    return both[len(first) :] if both[: len(first)] == first else None
-
-
-def _remembered(tokenizer: PreTrainedTokenizerBase, before: str, text: str) -> Tokens | None:
-    known = _blocks.setdefault(tokenizer, {})
-    if (block := known.get((before, text))) is None:
-        if len(known) >= _BLOCKS_KEPT:
-            known.clear()
-        block = known[before, text] = _following(tokenizer, before, text)
-    return block
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens two sequences start with in common."""
-    low, high = 0, min(len(first), len(second))
-    while low < high:  # Halving, since slices are compared far faster than a loop compares tokens.
-        middle = (low + high + 1) // 2
-        if tuple(first[low:middle]) == tuple(second[low:middle]):
-            low = middle
-        else:
-            high = middle - 1
-    return low
+    differences = compress(count(), map(ne, first, second))
+    return next(differences, min(len(first), len(second)))
 
 
 @dataclass(frozen=True)
