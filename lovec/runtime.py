@@ -98,18 +98,19 @@ def run(work: Awaitable[T]) -> T:
         future.cancel()
 
 
+async def gather(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Await many at once. The first failure is raised, and cancels the rest."""
+    tasks = [asyncio.ensure_future(one) for one in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
 def run_all(work: Iterable[Awaitable[T]]) -> list[T]:
-    """`run` for many at once. The first failure is raised, and cancels the rest."""
-
-    async def together() -> list[T]:
-        tasks = [asyncio.ensure_future(one) for one in work]
-        try:
-            return await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-
-    return run(together())
+    """`gather`, waited for in this thread."""
+    return run(gather(work))
 
 
 async def arun(work: Awaitable[T]) -> T:

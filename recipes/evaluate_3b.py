@@ -22,13 +22,13 @@ from lovec.data.public import read_factscore, read_wikibio
 from lovec.errors import exit_on_error
 from lovec.evaluation.tables import Cell, Table
 from lovec.fitting.examples import Example
-from lovec.fitting.report import Scored
 from lovec.fitting.states import open_reader
 from lovec.scorers.base import Scorer
 from lovec.scorers.probe import Probe, ProbeScorer
 from lovec.types.records import read_lines
 from recipes.labelled_answers import read_labelled, read_ragtruth, sample_questions
 from recipes.truth_figures import (
+    Scored,
     label_figures,
     ragtruth_figures,
     rating_figures,

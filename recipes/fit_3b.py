@@ -13,10 +13,12 @@ from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.errors import exit_on_error
 from lovec.fitting.corpus import Source, bundled_sources
-from lovec.fitting.run import fit_probe, staged_output
+from lovec.fitting.heads import fit_heads
+from lovec.fitting.run import CUE, read_samples, save_probe, staged_output
 from lovec.fitting.states import middle_layers, open_reader
+from lovec.scorers.base import Score
 from recipes.labelled_answers import balanced, read_labelled, read_ragtruth, sample_questions
-from recipes.truth_figures import best_threshold
+from recipes.truth_figures import Scored, best_threshold
 
 
 def read_sources(ragtruth: str, truthfulqa: str) -> list[Source]:
@@ -43,8 +45,17 @@ def main(arguments: list[str]) -> None:
         staged_output(args.output, overwrite=False) as folder,
         open_reader(checkpoint, Cache(args.cache or folder.parent), dtype=args.dtype) as reader,
     ):
-        report = fit_probe(reader, middle_layers(checkpoint), sources, folder, progress=True)
-    threshold = best_threshold(report.scored["RAGTruth"])
+        samples = read_samples(reader, sources, progress=True)
+        probe, held_out = fit_heads(samples, middle_layers(checkpoint), CUE)
+        report = save_probe(probe, held_out, reader.prompter.settings, folder)
+    calibrator = Checkpoint.find(args.output).settings.calibrator or float
+    threshold = best_threshold(
+        [
+            Scored(sample.example, sample.sentence, Score(calibrator(confidence)))
+            for sample, confidence in held_out
+            if sample.source.name == "RAGTruth"
+        ]
+    )
     print(f"{report}\n\nThe best threshold for RAGTruth's answers: {threshold}")
 
 

@@ -2,19 +2,33 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from lovec.calibration.calibrator import Calibrator
 from lovec.evaluation.tables import Cell
-from lovec.fitting.examples import Example
-from lovec.fitting.report import PASS, Figures, Scored
+from lovec.fitting.examples import Example, Sentence
+from lovec.fitting.report import PASS, Figures
 from lovec.fitting.states import read_each
 from lovec.metrics import auroc, bootstrap, pooled, score_metrics
-from lovec.scorers.base import Scorer
+from lovec.scorers.base import Score, Scorer
 from lovec.scorers.running import run_scorer
 
 _THRESHOLDS = np.arange(1, 20) / 20
+
+
+class Scored(NamedTuple):
+    """A rated sentence, its answer, and its score."""
+
+    example: Example
+    sentence: Sentence
+    score: Score
+
+    @property
+    def pair(self) -> tuple[float, float]:
+        """Its confidence and its rating, both from 0 to 1."""
+        return self.score.confidence, (self.sentence.factuality or 0) / 10
 
 
 def score_examples(
@@ -35,7 +49,7 @@ def score_examples(
 def label_figures(scored: Sequence[Scored]) -> dict[str, Cell]:
     """AUROC, and the shares that pass. Answers to one question must be neighbours."""
     items = [[one.pair for one in item] for _, item in groupby(scored, lambda s: s.example.group)]
-    figures = Figures.of(scored)
+    figures = Figures.of([one.pair for one in scored])
     return {
         "sentences": len(scored),
         "AUROC": pooled(items, auroc),

@@ -16,18 +16,18 @@ import numpy as np
 from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import Checkpoint
 from lovec.errors import exit_on_error
-from lovec.fitting.corpus import FAULTS, KINDS, MYTHS, TWINS, Source, bundled_sources, within_budget
+from lovec.fitting.corpus import TWINS, Source, bundled_sources, within_budget
 from lovec.fitting.heads import Sample
 from lovec.fitting.regression import ridge
-from lovec.fitting.report import Report, Scored
+from lovec.fitting.report import Figures, Report
 from lovec.fitting.run import CUE, read_samples, staged_output
 from lovec.fitting.states import open_reader
-from lovec.scorers.base import Score
 from lovec.scorers.probe import CASES, NOT_CLAIMS, Probe
 from lovec.scorers.signals import focused, linear, pooled, token_states
 from lovec.types.statement import Kind
 from recipes.labelled_answers import balanced, read_labelled, sample_questions
 
+MYTHS, FAULTS, KINDS = "myths and denials", "twins of common faults", "refusals and greetings"
 NEW = ("TruthfulQA", MYTHS)
 REPLAYED_WEIGHT = 2
 KIND_MARGIN = 0.5
@@ -91,14 +91,14 @@ def update_kinds(probe: Probe, samples: Sequence[Sample]) -> dict[Kind, np.ndarr
 
 def report(pairs: Sequence[tuple[Sample, Probe]], calibrator: Callable[[float], float]) -> Report:
     """Return the figures of the new sources' samples, each scored by the probe beside it."""
-    scored: dict[str, list[Scored]] = {name: [] for name in NEW}
+    scored: dict[str, list[tuple[float, float]]] = {name: [] for name in NEW}
     for sample, probe in pairs:
         example, sentence = sample.example, sample.sentence
         if sample.source.name in NEW and sentence.factuality is not None:
-            claim = list(example.claims())[example.sentences.index(sentence)]
-            score = Score(calibrator(probe.judge(claim, sample.reading).confidence))
-            scored[sample.source.name].append(Scored(example, sentence, score))
-    return Report(scored)
+            claim = example.claims()[example.sentences.index(sentence)]
+            confidence = calibrator(probe.judge(claim, sample.reading).confidence)
+            scored[sample.source.name].append((confidence, sentence.factuality / 10))
+    return Report({name: Figures.of(some) for name, some in scored.items()})
 
 
 @exit_on_error()

@@ -14,7 +14,7 @@ from lovec.data.bundled import bundled_path
 from lovec.fitting.corpus import bundled_sources, within_budget
 from lovec.fitting.examples import Example
 from lovec.fitting.regression import classifier, logistic, ridge
-from lovec.fitting.report import Figures, Scored
+from lovec.fitting.report import Figures
 from lovec.scorers import Claim, Score
 from lovec.scorers.probe import Probe, doubtful_spans
 from lovec.scorers.reading import Reading
@@ -22,7 +22,7 @@ from lovec.scorers.signals import linear
 from lovec.types.records import read_lines
 from lovec.types.statement import Span
 from recipes.labelled_answers import balanced, read_labelled, read_ragtruth
-from recipes.truth_figures import best_threshold, ragtruth_figures, twin_figures
+from recipes.truth_figures import Scored, best_threshold, ragtruth_figures, twin_figures
 from tests.helpers import ROOT
 
 
@@ -33,11 +33,10 @@ def test_a_ridge_and_its_held_out_values_are_those_of_refitting(columns):
     targets, weights, groups = random.random(50), random.uniform(0.5, 2, 50), np.arange(50) % 5
     weights[:3] = 0
     found = ridge(rows, targets, groups, weights, 0.5)
-    scaled, base = (rows - rows.mean(0)) / rows.std(0), np.average(targets, weights=weights)
+    scaled = (rows - rows.mean(0)) / rows.std(0)
 
     def refitted(used):
-        model = Ridge(0.5 * columns, fit_intercept=False)
-        return model.fit(scaled[used], targets[used] - base, weights[used]).predict(scaled) + base
+        return Ridge(0.5 * columns).fit(scaled[used], targets[used], weights[used]).predict(scaled)
 
     assert linear(found.weights, rows) == pytest.approx(refitted(groups >= 0), abs=1e-4)
     assert found.held_out[groups == 2] == pytest.approx(
@@ -72,7 +71,7 @@ def test_a_stored_probe_scores_as_it_did_in_the_release_that_wrote_it(version):
         now = stored_probe_scores(Probe.load(folder), map(Passage, then["passages"]))
         assert now.confidence == pytest.approx(then["confidence"], abs=1e-5)
         spans = [(span.start, span.end, span.confidence) for span in now.spans]
-        np.testing.assert_allclose(spans, then["spans"], atol=1e-5)
+        np.testing.assert_allclose(spans, sorted(then["spans"]), atol=1e-5)
 
 
 def test_words_in_a_passages_metadata_are_not_missing_from_it():
@@ -110,13 +109,13 @@ def test_the_logistic_regression_is_the_usual_one():
     assert linear(found, rows) == pytest.approx(usual, abs=0.01)
 
 
-def test_spans_are_runs_of_doubtful_words_worst_first():
+def test_spans_are_runs_of_doubtful_words():
     places = np.array([(0, 3), (4, 7), (8, 11), (12, 15)])
 
     def spans(confidence, *words):
         return [(s.start, s.end) for s in doubtful_spans(confidence, np.array(words), places)]
 
-    assert spans(0.2, 0.4, 0.99, 0.3, 0.1) == [(8, 15), (0, 3)]
+    assert spans(0.2, 0.4, 0.99, 0.3, 0.1) == [(0, 3), (8, 15)]
     assert spans(0.6, 0.99, 0.9, 0.99, 0.99) == [(4, 7)]
     assert spans(0.95, 0.99, 0.9, 0.99, 0.99) == []
 
@@ -156,7 +155,8 @@ def test_twin_figures():
     example = Example(question="What do they do?", sentences=sentences)
     scores = [Score(0.2, [Span(5, 9, 0.1)]), Score(0.9), Score(0.8, [Span(0, 4, 0.6)]), Score(0.6)]
     scored = [Scored(example, *pair) for pair in zip(example.sentences, scores, strict=True)]
-    assert Figures.of(scored) == (4, roc_auc_score([0, 1, 0, 1], [0.2, 0.9, 0.8, 0.6]), 0.5, 0.5)
+    figures = Figures.of([one.pair for one in scored])
+    assert figures == (4, roc_auc_score([0, 1, 0, 1], [0.2, 0.9, 0.8, 0.6]), 0.5, 0.5)
     assert twin_figures(scored)["worst span hits"] == 0.5
 
 

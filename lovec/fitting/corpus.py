@@ -45,9 +45,6 @@ class Source(NamedTuple):
 
 TWINS = "twins"
 GROUNDED_TWINS = "twins with passages"
-MYTHS = "myths and denials"
-FAULTS = "twins of common faults"
-KINDS = "refusals and greetings"
 USERS = "your ratings"
 
 
@@ -56,11 +53,11 @@ def bundled_sources() -> list[Source]:
     return [
         Source(TWINS, _read("twins"), 32),
         Source("short twins", _read("twins_short"), 15, easy=True),
-        Source(MYTHS, _read("twins_myths"), 5, easy=True),
+        Source("myths and denials", _read("twins_myths"), 5, easy=True),
         Source(GROUNDED_TWINS, _instructed(_read("twins_with_context"), every=2), 17),
         Source("support answers", _instructed(_read("twins_support"), every=2), 10, weight=2),
-        Source(FAULTS, _instructed(_read("twins_faults"), every=8), 10),
-        Source(KINDS, _instructed(_read("kinds"), every=2), 6),
+        Source("twins of common faults", _instructed(_read("twins_faults"), every=8), 10),
+        Source("refusals and greetings", _instructed(_read("kinds"), every=2), 6),
         Source("SmolLM3's answers", _read("varied_answers"), 22, natural=True),
     ]
 

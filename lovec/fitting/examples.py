@@ -1,7 +1,6 @@
 """Rated answers as a probe learns from them: with their chat, kinds and wrong words."""
 
 import zlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -79,12 +78,15 @@ class Example(RatedAnswer):
         """A number shared by answers that give each other away, and so are held out together."""
         return zlib.crc32((self.context or self.entity or self.question).encode())
 
-    def claims(self) -> Iterator[Claim]:
+    def claims(self) -> list[Claim]:
         """Each sentence, as a scorer would be given it."""
-        claim = Claim("", self.messages, to_passages(self.passages), instruction=self.instruction)
-        end = 0
-        for sentence in self.sentences:
-            claim = replace(claim, text=sentence.text, prefix=self.answer[end : sentence.start])
-            yield claim
-            said = Statement(claim.text, 0.0, prefix=claim.prefix)
-            claim, end = replace(claim, earlier=(*claim.earlier, said)), sentence.end
+        ends = [0, *(sentence.end for sentence in self.sentences)]
+        said = [
+            Statement(sentence.text, 0.0, prefix=self.answer[end : sentence.start])
+            for sentence, end in zip(self.sentences, ends, strict=False)
+        ]
+        blank = Claim("", self.messages, to_passages(self.passages), instruction=self.instruction)
+        return [
+            replace(blank, text=one.text, prefix=one.prefix, earlier=said[:index])
+            for index, one in enumerate(said)
+        ]

@@ -1,34 +1,20 @@
 """How a probe did on sentences that it was not fitted on."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from lovec.calibration.guarantee import Pairs
 from lovec.fitting.corpus import GROUNDED_TWINS, TWINS, USERS
-from lovec.fitting.examples import Example, Sentence
 from lovec.metrics import auroc
-from lovec.scorers.base import Score
 
 PASS = 0.7
 """The confidence at which a sentence passes, and the rating from which it counts as true."""
 
 _POOR_BELOW = 0.75
-
-
-class Scored(NamedTuple):
-    """A rated sentence, its answer, and its score."""
-
-    example: Example
-    sentence: Sentence
-    score: Score
-
-    @property
-    def pair(self) -> tuple[float, float]:
-        """Its confidence and its rating, both from 0 to 1."""
-        return self.score.confidence, (self.sentence.factuality or 0) / 10
 
 
 class Figures(NamedTuple):
@@ -42,34 +28,25 @@ class Figures(NamedTuple):
     """
 
     sentences: int
-    auroc: float
-    false_passed: float
-    true_passed: float
+    auroc: float = math.nan
+    false_passed: float = math.nan
+    true_passed: float = math.nan
 
     @classmethod
-    def of(cls, scored: Sequence[Scored]) -> Self:
-        pairs = [one.pair for one in scored]
+    def of(cls, pairs: Pairs) -> Self:
+        """The figures of (confidence, rating) pairs, both from 0 to 1."""
         confidences, ratings = np.array(pairs).reshape(-1, 2).T
         true, passed = ratings >= PASS, confidences >= PASS
-        if true.all() or not true.any():
-            return cls(len(pairs), math.nan, math.nan, math.nan)
-        shares = float(passed[~true].mean()), float(passed[true].mean())
-        return cls(len(pairs), auroc(confidences, ratings), *shares)
+        if math.isnan(area := auroc(confidences, ratings)):
+            return cls(len(pairs))
+        return cls(len(pairs), area, float(passed[~true].mean()), float(passed[true].mean()))
 
 
 @dataclass(frozen=True)
 class Report:
-    """For each source of data, its sentences with their held-out scores. It prints as a table."""
+    """The held-out figures of each source of data. It prints as a table."""
 
-    scored: Mapping[str, Sequence[Scored]] = field(repr=False)
-
-    @property
-    def figures(self) -> dict[str, Figures]:
-        """Each source's figures. Of the closed-book twins, only the sentences that differ count."""
-        return {
-            name: Figures.of([s for s in scored if name != TWINS or s.sentence.kind == "twin"])
-            for name, scored in self.scored.items()
-        }
+    figures: Mapping[str, Figures]
 
     @property
     def warning(self) -> str | None:

@@ -13,14 +13,15 @@ from lovec.cache import Cache
 from lovec.calibration.calibrator import Calibrator
 from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, CARD, PROBE_FILE, Checkpoint
 from lovec.checkpoints.saving import may_write_card
+from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
 from lovec.files import put_in_place
-from lovec.fitting.corpus import Source, bundled_sources, user_source, within_budget
+from lovec.fitting.corpus import TWINS, Source, bundled_sources, user_source, within_budget
 from lovec.fitting.heads import Sample, fit_heads
-from lovec.fitting.report import Report, Scored
+from lovec.fitting.report import Figures, Report
 from lovec.fitting.retrieval import fit_retrieval
 from lovec.fitting.states import middle_layers, open_reader, read_answers
-from lovec.scorers.base import Score
+from lovec.scorers.probe import Probe
 from lovec.scorers.signals import Wording
 
 CUE = " Wait, that's"
@@ -91,21 +92,21 @@ def fit(
     ):
         sources += within_budget(bundled_sources(), tokens, reader.prompter.count_tokens, CUE)
         fit_retrieval(reader, folder, tokens // 10, progress=progress)
-        return fit_probe(reader, middle_layers(checkpoint), sources, folder, progress=progress)
+        samples = read_samples(reader, sources, progress=progress)
+        probe, held_out = fit_heads(samples, middle_layers(checkpoint), CUE)
+        return save_probe(probe, held_out, reader.prompter.settings, folder)
 
 
-def fit_probe(
-    reader: Model, layers: Sequence[int], sources: Sequence[Source], folder: Path, *, progress: bool
+def save_probe(
+    probe: Probe, held_out: Sequence[tuple[Sample, float]], settings: Settings, folder: Path
 ) -> Report:
-    """Fit a probe on all of `sources`, and write it, its settings and its card into `folder`."""
-    probe, held_out = fit_heads(read_samples(reader, sources, progress=progress), layers, CUE)
-    pairs = [(confidence, s.truth or 0.0) for s, confidence in held_out if s.calibrates]
-    calibrator, settings = Calibrator.fit(pairs), reader.prompter.settings
-    scored: dict[str, list[Scored]] = {}
-    for sample, confidence in held_out:
-        one = Scored(sample.example, sample.sentence, Score(calibrator(confidence)))
-        scored.setdefault(sample.source.name, []).append(one)
-    report = Report(scored)
+    """Calibrate a probe on its held-out confidences, and write it, its settings and its card."""
+    calibrator = Calibrator.fit([(raw, s.truth or 0.0) for s, raw in held_out if s.calibrates])
+    pairs: dict[str, list[tuple[float, float]]] = {}
+    for sample, raw in held_out:
+        if sample.source.name != TWINS or sample.sentence.kind == "twin":  # The rest are easy.
+            pairs.setdefault(sample.source.name, []).append((calibrator(raw), sample.truth or 0.0))
+    report = Report({name: Figures.of(some) for name, some in pairs.items()})
     card = _CARD.format(base=settings.base_model, report=report, warning=report.warning or "")
     (folder / CARD).write_text(card.rstrip() + "\n", encoding="utf-8")
     settings.model_copy(update={"calibrator": calibrator}).save(folder)

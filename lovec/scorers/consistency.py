@@ -1,6 +1,5 @@
 """Scoring without passages: how far the writer's other answers to the question agree."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -60,12 +59,7 @@ class ConsistencyScorer:
 
     async def score(self, claim: Claim) -> Score:
         samples = claim.memory.setdefault((self, claim.passages), [*map(_Sample, self._seeds)])
-        tasks = [asyncio.ensure_future(self._extend(sample, claim)) for sample in samples]
-        try:
-            usage = sum(await asyncio.gather(*tasks), Usage())
-        finally:
-            for task in tasks:
-                task.cancel()
+        usage = sum(await runtime.gather(self._extend(one, claim) for one in samples), Usage())
         texts = [_TAG.sub("", without_thoughts(sample.text)) for sample in samples]
         return replace(await runtime.in_thread(self.compare, claim, texts), usage=usage)
 

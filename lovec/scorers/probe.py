@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -72,15 +71,7 @@ class Heads(NamedTuple):
 def blend(log_odds: Sequence[np.ndarray], gate: np.ndarray) -> np.ndarray:
     """Return confidences: the two rows' probabilities, mixed as the gate says."""
     (planted, natural), share = map(sigmoid, log_odds), sigmoid(_GATE_SLOPE * (gate - 0.5))
-    confidences: np.ndarray = np.clip((1 - share) * planted + share * natural, 1e-6, 1 - 1e-6)
-    return confidences
-
-
-class _Header(BaseModel):
-    format_version: int
-    layers: tuple[int, ...] = Field(min_length=1)
-    width: int
-    cue: str = Field(min_length=1)
+    return np.asarray(np.clip((1 - share) * planted + share * natural, 1e-6, 1 - 1e-6))
 
 
 @dataclass(frozen=True)
@@ -109,48 +100,30 @@ class Probe:
         file = Path(folder) / PROBE_FILE
         try:
             with safe_open(file, "numpy") as stored:
-                described = json.loads((stored.metadata() or {}).get("lovec", "{}"))
+                header = dict(json.loads((stored.metadata() or {})["lovec"]))
                 arrays = {name: stored.get_tensor(name) for name in stored.offset_keys()}
-            if (version := dict(described).get("format_version", 1)) > FORMAT_VERSION:
+            if (version := header["format_version"]) > FORMAT_VERSION:
                 raise ValueError(
                     f"it is from a newer release (format version {version}; this one reads up to "
                     f"{FORMAT_VERSION}). Upgrade lovec"
                 )
-            return cls._of(_Header.model_validate(described), arrays, file.parent)
-        except (OSError, ValueError, TypeError, SafetensorError) as error:
+            layers, width = tuple(header["layers"]), header["width"]
+            heads, kinds = _named_weights(arrays, len(layers), width)
+            return cls(layers, width, header["cue"], heads, kinds, file.parent)
+        except (OSError, KeyError, ValueError, TypeError, SafetensorError) as error:
             raise ModelLoadError(f"Can't read the probe in {file}: {error}") from error
-
-    @classmethod
-    def _of(cls, header: _Header, arrays: Mapping[str, np.ndarray], folder: Path) -> Self:
-        def weights(name: str, *shape: int) -> np.ndarray:
-            found = arrays.get(name)
-            if found is None or found.shape != shape or not np.isfinite(found).all():
-                raise ValueError(f"its weights '{name}' are missing or damaged")
-            return found
-
-        pool = len(header.layers) * header.width
-        heads = {
-            case: Heads(
-                weights(f"{case}.doubt", header.width + 1),
-                weights(f"{case}.gate", (POOLS + 1) * pool + 1),
-                weights(f"{case}.truth", 2, (POOLS + 1) * pool + 1),
-                weights(f"{case}.sentence", 2, SENTENCE_SIGNALS + 1),
-                weights(f"{case}.word", 2, WORD_SIGNALS + 1),
-            )
-            for case in CASES
-        }
-        kinds = {kind: weights(kind, POOLS * pool + 1) for kind in NOT_CLAIMS}
-        return cls(header.layers, header.width, header.cue, heads, kinds, folder)
 
     def save(self, folder: Path) -> None:
         """Write the probe into a model's folder."""
         named = {f"{c}.{n}": w for c in CASES for n, w in self.heads[c]._asdict().items()}
-        named |= {str(kind): weights for kind, weights in self.kinds.items()}
-        header = _Header(
-            format_version=FORMAT_VERSION, layers=self.layers, width=self.width, cue=self.cue
-        )
-        arrays = {name: weights.astype(np.float32) for name, weights in named.items()}
-        (folder / PROBE_FILE).write_bytes(save(arrays, {"lovec": header.model_dump_json()}))
+        arrays = {name: w.astype(np.float32) for name, w in [*named.items(), *self.kinds.items()]}
+        header = {
+            "format_version": FORMAT_VERSION,
+            "layers": self.layers,
+            "width": self.width,
+            "cue": self.cue,
+        }
+        (folder / PROBE_FILE).write_bytes(save(arrays, {"lovec": json.dumps(header)}))
 
     def judge(self, claim: Claim, reading: Reading) -> Score:
         """Return the uncalibrated score of a sentence, from the model's reading of it."""
@@ -177,18 +150,39 @@ class Probe:
         return Score(confidence, doubtful_spans(confidence, words, wording.places), kind="claim")
 
 
+def _named_weights(
+    arrays: Mapping[str, np.ndarray], layers: int, width: int
+) -> tuple[dict[str, Heads], dict[Kind, np.ndarray]]:
+    """Return a probe's `heads` and `kinds` from the arrays of its file, checking their shapes."""
+
+    def weights(name: str, *shape: int) -> np.ndarray:
+        found = arrays.get(name)
+        if found is None or found.shape != shape or not np.isfinite(found).all():
+            raise ValueError(f"its weights '{name}' are missing or damaged")
+        return found
+
+    heads = {
+        case: Heads(
+            weights(f"{case}.doubt", width + 1),
+            weights(f"{case}.gate", (POOLS + 1) * layers * width + 1),
+            weights(f"{case}.truth", 2, (POOLS + 1) * layers * width + 1),
+            weights(f"{case}.sentence", 2, SENTENCE_SIGNALS + 1),
+            weights(f"{case}.word", 2, WORD_SIGNALS + 1),
+        )
+        for case in CASES
+    }
+    return heads, {kind: weights(kind, POOLS * layers * width + 1) for kind in NOT_CLAIMS}
+
+
 def doubtful_spans(confidence: float, words: np.ndarray, places: np.ndarray) -> list[Span]:
-    """The runs of doubtful words, worst first, from each word's confidence and offsets."""
+    """The runs of doubtful words, from each word's confidence and offsets."""
     marked = words < _DOUBTFUL_WORD
     marked[words.argmin()] |= confidence < _DOUBTFUL_SENTENCE
     runs = [list(run) for wanted, run in groupby(range(len(words)), marked.__getitem__) if wanted]
-    spans = [
-        Span(
-            start=int(places[r[0], 0]), end=int(places[r[-1], 1]), confidence=float(words[r].min())
-        )
-        for r in runs
+    return [
+        Span(int(places[run[0], 0]), int(places[run[-1], 1]), float(words[run].min()))
+        for run in runs
     ]
-    return sorted(spans, key=lambda span: span.confidence)
 
 
 class ProbeScorer:

@@ -65,8 +65,7 @@ async def read_end(
 def normalised(states: np.ndarray) -> np.ndarray:
     """Scale each state to a root mean square of 1: sizes differ by orders between tokens."""
     states = states.astype(np.float32)
-    scaled: np.ndarray = states / np.sqrt(np.square(states).mean(axis=-1, keepdims=True) + 1e-12)
-    return scaled
+    return np.asarray(states / np.sqrt(np.square(states).mean(axis=-1, keepdims=True) + 1e-12))
 
 
 def _unescaped_offsets(escaped: str, text: str) -> np.ndarray:

@@ -26,14 +26,12 @@ _WORD = re.compile(rf"{_LETTER}+(?:(?:['’-]|[.,:](?=\d)){_LETTER}+)*|[{_UNSPAC
 
 def linear(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Apply weights whose last is the bias."""
-    values: np.ndarray = rows @ weights[:-1] + weights[-1]
-    return values
+    return np.asarray(rows @ weights[:-1] + weights[-1])
 
 
 def sigmoid(log_odds: np.ndarray) -> np.ndarray:
     """The probabilities that log-odds stand for."""
-    chances: np.ndarray = (1 + np.tanh(log_odds / 2)) / 2
-    return chances
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
 
 def pooled(reading: Reading) -> np.ndarray:
@@ -52,8 +50,7 @@ def focused(reading: Reading, token_doubts: np.ndarray) -> np.ndarray:
 
 def token_states(reading: Reading) -> np.ndarray:
     """The (token, width) states that tell a token's doubt: the mean of the lower two layers."""
-    states: np.ndarray = reading.sentence[:, :2].mean(axis=1)
-    return states
+    return np.asarray(reading.sentence[:, :2].mean(axis=1))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from lovec.backends.base import Transcript
 from lovec.backends.view import Model
 from lovec.errors import ScoreError
 from lovec.scorers.base import Claim, Score
@@ -18,17 +17,13 @@ class TagScorer:
     async def score(self, claim: Claim) -> Score:
         return to_score(await self.weigh(claim))
 
-    def up_to_score(self, claim: Claim) -> Transcript:
-        """What the model sees when it chooses the score."""
-        sentence = self.model.prompter.escape(claim.prefix + claim.text)
-        return claim.view(self.model).transcript(sentence + SCORE_PREFIX)
-
     async def weigh(self, claim: Claim) -> list[float]:
         """The probabilities of the 11 scores. A score that came with the sentence is certain."""
         if claim.written_score is not None:
             return [float(score == claim.written_score) for score in SCORES]
-        session = claim.view(self.model).session
-        weights = await session.probabilities(self.up_to_score(claim), SCORE_ENDINGS)
+        view = claim.view(self.model)
+        text = self.model.prompter.escape(claim.prefix + claim.text) + SCORE_PREFIX
+        weights = await view.session.probabilities(view.transcript(text), SCORE_ENDINGS)
         if not (total := sum(weights)) > 0:
             raise ScoreError(f"The model gave no score from 0 to 10 for {claim.text!r}.")
         return [weight / total for weight in weights]
