@@ -10,7 +10,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lovec.scorers.base import Claim
+from lovec.scorers.checker import Checker
 from lovec.text.citations import split_citations
 from lovec.text.prompts import to_messages
 from lovec.text.sentences import split_sentences
@@ -22,12 +25,11 @@ RAGTRUTH = "public/ragtruth.jsonl.gz"
 
 
 class Labelled(NamedTuple):
-    """A sentence, its label from 0 to 1 or None, its row's `kind`, and its wrong stretches."""
+    """A sentence, its label from 0 to 1 or None, and its row's `kind`."""
 
     claim: Claim
     label: float | None
     kind: str | None = None
-    marks: Sequence[Sequence[int]] = ()
 
 
 def rows_of(file: Path, *splits: str) -> list[dict[str, Any]]:
@@ -50,24 +52,16 @@ def labelled(row: dict[str, Any]) -> list[Labelled]:
     if "spans" in row:
         places = split_sentences(row["answer"])
         found = claims(row["question"], row["context"], (row["answer"][a:b] for a, b in places))
-        marks = [
-            [
-                (s["start"] - a, s["end"] - a)
-                for s in row["spans"]
-                if s["start"] < b and a < s["end"]
-            ]
-            for a, b in places
-        ]
-        return [Labelled(c, float(not m), None, m) for c, m in zip(found, marks, strict=True)]
+        marked = [any(s["start"] < b and a < s["end"] for s in row["spans"]) for a, b in places]
+        return [Labelled(claim, float(not m)) for claim, m in zip(found, marked, strict=True)]
     found = claims(row["question"], row.get("context"), (s["text"] for s in row["sentences"]))
     answer = []
     for claim, sentence in zip(found, row["sentences"], strict=True):
         rating = (
             10 * sentence["supported"] if "supported" in sentence else sentence.get("factuality")
         )
-        wrong = [sentence.get("span") or (0, len(claim.text))] if rating == 0 else []
         label = None if rating is None else rating / 10
-        answer.append(Labelled(claim, label, sentence.get("kind"), wrong))
+        answer.append(Labelled(claim, label, sentence.get("kind")))
     return answer
 
 
@@ -87,10 +81,21 @@ def sentences(some: Iterable[list[Labelled]], count: int | None = None) -> list[
     return random.Random(0).sample(list(distinct.values()), len(distinct))[:count]
 
 
+def lowest_claim(answer: Sequence[Labelled], confidences: Sequence[float]) -> float:
+    """The lowest confidence of an answer's claims, or 1 if none is under 0.5."""
+    low = sorted((v, one.claim.text) for one, v in zip(answer, confidences, strict=True) if v < 0.5)
+    return next((value for value, text in low if Checker().kind(text) == "claim"), 1.0)
+
+
+def answer_f1(wrong: np.ndarray, flagged: np.ndarray, weights: np.ndarray) -> float:
+    """The F1 of flagging the answers that are wrong, each with a weight."""
+    return float(2 * weights @ (wrong & flagged) / (weights @ wrong + weights @ flagged))
+
+
 def wikibio(data: Path, split: str) -> list[tuple[Labelled, list[str], int]]:
     """GPT-3's sentences, each with four other samples and its biography's number.
 
-    The set has no splits: `train` is 140 sentences drawn at random, and `test` the next 120.
+    The set has no splits: `train` is 140 sentences drawn at random, and `test` the next 260.
     """
     found = [
         (Labelled(claim, float(label == "accurate")), row["gpt3_text_samples"][:4], number)
@@ -104,7 +109,7 @@ def wikibio(data: Path, split: str) -> list[tuple[Labelled, list[str], int]]:
     draws = random.Random(0)
     order = dict.fromkeys(draws.randrange(len(found)) for _ in range(1000))
     return [
-        found[index] for index in list(order)[slice(140) if split == "train" else slice(140, 260)]
+        found[index] for index in list(order)[slice(140) if split == "train" else slice(140, 400)]
     ]
 
 

@@ -25,7 +25,9 @@ from recipes.checker_data import (
     OWN,
     RAGTRUTH,
     Labelled,
+    answer_f1,
     answers,
+    lowest_claim,
     rated_answers,
     rows_of,
     sentences,
@@ -33,10 +35,10 @@ from recipes.checker_data import (
 )
 
 PASS = 0.7
-RAGTRUTH_THRESHOLD = 0.5
+RAGTRUTH_THRESHOLD = 0.45
 """What `fit_checker` chose on the train rows."""
 
-MARKED, CLEAN = 50, 49
+MARKED, CLEAN = 80, 110
 """How many RAGTruth answers are read, with an error and without."""
 
 CHECKER = Checker()
@@ -84,18 +86,10 @@ def ragtruth(data: Path) -> str:
     chosen, is_marked = marked[:MARKED] + clean[:CLEAN], np.arange(MARKED + CLEAN) < MARKED
     weights = np.where(is_marked, len(marked) / MARKED, len(clean) / CLEAN)
     scored = [[(one, evidence(one)) for one in answer] for answer in chosen]
-    flagged = np.array(
-        [
-            any(v < RAGTRUTH_THRESHOLD and CHECKER.kind(s.claim.text) == "claim" for s, v in answer)
-            for answer in scored
-        ]
-    )
-
-    def f1(wrong: np.ndarray, flags: np.ndarray, counts: np.ndarray) -> float:
-        return float(2 * counts @ (wrong & flags) / (counts @ wrong + counts @ flags))
-
+    lowest = np.array([lowest_claim(*zip(*answer, strict=True)) for answer in scored])
+    f1 = interval(answer_f1, is_marked, lowest < RAGTRUTH_THRESHOLD, weights)
     some, values = zip(*(pair for answer in scored for pair in answer), strict=True)
-    return f"answer F1 {interval(f1, is_marked, flagged, weights)}; {figures(some, values)}"
+    return f"answer F1 {f1}; {figures(some, values)}"
 
 
 def consistency(split: str, data: Path) -> str:
@@ -107,7 +101,7 @@ def consistency(split: str, data: Path) -> str:
 
 
 def judge(data: Path) -> str:
-    chosen = rated_answers(data, "test", 25)
+    chosen = rated_answers(data, "test", 171)
     cases = [
         Case([one.claim.text for one in a], a[0].claim.passages[0].text, a[0].claim.question)
         for a in chosen

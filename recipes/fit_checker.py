@@ -6,12 +6,11 @@ docs/results/checker.md says what DIR holds.
 """
 
 import argparse
-import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
+from typing import NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
@@ -27,18 +26,20 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lovec.errors import exit_on_error
-from lovec.fitting.regression import logistic, ridge
-from lovec.judges.local import with_history
+from lovec.fitting.regression import classifier, logistic, ridge
 from lovec.scorers import checker
 from lovec.scorers.encoder import MATRICES, Encoder
 from lovec.scorers.evidence import support
-from lovec.scorers.pairs import Features, pair_of
+from lovec.scorers.pairs import Features, Pair, pair_of
+from lovec.scorers.signals import sigmoid
 from lovec.types.passage import Passage
 from recipes.checker_data import (
     OWN,
     RAGTRUTH,
     Labelled,
+    answer_f1,
     answers,
+    lowest_claim,
     rated_answers,
     rows_of,
     sentences,
@@ -53,8 +54,15 @@ EVIDENCE = (
     "missing names",
     "missing numbers",
 )
-CONSISTENCY = ("support", "chance of entailment", "chance of contradiction")
-HEAD_PENALTY = 4
+CONSISTENCY = ("support", "entailment", "contradiction")
+JUDGE = ("rating", "chance of entailment")
+HEAD_PENALTY, RATING_PENALTY = 4, 2
+
+RAGTRUTH_WEIGHT = 0.45
+"""What a sentence of RAGTruth counts, since it has as many as all the other sets together."""
+
+TWIN_WEIGHT = 0.4
+"""What a twin counts in the judge's fit. Without twins, its head misses a swapped figure."""
 
 SUPPORTED = 0.68
 """The share of true sentences that confidences are calibrated for."""
@@ -127,19 +135,56 @@ def fit_kind(data: Path) -> None:
     save_heads({"kind": torch.tensor(np.column_stack([slopes, bias])).contiguous()})
 
 
-def training_sets(data: Path) -> dict[str, list[Labelled]]:
-    """Seeded samples of the sentences that the evidence scorer is fitted on."""
-    twins = [OWN / "twins_with_context.jsonl", OWN / "twins_support.jsonl"]
-    ragtruth = sentences(answers(data / RAGTRUTH, "train", task="qa"))
+def training_twins() -> dict[str, list[Labelled]]:
+    """Model-written sentences with passages, in a right and a wrong version."""
+    files = [OWN / "twins_with_context.jsonl", OWN / "twins_support.jsonl"]
     return {
-        "twins": sentences([a for file in twins for a in answers(file, "train", "dev")], 450),
-        "ragtruth": [s for s in ragtruth if not s.label] + [s for s in ragtruth if s.label][:450],
+        "twins": sentences([a for file in files for a in answers(file, "train", "dev")], 450),
         "faults": sentences(answers(OWN / "twins_faults.jsonl", "train")),
+    }
+
+
+def training_sets(data: Path) -> dict[str, list[Labelled]]:
+    """Seeded samples of the sentences that the evidence scorer is fitted on. RAGTruth is whole."""
+    return {
+        "ragtruth": [one for a in answers(data / RAGTRUTH, "train", task="qa") for one in a],
+        **training_twins(),
         **{
             name: sentences(answers(data / f"real/{name}.jsonl.gz", "train"), count)
             for name, count in (("claimverify", 300), ("expertqa", 100), ("wice", 100))
         },
     }
+
+
+class Read(NamedTuple):
+    """The NLI model's reading of some sentences."""
+
+    pairs: list[Pair]
+    verdicts: list[list[float]]
+    states: np.ndarray
+    groups: np.ndarray
+    affirmed: np.ndarray
+
+    @classmethod
+    def of(cls, some: Sequence[Labelled]) -> Self:
+        pairs, model = [pair_of(one.claim) for one in some], checker.load(None)
+        verdicts, states = zip(*map(model.read, tqdm(pairs, "Reading", disable=None)), strict=True)
+        return cls(
+            pairs,
+            [verdict.tolist() for verdict in verdicts],
+            torch.stack(states).cpu().numpy(),
+            np.array([crc32(one.claim.passages[0].text.encode()) for one in some]),
+            np.array([not pair.is_denied for pair in pairs]),
+        )
+
+    def features(self, some: Sequence[Labelled], values: np.ndarray) -> list[Features]:
+        """The sentences' features, with a head's held-out values as `support` and as `rating`."""
+        return [
+            checker.describe(one.claim, pair, verdict, value, value)
+            for one, pair, verdict, value in zip(
+                some, self.pairs, self.verdicts, values, strict=True
+            )
+        ]
 
 
 def balanced(labels: np.ndarray, supported: float) -> np.ndarray:
@@ -161,50 +206,38 @@ def save_weights(file: Path, names: Sequence[str], fitted: np.ndarray) -> None:
 
 def fit_evidence(data: Path) -> None:
     """A ridge head on the claim's states, then a logistic map of its held-out value and more."""
-    sets, model = training_sets(data), checker.load(None)
+    sets = training_sets(data)
     every = [one for some in sets.values() for one in some]
     labels = [np.array([one.label for one in some]) for some in sets.values()]
     targets, sources = np.concatenate(labels), np.repeat(list(sets), list(map(len, labels)))
-    pairs = [pair_of(one.claim) for one in every]
-    verdicts, states = zip(*map(model.read, tqdm(pairs, "Reading", disable=None)), strict=True)
-    affirmed = np.array([not pair.is_denied for pair in pairs])
-    groups = np.array([crc32(one.claim.passages[0].text.encode()) % 5 for one in every])
-    even = np.concatenate([balanced(some, 0.5) for some in labels]) * affirmed
-    head = ridge(torch.stack(states).cpu().numpy(), targets - 0.5, groups, even, HEAD_PENALTY)
-    save_heads({"support": torch.tensor(head.weights)})
+    read = Read.of(every)
 
-    rows = [
-        checker.describe(one.claim, pair, verdict.tolist(), value)
-        for one, pair, verdict, value in zip(every, pairs, verdicts, head.held_out, strict=True)
-    ]
-    table, weights = table_of(rows, EVIDENCE), [balanced(some, SUPPORTED) for some in labels]
-    fitted = logistic(table, targets, np.concatenate(weights))
+    def weights(supported: float) -> np.ndarray:
+        even = np.concatenate([balanced(some, supported) for some in labels])
+        return even * np.where(sources == "ragtruth", RAGTRUTH_WEIGHT, 1)
+
+    head = ridge(
+        read.states, targets - 0.5, read.groups, weights(0.5) * read.affirmed, HEAD_PENALTY
+    )
+    save_heads({"support": torch.tensor(head.weights)})
+    rows = read.features(every, head.held_out)
+    fitted = logistic(table_of(rows, EVIDENCE), targets, weights(SUPPORTED))
     save_weights(checker.BUNDLED / "evidence.json", EVIDENCE, fitted)
     saved = checker.Weights.bundled("evidence")
     confidences = np.array([support(saved, row) for row in rows])
     for name in sets:
         own = sources == name
         print(f"{name}, held out: AUROC {roc_auc_score(targets[own] > 0.5, confidences[own]):.3f}")
-    own = sources == "ragtruth"
-    found = dict(zip((one.claim.text for one in sets["ragtruth"]), confidences[own], strict=True))
-    print(f"RAGTruth's threshold: {answer_threshold(data, found):.2f}")
+    print_threshold(answers(data / RAGTRUTH, "train", task="qa"), confidences)
 
 
-def answer_threshold(data: Path, confidences: dict[str, float]) -> float:
-    """The threshold with the best answer F1 on RAGTruth's train rows, as a sample foretells it."""
-    train, kind = answers(data / RAGTRUTH, "train", task="qa"), cache(checker.Checker().kind)
-    right = {one.claim.text for answer in train for one in answer if one.label}
-
-    def f1(threshold: float) -> float:
-        low = {t for t, value in confidences.items() if value < threshold and kind(t) == "claim"}
-        rate = len(low & right) / len(right & confidences.keys())
-        counts = np.zeros((2, 2))
-        for answer in train:
-            missed = math.prod(1 - (rate if s.label else s.claim.text in low) for s in answer)
-            counts[int(all(one.label for one in answer))] += (1 - missed, missed)
-        return float(2 * counts[0, 0] / (counts[0, 0] + counts.sum() - counts[1, 1]))
-
-    return max((step / 20 for step in range(1, 13)), key=f1)
+def print_threshold(train: Sequence[list[Labelled]], confidences: np.ndarray) -> None:
+    """Print the threshold with the best answer F1, from the sentences' confidences in order."""
+    thresholds, values = np.arange(1, 11) / 20, iter(confidences)
+    lowest = np.array([lowest_claim(a, [next(values) for _ in a]) for a in train])
+    wrong = np.array([not all(one.label for one in answer) for answer in train])
+    found = [answer_f1(wrong, lowest < t, np.ones(len(train))) for t in thresholds]
+    print(f"RAGTruth, held out: answer F1 {max(found):.3f} at {thresholds[np.argmax(found)]}")
 
 
 def fit_consistency(data: Path) -> None:
@@ -223,20 +256,20 @@ def fit_consistency(data: Path) -> None:
 
 
 def fit_judge(data: Path) -> None:
-    """A ridge regression from the features to model-labelled ratings, on 130 answers."""
-    check, rows, ratings, groups = checker.Checker(), [], [], []
-    chosen = rated_answers(data, "dev", 70) + rated_answers(data, "train", 60)
-    for number, answer in enumerate(chosen):
-        seen = [check.features(one.claim) for one in answer]
-        for index, one in enumerate(answer):
-            if one.label is not None:
-                rows.append(with_history(seen[: index + 1]))
-                ratings.append(10 * one.label)
-                groups.append(number)
-    names = list(rows[0])
-    fit = ridge(table_of(rows, names), np.array(ratings), np.array(groups), penalty=1)
-    print(f"Held out: Spearman {spearmanr(fit.held_out, ratings).statistic:.3f}")
-    save_weights(checker.BUNDLED / "judge.json", names, fit.weights)
+    """A head from the claim's states to model-labelled ratings, then a linear map to 0-10."""
+    chosen = rated_answers(data, "dev", 70) + rated_answers(data, "train", 160)
+    rated = [one for answer in chosen for one in answer if one.label is not None]
+    every = rated + [one for some in training_twins().values() for one in some]
+    read = Read.of(every)
+    targets = np.array([one.label for one in every])
+    weights = np.where(np.arange(len(every)) < len(rated), 1, TWIN_WEIGHT)
+    head = classifier(read.states, targets, read.groups, weights * read.affirmed, RATING_PENALTY)
+    save_heads({"rating": torch.tensor(head.weights)})
+    rows = read.features(every, sigmoid(head.held_out))
+    fit = ridge(table_of(rows, JUDGE), 10 * targets, read.groups, weights)
+    found = spearmanr(fit.held_out[: len(rated)], targets[: len(rated)]).statistic
+    print(f"Held out, on {len(rated)} rated sentences: Spearman {found:.3f}")
+    save_weights(checker.BUNDLED / "judge.json", JUDGE, fit.weights)
 
 
 PARTS = {

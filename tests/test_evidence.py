@@ -81,6 +81,17 @@ def test_a_swapped_period_or_a_false_clause_is_caught(scorer, text):
     assert score(scorer, claim("What are the rules?", text, rules)).confidence < 0.35
 
 
+def test_spare_quotes_are_added_only_for_a_claim_in_other_words():
+    steps = "Add the broth and bring it to a boil. Reduce heat and cover. Stir in the rice. "
+    page = steps + "Uploads that stall are discarded. This takes 48 hours. " + "Wait. " * 150
+    copied, reworded = (
+        pair_of(claim("How?", text, page)).premise
+        for text in ("Reduce heat and cover.", "An upload is thrown away after two days.")
+    )
+    assert copied == "Reduce heat and cover."
+    assert "discarded. This takes 48 hours." in reworded
+
+
 def test_the_right_passage_is_found_among_many_long_ones(scorer):
     filler = [f"Shelf {i} has lamps. " * 40 + "x" * 900 for i in range(100)]
     found = claim(DUO, "The Duo plan has 25 downloads.", *filler[:50], POLICY, *filler[50:])

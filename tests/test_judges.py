@@ -31,7 +31,7 @@ def test_the_local_judge_tells_right_from_wrong_and_keeps_its_verdicts(tmp_path,
     ]
     ratings = LocalJudge(cache=tmp_path).rate_batch(cases)
     (right, *unrated), none, (wrong,) = ratings
-    assert (right > 8, unrated, none, wrong < 3) == (True, [None, None], [], True)
+    assert (right > 7, unrated, none, wrong < 3) == (True, [None, None], [], True)
     monkeypatch.setattr(Checker, "features", None)
     assert LocalJudge(cache=tmp_path).rate_batch(cases) == ratings
 

@@ -37,7 +37,7 @@ class LocalJudge(ScorerJudge):
 
 
 def with_history(sentences: Sequence[Features]) -> Features:
-    """The last sentence's features, and their means over the answer so far: errors come in runs."""
+    """The last sentence's features, and their means over the answer so far, for weights to use."""
     means = {f"answer's {name}": mean for name, mean in mean_features(sentences).items()}
     return {**sentences[-1], **means, "opens the answer": len(sentences) == 1}
 

@@ -133,4 +133,4 @@ class AskingScorer:
         whole, most = "\n\n".join(p.full_text for p in claim.passages).strip(), self._most
         if most is None or len(whole) <= most:
             return whole
-        return excerpt(claim.text, claim.question, claim.passages, most, most) if most else ""
+        return excerpt(claim.text, claim.question, claim.passages, most, fill=True) if most else ""

@@ -73,7 +73,7 @@ class Loaded(NamedTuple):
         return torch.cat([states.mean(0), states.amax(0)])
 
     def read(self, pair: Pair) -> "tuple[Tensor, Tensor]":
-        """The NLI model's three log-probabilities, and the claim's states for the head `support`.
+        """The NLI model's three log-probabilities, and the claim's states for the other heads.
 
         Background lends the premise words that the passages lack. So it is read only if the claim
         may be entailed without it. A second reading that rejects the claim then stands alone, and
@@ -126,12 +126,13 @@ class Checker:
         return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(BUNDLED.iterdir())))).hexdigest()
 
     def features(self, claim: Claim) -> Features:
-        """The NLI model's verdict on a sentence, and how many of its words the passages have."""
+        """The NLI model's verdict on a sentence, its heads' values, and counts of shared words."""
         pair = pair_of(claim)
         with _locks.setdefault(os.getpid(), threading.Lock()):
             model = self._load()
             verdict, states = model.read(pair)
-        return describe(claim, pair, verdict.tolist(), float(model.apply("support", states)))
+        support, rating = model.apply("support", states), model.apply("rating", states).sigmoid()
+        return describe(claim, pair, verdict.tolist(), float(support), float(rating))
 
     def kind(self, sentence: str) -> Kind:
         """Whether a sentence is a claim, a refusal, or neither. In doubt, it is a claim."""
@@ -140,11 +141,17 @@ class Checker:
             return KINDS[int(model.apply("kind", model.read_alone(sentence)).argmax())]
 
 
-def describe(claim: Claim, pair: Pair, verdict: list[float], support: float) -> Features:
-    """A sentence's features, given the NLI model's verdict and the head `support`'s value."""
+def describe(
+    claim: Claim, pair: Pair, verdict: list[float], support: float, rating: float
+) -> Features:
+    """A sentence's features, given the NLI model's verdict and two heads' values.
+
+    The heads weigh the hypothesis, so they say nothing about a sentence that denies it.
+    """
     yes, neutral, no = verdict[::-1] if pair.is_denied else verdict
     return overlap(claim, pair.premise) | {
         "support": 0.0 if pair.is_denied else support,
+        "rating": math.exp(yes) if pair.is_denied else rating,
         "entailment": yes,
         "neutral": neutral,
         "contradiction": no,

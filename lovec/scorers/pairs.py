@@ -13,7 +13,7 @@ from lovec.text.quotes import POINTS_BACK, YES_OR_NO, excerpt, plain, terms, wor
 
 Features: TypeAlias = dict[str, float]
 
-_USUAL_CHARACTERS, _MOST_CHARACTERS = 400, 700
+_MOST_CHARACTERS = 700
 _FRAGMENT_WORDS = 3
 _BACKGROUND_WORDS = 8
 _ASKS = re.compile(
@@ -53,7 +53,8 @@ def pair_of(claim: Claim) -> Pair:
     question, sentence = plain(claim.question[-_MOST_CHARACTERS:]), plain(claim.text)
     earlier = [plain(statement.text) for statement in claim.earlier[-10:]][::-1]
     asides = " ".join([question, *earlier[:1]])
-    premise = excerpt(claim.text, asides, claim.passages, _USUAL_CHARACTERS, _MOST_CHARACTERS)
+    all_fits = sum(len(passage.text) for passage in claim.passages) <= _MOST_CHARACTERS
+    premise = excerpt(claim.text, asides, claim.passages, _MOST_CHARACTERS, fill=all_fits)
     if reply := YES_OR_NO.match(sentence):
         return Pair(premise, "", *_affirmed(question, sentence[reply.end() :], bool(reply["no"])))
     if len(sentence.split()) <= _FRAGMENT_WORDS and not POINTS_BACK.match(sentence):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import TypeAlias
 
 from lovec.text.sentences import split_sentences
@@ -35,6 +35,8 @@ _STEM = 6
 _LONGEST_PIECE = 300
 _ASIDE = 0.3
 _SHORTLIST = 60
+_FOUND_FROM = 0.6
+_WIDENED_CHARACTERS = 400
 _PIECE = re.compile(r"\S(?:.{0,499}(?<=\S)(?!\S)|\S{499})", re.DOTALL)
 _MARKS = re.compile(
     r"\A\s*+(?:#+|[-*+•>]|\d{1,3}[.)])\s|\*\*|`|(?<!\w)\[\d{1,2}\]"
@@ -57,7 +59,7 @@ _NUMBERS = {
 
 def words(text: str) -> list[str]:
     """The words and numbers of a text that carry meaning, in their own letter case."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    plain = "".join(filterfalse(unicodedata.combining, unicodedata.normalize("NFKD", text)))
     return [word for word in _WORD.findall(plain) if not _FUNCTION_WORDS.fullmatch(word.lower())]
 
 
@@ -79,13 +81,11 @@ class Quote:
         text: To the letter.
         prose: The same without layout. A row's cells have the names of their columns.
         heading: The one that it stands under. A heading stands under itself.
-        cells: A row's, each after the name of its column.
     """
 
     text: str
     prose: str
     heading: str
-    cells: tuple[str, ...] = ()
 
     @cached_property
     def terms(self) -> dict[str, float]:
@@ -110,7 +110,7 @@ def quotes_in(text: str) -> list[Quote]:
     for index, part in enumerate(TABLE.split(text)):
         if index % 2:
             for row, cells in named_rows(part):
-                quotes.append(Quote(row, f"{plain(', '.join(cells))}.", heading, tuple(cells)))
+                quotes.append(Quote(row, f"{plain(', '.join(cells))}.", heading))
             continue
         for start, end in split_sentences(part):
             for piece in _PIECE.findall(part, start, end):
@@ -122,6 +122,14 @@ def quotes_in(text: str) -> list[Quote]:
 def plain(text: str) -> str:
     """One line, without a list's marker, emphasis or citations."""
     return " ".join(_MARKS.sub("", text).split())
+
+
+def _wanted(claim: str, asides: str) -> dict[str, float]:
+    """The terms to look for, with their weights. Those that the claim rests on have 1 or more."""
+    own = dict.fromkeys(terms(YES_OR_NO.sub("", plain(claim))), 1.0)
+    if YES_OR_NO.match(plain(claim)):  # What it affirms or denies is in the question.
+        return own | dict.fromkeys(terms(asides), 1.5)
+    return dict.fromkeys(terms(asides), _ASIDE) | own
 
 
 def best_quotes(claim: str, asides: str, passages: Sequence[Passage]) -> Iterator[Position]:
@@ -136,11 +144,7 @@ def best_quotes(claim: str, asides: str, passages: Sequence[Passage]) -> Iterato
         for title in [dict.fromkeys(terms(_title(passage)), 1.0)]
         for j, quote in enumerate(quotes_in(passage.text))
     }
-    own, others = dict.fromkeys(terms(YES_OR_NO.sub("", plain(claim))), 1.0), terms(asides)
-    if YES_OR_NO.match(plain(claim)):  # What it affirms or denies is in the question.
-        wanted = own | dict.fromkeys(others, 1.5)
-    else:
-        wanted = dict.fromkeys(others, _ASIDE) | own
+    wanted = _wanted(claim, asides)
     counts = Counter(term for has in quotes.values() for term in wanted.keys() & has)
     weights = {t: wanted[t] * math.log(1 + len(quotes) / count) for t, count in counts.items()}
     for number in filter(str.isdigit, counts):
@@ -157,33 +161,37 @@ def best_quotes(claim: str, asides: str, passages: Sequence[Passage]) -> Iterato
             weights[term] /= 1 + 2 * quotes[best][term]
 
 
-def excerpt(claim: str, asides: str, passages: Sequence[Passage], usual: int, most: int) -> str:
-    """The quotes that bear on a claim, in their own order, under their titles and headings.
+def excerpt(claim: str, asides: str, passages: Sequence[Passage], most: int, *, fill: bool) -> str:
+    """The quotes that add terms of a claim, in their own order, under their titles and headings.
+
+    If they have few of its terms, the claim may be in other words, so neighbours and runners-up
+    are added. If they have most, none are: spare quotes make an NLI model see contradictions.
 
     Args:
         asides: As in `best_quotes`.
-        usual: The characters to fill with the best quotes and their neighbours.
-        most: The characters that may be used while quotes add terms of the claim, or if all fits.
+        most: The limit on the quotes' characters.
+        fill: Whether to add quotes up to that limit in any case.
     """
     quotes = [quotes_in(passage.text) for passage in passages]
-    best, lacking = list(best_quotes(claim, asides, passages)), set(terms(claim))
-    chosen: dict[Position, str] = {}
-    usual = most if sum(len(passage.text) for passage in passages) <= most else usual
+    best = list(best_quotes(claim, asides, passages))
+    lacking = {term for term, weight in _wanted(claim, asides).items() if weight >= 1}
+    count, chosen = len(lacking), dict[Position, str]()
 
     def take(i: int, j: int, room: int) -> None:
-        fits = 0 <= j < len(quotes[i]) and sum(map(len, chosen.values())) + len(quotes[i][j].prose)
-        if not chosen or 0 < fits <= room:
+        size = 0 <= j < len(quotes[i]) and sum(map(len, chosen.values())) + len(quotes[i][j].prose)
+        if not chosen or 0 < size <= room:
             chosen[i, j] = quotes[i][j].prose
             lacking.difference_update(quotes[i][j].terms)
 
     for i, j in best:
         if not chosen or lacking & quotes[i][j].terms.keys():
             take(i, j, most)
-    for i, j in [*((i, j - 1) for i, j in chosen if POINTS_BACK.match(chosen[i, j]))]:
+    for i, j in [(i, j - 1) for i, j in chosen if POINTS_BACK.match(chosen[i, j])]:
         take(i, j, most)
-    neighbours = [(i, j + step) for i, j in best[:1] for step in (-1, 1)]
-    for i, j in [*best[:2], *neighbours, *best]:
-        take(i, j, usual)
+    if fill or count - len(lacking) < _FOUND_FROM * max(count, 1):
+        neighbours = [(i, j + step) for i, j in best[:1] for step in (-1, 1)]
+        for i, j in [*best[:2], *neighbours, *best]:
+            take(i, j, most if fill else _WIDENED_CHARACTERS)
     lines = []
     for (i, heading), group in groupby(
         sorted(chosen), lambda p: (p[0], quotes[p[0]][p[1]].heading)
