@@ -236,8 +236,9 @@ def test_a_bad_probe_file_is_named(fitted, tmp_path, damage, message):
 
 def test_a_probe_refuses_a_model_of_another_width(fitted, make_tiny):
     other = make_tiny(num_hidden_layers=4)
+    options = {"base_model": other, "backend": "transformers"}
     with pytest.raises(ModelLoadError, match="for another model"):
-        ConfidenceLM.from_pretrained(fitted[0], base_model=other).tag(QUESTION, "Hay.")
+        ConfidenceLM.from_pretrained(fitted[0], **options).tag(QUESTION, "Hay.")
 
 
 def test_a_fit_replaces_nothing_unasked(base, fitted, tmp_path):
