@@ -4,8 +4,8 @@ python -m recipes.evaluate_rag --real real/ --evidence evidence.jsonl.gz --popqa
 
 A third of the questions are about the sets `staff` and `tool`, a sixth are PopQA's least popular,
 and the rest are common knowledge, tasks and small talk. The first run writes the answers and a
-shuffled sheet for a grader. Run it again for the table and the plot. `--decisions` reads no
-passages: it only counts the searches.
+shuffled sheet for a grader. Run it again for the table and the plot. `--only encoder` counts the
+searches that a server's model would make before writing.
 """
 
 import asyncio
@@ -189,7 +189,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--popqa", type=Path, required=True, help="PopQA's table")
     parser.add_argument("--split", default="test", choices=["dev", "test"])
     parser.add_argument("--questions", type=int, default=120)
-    parser.add_argument("--passages", type=int, default=2, help="how many a search returns")
+    parser.add_argument("--passages", type=int, default=1, help="how many a search returns")
     parser.add_argument("--max-new-tokens", type=int, default=120)
     parser.add_argument("--only", choices=["encoder", "never"], help="run this part alone")
     parser.set_defaults(batch_size=20)

@@ -27,7 +27,7 @@ from lovec.fitting.regression import classifier
 from lovec.fitting.retrieval import PENALTY, SearchQuestion, fit_search_heads, search_questions
 from lovec.fitting.states import open_reader, read_each
 from lovec.metrics import auroc
-from lovec.retrieval.heads import ENCODER_HEADS, save_weights
+from lovec.retrieval.heads import ENCODER_HEADS, load_weights, save_weights
 from lovec.retrieval.readers import ENCODER, read_encoded, read_states
 from lovec.scorers import Claim
 from lovec.scorers.signals import linear
@@ -136,42 +136,47 @@ def fit_answering(
     return fit.weights
 
 
+def answer_examples(reader: str, real: Path) -> dict[str, list[sources.Example]]:
+    """What a reader's `answers` is fitted on, by source. The encoder reads more, as it is quick."""
+    if reader != "encoder":
+        named = {name: sources.shared_contexts(real, name) for name in ("staff", "tool")}
+        return {**named, "facts": sources.fact_examples(120)[:80]}
+    return {
+        **{name: sources.single_passages(real, name) for name in ("staff", "tool")},
+        "clapnq": sources.clapnq_examples(real, 120),
+        **{name: sources.mtrag_examples(real, name, 40) for name in ("mtrag_govt", "mtrag_cloud")},
+        "facts": sources.fact_examples(120),
+    }
+
+
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("reader", choices=list(LENIENCY))
     parser.add_argument("--real", type=Path, required=True, help="the folder of the sets")
     parser.add_argument("--popqa", type=Path, help="PopQA's table, for lovec-3b")
     parser.add_argument("--cache", type=Path, default=Path("runs/retrieval-heads"))
+    parser.add_argument("--keep-answers", action="store_true", help="fit only the other heads")
     args = parser.parse_args(arguments)
-    real, cache, leniency = args.real, Cache(args.cache), LENIENCY[args.reader]
+    cache, leniency = Cache(args.cache), LENIENCY[args.reader]
 
-    def fit(
-        read: Reader, questions: list[SearchQuestion], passages: dict[str, list[sources.Example]]
-    ) -> dict[str, np.ndarray]:
-        weights = fit_searching(read, questions, real, leniency["needs_search"])
-        return {**weights, "answers": fit_answering(read, passages, leniency["answers"])}
+    def fit(read: Reader, questions: list[SearchQuestion], file: Path) -> None:
+        weights = fit_searching(read, questions, args.real, leniency["needs_search"])
+        if args.keep_answers:
+            weights["answers"] = load_weights(file)["answers"]
+        else:
+            examples = answer_examples(args.reader, args.real)
+            weights["answers"] = fit_answering(read, examples, leniency["answers"])
+        save_weights(weights, file)
 
     if args.reader == "encoder":
-        passages = {
-            **{name: sources.single_passages(real, name) for name in ("staff", "tool")},
-            "clapnq": sources.clapnq_examples(real, 120),
-            **{
-                name: sources.mtrag_examples(real, name, 40)
-                for name in ("mtrag_govt", "mtrag_cloud")
-            },
-            "facts": sources.fact_examples(120),
-        }
         questions = search_questions("train", "dev", "documents")
-        save_weights(fit(partial(encode_claims, cache), questions, passages), ENCODER_HEADS)
+        fit(partial(encode_claims, cache), questions, ENCODER_HEADS)
         return
     checkpoint = Checkpoint.find(args.reader)
-    questions = search_questions("train")[:320] + search_questions("documents")
-    passages = {name: sources.shared_contexts(real, name) for name in ("staff", "tool")}
-    passages["facts"] = sources.fact_examples(120)[:80]
     with open_reader(checkpoint, cache) as model:
+        questions = search_questions("train")[:320] + search_questions("documents")
         questions += tried_questions(model, args.popqa, cache)
-        weights = fit(partial(read_claims, model), questions, passages)
-    save_weights(weights, checkpoint.folder / RETRIEVAL_FILE)
+        fit(partial(read_claims, model), questions, checkpoint.folder / RETRIEVAL_FILE)
 
 
 if __name__ == "__main__":
