@@ -17,8 +17,8 @@ from statistics import fmean
 
 from lovec import AdaptiveRAG, Answer, ConfidenceLM, FolderRetriever, Passage, runtime
 from lovec.backends.plain import plain_transcript, reply
-from lovec.retrieval.grounded import INSTRUCTION
 from lovec.retrieval.heads import weigh
+from lovec.retrieval.instruction import instruction_for
 from lovec.retrieval.queries import last_questions
 from lovec.scorers import Claim
 from lovec.scorers.evidence import EvidenceScorer
@@ -54,7 +54,8 @@ def search_for(row: Row, searches: dict[str, FolderRetriever]) -> list[Passage]:
 async def write_plain(lm: ConfidenceLM, row: Row, passages: list[Passage]) -> str:
     """The baseline's answer, which is not scored."""
     context = [passage.full_text for passage in passages]
-    transcript = plain_transcript(lm, with_instruction(row["messages"], INSTRUCTION), context)
+    chat = with_instruction(row["messages"], instruction_for(row["messages"][-1]["content"]))
+    transcript = plain_transcript(lm, chat, context)
     return (await runtime.arun(reply(lm, transcript, Decoding()))).text
 
 
@@ -151,11 +152,13 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("task", choices=list(tasks))
     parser.add_argument("--split", default="dev", choices=["dev", "test"])
     parser.add_argument("--counts", type=int, nargs=4, default=[30, 30, 20, 20], help=str(SETS))
+    parser.add_argument("--questions", type=int, help="take only so many, with each set's share")
     args = parser.parse_args(arguments)
 
     counts = {name: n for name, n in zip(SETS, args.counts, strict=True) if n}
     searches = {name: FolderRetriever(args.real / name / "docs") for name in counts}
-    tasks[args.task](searches, interleaved(sample(args, s, n) for s, n in counts.items()), args)
+    rows = interleaved(sample(args, name, count) for name, count in counts.items())
+    tasks[args.task](searches, rows[: args.questions], args)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from lovec import AdaptiveRAG, Answer, FolderRetriever, InputError, Passage, Settings
-from lovec.retrieval.grounded import INSTRUCTION
+from lovec.retrieval.instruction import INSTRUCTION
 from lovec.retrieval.settings import DECLINE_MESSAGE
 from lovec.text.prompts import Prompter
 from tests.fakes import tagged
@@ -74,6 +74,36 @@ def test_it_declines_if_what_is_left_does_not_answer(writing, verdicts):
     verdicts["answers"] = lambda claim: any("Refunds" in p.text for p in claim.passages)
     lm = writing([f"We accept cards. {WRONG}"])
     assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).declined
+
+
+@pytest.mark.parametrize(("chance", "declined"), [(0.7, True), (0.95, False)])
+def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts, chance, declined):
+    verdicts["answers"] = chance
+    lm = writing([RIGHT], scorer=(scorer := Quoted()))
+    rag = AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True)
+    assert not rag.generate(QUESTION).declined
+    scorer.model = lm.model
+    assert rag.generate(QUESTION).declined == declined
+
+
+def test_an_echo_of_the_instruction_is_never_shown(writing):
+    echo = INSTRUCTION.split(". ")[-1]
+    rag = AdaptiveRAG(writing([f"{echo} {RIGHT}"]), Retriever([f"{RIGHT} {echo}"]), grounded=True)
+    assert rag.generate(QUESTION).text.strip() == RIGHT
+
+
+@pytest.mark.parametrize(
+    ("question", "more"),
+    [
+        ("Wie lange dauert eine Erstattung?", " Write in German."),
+        ("返金には何日かかりますか？", " Write in Japanese."),
+        ("wipe pip cache", ""),
+        ("SSO", ""),
+    ],
+)
+def test_the_writer_is_told_the_name_of_another_language(writing, question, more):
+    AdaptiveRAG(lm := writing([RIGHT]), Retriever([REFUNDS]), grounded=True).generate(question)
+    assert f"{INSTRUCTION}{more}<" in lm.backend.seen[0]
 
 
 def test_it_says_which_part_the_documents_lack(writing):

@@ -12,7 +12,7 @@ from llama_index_lovec.runs import Run
 from llama_index_lovec.window import answer_tokens, context_window
 from lovec import Answer, Passage
 from lovec.frameworks.options import FrameworkOptions
-from lovec.retrieval.grounded import INSTRUCTION
+from lovec.retrieval.instruction import INSTRUCTION
 
 _SLOTS = ("context_str", "context_msg")
 _START_OF_A_NODE = 200

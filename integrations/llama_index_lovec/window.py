@@ -5,7 +5,7 @@ from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.response_synthesizers import BaseSynthesizer
 
 from lovec.frameworks.options import FrameworkOptions
-from lovec.retrieval.grounded import INSTRUCTION
+from lovec.retrieval.instruction import INSTRUCTION
 from lovec.text.prompts import Prompter
 from lovec.types.decoding import Decoding
 

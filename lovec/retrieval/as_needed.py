@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from lovec.generation.writer import Writer
 from lovec.retrieval.events import Events, Search
-from lovec.retrieval.lookup import Lookup
+from lovec.retrieval.lookup import LIKELY, Lookup
 from lovec.retrieval.queries import trusted_words
 from lovec.scorers.base import needs_passages
 from lovec.text.segments import Segment
@@ -81,7 +81,7 @@ class AsNeeded:
         Sentences are judged by the passages in the prompt, so those would condemn true ones.
         """
         before, added = self.draft.passages, self.lookup.add(search, writer.tokens_left)
-        if added and not self.draft.model.tagged and not await self.lookup.is_answered():
+        if added and not self.draft.model.tagged and await self.lookup.chance_of_answer() < LIKELY:
             self.draft.set_passages(before)
             return ()
         return added
@@ -108,7 +108,7 @@ class AsNeeded:
 
     def _marked(self, statement: Statement) -> Statement:
         """Return a statement, made unsure if the passages that it needed were not found."""
-        if self.lookup.has_answer is not False or statement.kind == "no_claim":
+        if self.lookup.chance >= LIKELY or statement.kind == "no_claim":
             return statement
         confidence = min(statement.confidence, self.options.threshold / 2)
         return statement.model_copy(update={"confidence": confidence})

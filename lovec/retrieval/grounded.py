@@ -1,22 +1,22 @@
 """`grounded=True`: search, write, check, and decline unless what is left answers the question."""
 
 from contextlib import aclosing
+from statistics import fmean
 
+from lovec import runtime
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, HandOver, Streamer
-from lovec.retrieval.lookup import Lookup
-from lovec.scorers.base import needs_passages
+from lovec.retrieval.instruction import instruction_for
+from lovec.retrieval.lookup import LIKELY, Lookup
+from lovec.scorers.base import model_of, needs_passages
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
-INSTRUCTION = (
-    "Give a short, complete answer from the context, in the language of the question. "
-    "Don't explain how you found it. Say so if something asked is not there."
-)
-"""What the writer is told after the question."""
+_CAUTION = 25
+"""What the odds of a whole answer are divided by, chosen on dev questions."""
 
 _DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
@@ -36,16 +36,16 @@ async def answer_or_decline(
     if not decoding.has_limit:
         values = {**dict(decoding), "max_new_tokens": _DEFAULT_TOKENS}
         decoding = Decoding.model_construct(decoding.model_fields_set, **values)
-    draft.instruct(INSTRUCTION)
+    draft.instruct(await runtime.in_thread(instruction_for, draft.claim.question))
     draft.set_passages(lookup.given)
     async for search in lookup.search_first(decoding.max_new_tokens, may_fail=False):
         yield search
-    if lookup.has_answer is None and not lookup.is_small_talk:
-        lookup.has_answer = await lookup.is_answered()
+    if not (answer.searches or lookup.is_small_talk):
+        lookup.chance = await lookup.chance_of_answer()
 
     if lookup.is_small_talk:
         shown = await _small_talk(lookup, decoding)
-    elif lookup.has_answer or decoding.tools:  # A tool may give what the passages lack.
+    elif lookup.chance >= LIKELY or decoding.tools:  # A tool may give what the passages lack.
         shown = await _supported(lookup, await _write(lookup, decoding))
     else:
         shown = Answer()
@@ -76,21 +76,41 @@ async def _write(lookup: Lookup, decoding: Decoding) -> Answer:
 
 
 async def _supported(lookup: Lookup, written: Answer) -> Answer:
-    """Return the supported sentences, or none if they don't answer the question.
+    """Return the supported sentences, or none if they are unlikely to answer the question.
 
-    A sentence that says what the documents lack is kept with them.
+    A sentence that says what the documents lack is kept with them. One that repeats the
+    instruction is no answer, however it scores.
     """
-    threshold = lookup.options.threshold
+    threshold, claim = lookup.options.threshold, lookup.draft.claim
     for place, statement in enumerate(written):
-        if statement.kind == "refusal":
-            confidence = max(statement.confidence, threshold)
-            written[place] = statement.model_copy(update={"confidence": confidence})
+        if statement.text in claim.instruction:
+            written[place] = statement.model_copy(update={"confidence": 0.0})
+        elif statement.kind == "refusal" and statement.confidence < threshold:
+            written[place] = statement.model_copy(update={"confidence": threshold})
     kept = written.filter(threshold)
     claims = [statement.text for statement in kept if statement.kind == "claim"]
+    if not claims or not _holds_as_a_whole(lookup, written):
+        return Answer()
     is_whole = len(claims) == sum(statement.kind != "no_claim" for statement in written)
-    return (
-        kept if claims and (is_whole or await lookup.is_answered("\n".join(claims))) else Answer()
-    )
+    if is_whole or await lookup.chance_of_answer("\n".join(claims)) >= LIKELY:
+        return kept
+    return Answer()
+
+
+def _holds_as_a_whole(lookup: Lookup, written: Answer) -> bool:
+    """Whether the odds that the passages answer, times those of the average claim, are enough.
+
+    A wrong answer's sentences often pass one by one, but narrowly, and from passages that may not
+    answer. The bar is for a probe's confidences, so other scorers go by their sentences alone.
+    """
+    reader = model_of(lookup.draft.scorer)
+    if reader is None or reader.tagged:
+        return True
+    mean = fmean(statement.confidence for statement in written if statement.kind == "claim")
+    right, wrong = lookup.chance * mean, _CAUTION * (1 - lookup.chance) * (1 - mean)
+    whole = right and right / (right + wrong)
+    lookup.record(f"As a whole, the answer has a confidence of {whole:.2f}.")
+    return whole >= lookup.options.threshold
 
 
 async def _small_talk(lookup: Lookup, decoding: Decoding) -> Answer:

@@ -16,6 +16,9 @@ from lovec.types.answer import Step
 from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
+LIKELY = 0.5
+"""A head says yes from this chance on."""
+
 
 @dataclass(frozen=True)
 class Found:
@@ -42,7 +45,7 @@ class Lookup:
 
     Attributes:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
-        has_answer: Whether the passages answer the question. None until that has been asked.
+        chance: That the passages which `search_first` found answer the question. 1 until then.
     """
 
     def __init__(
@@ -55,12 +58,12 @@ class Lookup:
     ) -> None:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
         self.is_small_talk, self._make_query = False, make_query
-        self.has_answer: bool | None = None
+        self.chance = 1.0
 
     @property
     def found(self) -> Found:
         """The searches so far, and their outcome."""
-        return Found(self.draft.answer.trace, self.draft.passages, self.has_answer is not False)
+        return Found(self.draft.answer.trace, self.draft.passages, self.chance >= LIKELY)
 
     def may_search(self) -> bool:
         """Whether there is a retriever, and a search is left."""
@@ -79,7 +82,7 @@ class Lookup:
             return
         yield (search := await self.request(may_fail=may_fail))
         self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
-        self.has_answer = await self.is_answered()
+        self.chance = await self.chance_of_answer()
 
     async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
         """Return a search for the question, and for some more words if they are given."""
@@ -97,15 +100,15 @@ class Lookup:
         budget = self.options.max_context_tokens
         return add_passages(self.draft, self.given, search.found, budget, reserve)
 
-    async def is_answered(self, by: str | None = None) -> bool:
-        """Whether the passages in the prompt answer the question, or else the text `by` does."""
+    async def chance_of_answer(self, by: str | None = None) -> float:
+        """Return the chance that the prompt's passages answer the question, or that `by` does."""
         claim = self.draft.claim
         if by is not None:
             claim = Claim("", claim.messages, (Passage(by),))
         (chance,) = await self._weigh(claim, "answers") if claim.passages else (0.0,)
         what = "passages answer" if by is None else "supported sentences answer"
         self.record(f"The chance that the {what} the question is {chance:.2f}.")
-        return chance >= 0.5
+        return chance
 
     def record(
         self,
@@ -136,12 +139,12 @@ class Lookup:
             return wanted, f"search_first is {wanted}."
         claim = Claim("", to_messages(recent_chat(self.draft.claim.messages)))
         need, small_talk = await self._weigh(claim, "needs_search", "small_talk")
-        self.is_small_talk = small_talk >= 0.5
+        self.is_small_talk = small_talk >= LIKELY
         if self.is_small_talk:
             return False, f"The chance that this is small talk is {small_talk:.2f}."
         if self.options.grounded or needs_passages(self.draft.scorer):
             return True, "The answer has to come from passages."
-        return need >= 0.5, f"The chance that the model needs a search is {need:.2f}."
+        return need >= LIKELY, f"The chance that the model needs a search is {need:.2f}."
 
     async def _weigh(self, claim: Claim, *names: str) -> list[float]:
         from lovec.retrieval import heads  # `import lovec` must not load numpy.

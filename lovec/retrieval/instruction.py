@@ -1,0 +1,46 @@
+"""What the writer of a grounded answer is told after the question."""
+
+from functools import cache
+from typing import Any
+
+INSTRUCTION = (
+    "Reply with only the sentences, steps or commands of the context that answer this, copied word "
+    "for word. If the question is in another language, translate them. Say so if something asked "
+    "is not there."
+)
+"""A small model that rewords a rule often turns it round, so it is asked to copy."""
+
+_LANGUAGES = {
+    "ar": "Arabic",
+    "de": "German",
+    "es": "Spanish",
+    "fr": "French",
+    "hi": "Hindi",
+    "it": "Italian",
+    "ja": "Japanese",
+    "ko": "Korean",
+    "nl": "Dutch",
+    "pl": "Polish",
+    "pt": "Portuguese",
+    "ru": "Russian",
+    "sv": "Swedish",
+    "tr": "Turkish",
+    "zh": "Chinese",
+}
+
+
+def instruction_for(question: str) -> str:
+    """Return `INSTRUCTION`, and the name of the question's language if it is clearly another.
+
+    Without the name, a small model often answers in the language of the instruction.
+    """
+    code, chance = _identifier().classify(question[-1000:])
+    is_named = chance > 0.5 and code in _LANGUAGES
+    return f"{INSTRUCTION} Write in {_LANGUAGES[code]}." if is_named else INSTRUCTION
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
