@@ -86,6 +86,12 @@ def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts,
     assert rag.generate(QUESTION).declined == declined
 
 
+def test_a_copied_passage_is_shown_without_its_labels(writing):
+    passage = Passage(f"# Billing > Refunds\n{RIGHT}", metadata={"source": "billing.md"})
+    rag = AdaptiveRAG(writing([passage.full_text]), Retriever([passage]), grounded=True)
+    assert rag.generate(QUESTION).text == RIGHT
+
+
 def test_an_echo_of_the_instruction_is_never_shown(writing):
     echo = INSTRUCTION.split(". ")[-1]
     rag = AdaptiveRAG(writing([f"{echo} {RIGHT}"]), Retriever([f"{RIGHT} {echo}"]), grounded=True)

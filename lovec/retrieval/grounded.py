@@ -13,6 +13,7 @@ from lovec.scorers.base import model_of, needs_passages
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
+from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
 _CAUTION = 25
@@ -66,13 +67,21 @@ async def answer_or_decline(
 
 
 async def _write(lookup: Lookup, decoding: Decoding) -> Answer:
-    """Return all that the model writes, with each sentence scored."""
+    """Return the model's sentences with their scores, but for any label of a passage it copied."""
     draft = lookup.draft
     async with aclosing(Writer(draft, decoding)) as writer:
         while (statement := await writer.write()) is not None:
             draft.accept(statement)
             lookup.record("No search: the answer is grounded.", draft=statement, result=statement)
-    return Answer(draft.accepted, suffix=draft.answer.suffix)
+    said = [s for s in draft.accepted if not any(_is_label(s.text, p) for p in draft.passages)]
+    said[:1] = [s.model_copy(update={"prefix": (s.prefix or "").lstrip("\n")}) for s in said[:1]]
+    return Answer(said, suffix=draft.answer.suffix)
+
+
+def _is_label(text: str, passage: Passage) -> bool:
+    """Whether a text is a line of the passage's metadata, or its opening heading."""
+    heading = passage.text.partition("\n")[0] if passage.text.startswith("# ") else ""
+    return text in [*passage.full_text.removesuffix(passage.text).splitlines(), heading]
 
 
 async def _supported(lookup: Lookup, written: Answer) -> Answer:
