@@ -110,6 +110,12 @@ def test_so_does_one_that_fails(writing, verdicts):
     assert "index is down" in answer.trace[0].reason
 
 
+def test_a_failed_retriever_is_not_called_again_for_a_model_with_tags(scripted):
+    rag = AdaptiveRAG(scripted(tagged((MYTH, 9), (WRONG, 1))), broken, search_first=True)
+    with pytest.warns(RuntimeWarning, match="index is down"):
+        assert [s.confidence for s in rag.generate(QUESTION)] == [0.3, 0.1]
+
+
 def test_small_talk_starts_no_search_however_low_its_score(writing, verdicts):
     verdicts["small_talk"] = 0.9
     assert AdaptiveRAG(writing([WRONG]), broken).generate("Hi").searches == 0

@@ -222,6 +222,16 @@ def test_a_folder_weighs_the_earlier_question_and_the_writer_rewords_nothing(wri
     assert ([p.name for p in answer.sources], len(lm.backend.seen)) == (["billing.md"], 1)
 
 
+def test_a_subclass_of_the_folders_search_gets_the_query_alone(writing, tmp_path):
+    class Best(FolderRetriever):
+        def __call__(self, query):
+            return super().__call__(query)[:1]
+
+    (tmp_path / "billing.md").write_text(RIGHT)
+    rag = AdaptiveRAG(writing([RIGHT]), Best(tmp_path, embeddings=None), grounded=True)
+    assert rag.generate(chat("And by cheque?")).text == RIGHT
+
+
 def test_a_model_with_tags_gets_the_earlier_question_in_front(scripted):
     retriever = Retriever([REFUNDS])
     AdaptiveRAG(scripted(tagged((WRONG, 1))), retriever).generate(chat("And by cheque?"))

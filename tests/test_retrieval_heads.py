@@ -50,6 +50,17 @@ def test_a_supported_sentence_does_not_vouch_for_itself(tokenizer, question, dec
     assert rag.generate(question).declined == declined
 
 
+def test_a_translated_sentence_gets_the_quote_that_it_translates(tokenizer):
+    class Sure:
+        def score(self, claim):
+            return 0.9
+
+    lm = plain_lm(["Los reembolsos tardan dos semanas."], tokenizer, Sure())
+    rag = AdaptiveRAG(lm, Retriever([OTHER, REFUNDS]), grounded=True)
+    (statement,) = rag.generate("¿Cuánto tardan los reembolsos?")
+    assert (statement.evidence.quote, statement.evidence.passage) == (RIGHT, REFUNDS)
+
+
 def test_the_end_of_a_long_passage_is_read():
     filler = "The office is in Oslo, beside the harbour. " * 48
     without, with_answer = (

@@ -8,7 +8,7 @@ from lovec.generation.draft import Draft
 from lovec.generation.streams import AsyncStatementStream, StatementStream
 from lovec.model import ConfidenceLM, Context
 from lovec.retrieval.as_needed import AsNeeded
-from lovec.retrieval.events import Events, Retriever, Streamer, aserve, serve
+from lovec.retrieval.events import Events, Fallback, Retriever, aserve, serve
 from lovec.retrieval.grounded import answer_or_decline
 from lovec.retrieval.lookup import Found, Lookup
 from lovec.retrieval.settings import (
@@ -58,7 +58,7 @@ class AdaptiveRAG:
         grounded: bool = False,
         decline_message: str = DECLINE_MESSAGE,
         search_first: bool | None = None,
-        fallback: Streamer | None = None,
+        fallback: Fallback | None = None,
     ) -> None:
         if not isinstance(lm, ConfidenceLM):
             raise InputError(f"lm must be a ConfidenceLM, not {type(lm).__name__}.")
@@ -90,11 +90,12 @@ class AdaptiveRAG:
         lm: ConfidenceLM,
         retriever: Retriever | None,
         options: RetrievalOptions,
-        fallback: Streamer | None = None,
+        fallback: Fallback | None = None,
     ) -> Self:
         """Build one from a `RetrievalOptions`, or from a subclass with more fields."""
-        values = {name: getattr(options, name) for name in RetrievalOptions.model_fields}
-        return cls(lm, retriever, fallback=fallback, **values)
+        rag = cls(lm, retriever, grounded=options.grounded, fallback=fallback)
+        rag.options = options
+        return rag
 
     def generate(
         self,
@@ -205,8 +206,7 @@ class AdaptiveRAG:
 
     def _lookup(self, prompt: Prompt, context: Context) -> Lookup:
         draft = Draft(self.lm.model, self.lm.scorer, to_messages(prompt))
-        given = to_passages(context)
-        return Lookup(draft, given, self.retriever, self.options, self.make_query)
+        return Lookup(draft, to_passages(context), self.retriever, self.options, self.make_query)
 
     def _start(self, arguments: Mapping[str, Any], *, is_live: bool) -> tuple[Events, Answer]:
         """Check the arguments of `generate`. Return the loop, and the answer that it fills."""

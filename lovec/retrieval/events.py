@@ -8,13 +8,11 @@ import inspect
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from lovec import runtime
 from lovec.errors import RetrievalError
-from lovec.generation.streams import AsyncStatementStream, StatementStream
-from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.passage import Passage, to_passages
 from lovec.types.statement import Statement
@@ -24,14 +22,14 @@ Retriever: TypeAlias = Callable[[str], _Found | Awaitable[_Found]]
 """A function, plain or async, from a query to passages, best first."""
 
 
-class Streamer(Protocol):
+class Fallback(Protocol):
     """A `ConfidenceLM` or an `AdaptiveRAG`."""
 
     @property
-    def stream(self) -> Callable[..., StatementStream]: ...
+    def generate(self) -> Callable[..., Answer]: ...
 
     @property
-    def astream(self) -> Callable[..., AsyncStatementStream]: ...
+    def agenerate(self) -> Callable[..., Awaitable[Answer]]: ...
 
 
 @dataclass
@@ -65,23 +63,11 @@ class Search:
 
 @dataclass
 class HandOver:
-    """A request to have another model write `answer`."""
+    """A request to have another model answer. The caller fills in `written`."""
 
-    fallback: Streamer
-    messages: Messages
-    options: dict[str, Any]
-    answer: Answer
-
-    def finish(self, written: Answer) -> None:
-        """Give `answer` the ending and the records of what the fallback has written."""
-        self.answer.finish_reason, self.answer.tool_calls = (
-            written.finish_reason,
-            written.tool_calls,
-        )
-        self.answer.suffix, self.answer.truncated = written.suffix, written.truncated
-        self.answer.declined, self.answer.handed_over = written.declined, True
-        self.answer.usage += written.usage
-        self.answer.trace += written.trace
+    fallback: Fallback
+    arguments: dict[str, Any]
+    written: Answer = field(default_factory=Answer)
 
 
 Events: TypeAlias = AsyncGenerator[Statement | Search | HandOver]
@@ -94,9 +80,7 @@ def serve(events: Events) -> Generator[Statement]:
             if isinstance(event, Statement):
                 yield event
             elif isinstance(event, HandOver):
-                with closing(event.fallback.stream(event.messages, **event.options)) as stream:
-                    yield from map(event.answer.add, stream)
-                event.finish(stream.answer)
+                event.written = event.fallback.generate(**event.arguments)
             else:
                 event.query = event.make_query()
                 with event.reporting():
@@ -112,11 +96,7 @@ async def aserve(events: Events) -> AsyncGenerator[Statement]:
             if isinstance(event, Statement):
                 yield event
             elif isinstance(event, HandOver):
-                stream = event.fallback.astream(event.messages, **event.options)
-                async with aclosing(stream):
-                    async for statement in stream:
-                        yield event.answer.add(statement)
-                event.finish(stream.answer)
+                event.written = await event.fallback.agenerate(**event.arguments)
             else:
                 event.query = await runtime.in_thread(event.make_query)
                 with event.reporting():

@@ -6,9 +6,10 @@ from statistics import fmean
 from lovec import runtime
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
-from lovec.retrieval.events import Events, HandOver, Streamer
+from lovec.retrieval.events import Events, Fallback, HandOver
 from lovec.retrieval.instruction import instruction_for
 from lovec.retrieval.lookup import LIKELY, Lookup
+from lovec.retrieval.quoting import requoted
 from lovec.scorers.base import model_of, needs_passages
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
@@ -25,7 +26,7 @@ _PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
 
 
 async def answer_or_decline(
-    lookup: Lookup, decoding: Decoding, fallback: Streamer | None, messages: Messages
+    lookup: Lookup, decoding: Decoding, fallback: Fallback | None, messages: Messages
 ) -> Events:
     """Fill the draft's answer with what the passages support. Nothing is shown before the end.
 
@@ -44,26 +45,29 @@ async def answer_or_decline(
     if not (answer.searches or lookup.is_small_talk):
         lookup.chance = await lookup.chance_of_answer()
 
+    shown = Answer()
     if lookup.is_small_talk:
         shown = await _small_talk(lookup, decoding)
     elif lookup.chance >= LIKELY or decoding.tools:  # A tool may give what the passages lack.
         shown = await _supported(lookup, await _write(lookup, decoding))
-    else:
-        shown = Answer()
 
     if shown or answer.tool_calls or (decoding.wants_json and answer.suffix):
         answer.suffix = shown.suffix if shown else answer.suffix
         for statement in shown:
-            yield answer.add(statement)
+            yield answer.add(await runtime.in_thread(requoted, statement, draft.claim.question))
         lookup.mark_kept()
         return
-    answer.suffix, answer.truncated, answer.nearest = "", False, list(draft.passages)
+    shown = Answer([Statement(lookup.options.decline_message, 0.0, kind="refusal")], declined=True)
     only_checks = isinstance(fallback, ConfidenceLM) and needs_passages(fallback.scorer)
     if fallback is not None and (draft.passages or not only_checks):
-        yield HandOver(fallback, messages, {"context": draft.passages, **decoding.given}, answer)
-    else:
-        answer.declined = True
-        yield answer.add(Statement(lookup.options.decline_message, 0.0, kind="refusal"))
+        arguments = {"prompt": messages, "context": draft.passages, **decoding.given}
+        yield (request := HandOver(fallback, arguments))
+        shown, request.written.handed_over = request.written, True
+    records = {"usage": answer.usage + shown.usage, "trace": answer.trace + shown.trace}
+    finish = shown.finish_reason or answer.finish_reason
+    vars(answer).update(vars(shown), **records, finish_reason=finish, nearest=list(draft.passages))
+    for statement in shown:
+        yield answer.add(statement)
 
 
 async def _write(lookup: Lookup, decoding: Decoding) -> Answer:
@@ -101,9 +105,8 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
     if not claims or not _holds_as_a_whole(lookup, written):
         return Answer()
     is_whole = len(claims) == sum(statement.kind != "no_claim" for statement in written)
-    if is_whole or await lookup.chance_of_answer("\n".join(claims)) >= LIKELY:
-        return kept
-    return Answer()
+    answers = is_whole or await lookup.chance_of_answer("\n".join(claims)) >= LIKELY
+    return kept if answers else Answer()
 
 
 def _holds_as_a_whole(lookup: Lookup, written: Answer) -> bool:

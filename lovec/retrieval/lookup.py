@@ -83,12 +83,14 @@ class Lookup:
         yield (search := await self.request(may_fail=may_fail))
         self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
         self.chance = await self.chance_of_answer()
+        if search.failure:
+            self.retriever = None
 
     async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
         """Return a search for the question, and for some more words if they are given."""
         assert self.retriever is not None
         retriever, messages = self.retriever, self.draft.claim.messages
-        if isinstance(retriever, FolderRetriever):  # It weighs a chat's turns itself.
+        if type(retriever).__call__ is FolderRetriever.__call__:  # It weighs a chat's turns itself.
             earlier, question = last_questions(messages)
             retriever = partial(retriever, earlier=earlier)
         else:

@@ -64,14 +64,24 @@ def read_encoded(claim: Claim) -> np.ndarray:
     return torch.stack(rows).nan_to_num().numpy()
 
 
+def relevance(sentence: str, quote: str) -> float:
+    """Return the small encoder's own score of how far a quote bears on a sentence."""
+    with _encoder_lock:
+        tokenizer, encoder = _load_encoder()
+        pair = tokenizer(
+            sentence, quote, truncation=True, max_length=_ENCODER_TOKENS, return_tensors="pt"
+        )
+    return float(encoder(**pair).logits)
+
+
 @cache
 def _load_encoder() -> tuple[Any, Any]:
     """Return its tokenizer and its model, which is small enough to stay on the CPU."""
     from transformers import AutoModelForSequenceClassification
 
-    with loading(f"{ENCODER}, which decides when to search"):
+    with loading(f"{ENCODER}, which weighs questions and passages"):
         model = AutoModelForSequenceClassification.from_pretrained(
             ENCODER, revision=_ENCODER_REVISION
         )
     tokenizer = load_tokenizer(ENCODER, revision=_ENCODER_REVISION)
-    return tokenizer, model.base_model.requires_grad_(False)
+    return tokenizer, model.requires_grad_(False)
