@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -27,7 +27,7 @@ class Cache:
 
     def map(
         self,
-        compute: Callable[[list[Item]], Iterable[Any]],
+        compute: Callable[[list[Item]], Sequence[Any]],
         items: Sequence[Item],
         *,
         scope: object,

@@ -220,7 +220,7 @@ def test_a_stopped_run_resumes_and_changed_documents_start_it_anew(install, tmp_
     model, cached = install(), Cache.map
 
     def stop_at_the_second(cache, compute, numbers, **options):
-        if numbers == range(1, 2):
+        if numbers == [1]:
             raise KeyboardInterrupt
         return cached(cache, compute, numbers, **options)
 
@@ -235,6 +235,23 @@ def test_a_stopped_run_resumes_and_changed_documents_start_it_anew(install, tmp_
     (tmp_path / "docs" / "new.md").write_text("Ada wrote notes.")
     main(command)
     assert any("Ada one?" in prompt for prompt in model.seen)
+
+
+def test_stopping_a_retry_keeps_the_other_answers_in_the_output(install, tmp_path, monkeypatch):
+    def script(prompt):
+        if "Q1?" in prompt:
+            raise BackendError("The engine is down.")
+        return tagged((RIGHT, 8))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    install(script)
+    (tmp_path / "q.txt").write_text("Q1?\nQ2?\nQ3?\n")
+    command = ["ask", "--file", "q.txt", "--output", "a.jsonl", "--batch-size", "1"]
+    assert main(command) == 1
+    monkeypatch.setattr(batch, "runtime", SimpleNamespace(run_all=interrupt))
+    assert (main(command), [row["id"] for row in rows(tmp_path / "a.jsonl")]) == (130, [2, 3])
 
 
 def test_csv_cells_are_text_and_no_other_file_is_replaced(install, tmp_path, capsys):

@@ -79,6 +79,8 @@ def test_a_killed_run_loses_and_repeats_no_row(server, flags, tmp_path, monkeypa
         assert reached.wait(120)
         process.kill()
     assert (process.returncode, entities(tmp_path)) == (-signal.SIGKILL, NAMES[:4])
+    file = tmp_path / "out.jsonl"
+    file.write_bytes(file.read_bytes()[:-40])  # As if the kill had come in mid-write.
     server.fault = respond
     recipe("label", *flags)
     recipe("label", *flags)

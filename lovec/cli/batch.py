@@ -4,8 +4,10 @@ import argparse
 import hashlib
 import json
 import shutil
+import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from tqdm.auto import tqdm
 
@@ -21,6 +23,7 @@ from lovec.generation.batch import attempt
 from lovec.types.answer import FORMAT_VERSION, Answer
 from lovec.types.passage import to_passages
 
+_SECONDS_BETWEEN_WRITES = 5
 _UNFINISHED = b"unfinished"
 
 
@@ -35,7 +38,7 @@ def answer_file(args: argparse.Namespace) -> None:
         raise InputError(f"{args.file} has no questions. A row needs `question` or `messages`.")
     flags = {k: str(v) for k, v in vars(args).items() if k not in ("output", "batch_size", "json")}
     results = args.output and Results(args.output, flags)
-    setup = options.Setup.load(args)
+    setup, keys = options.Setup.load(args), _keys(questions)
     scope = [
         *(__version__, flags, repr(context)),
         *(setup.lm.fingerprint, repr(setup.lm.settings.calibrator)),
@@ -49,58 +52,60 @@ def answer_file(args: argparse.Namespace) -> None:
     if results and not results.note:
         cache.clear()
         results.write([], _UNFINISHED)  # From here on, the run can be resumed.
+    errors: dict[int, str] = {}
 
-    def answerer(asked: Question) -> Awaitable[Answer]:
-        passages = (*context, *to_passages(asked.passages))
-        return setup.answerer.agenerate(asked.messages, context=passages, **decoding)
+    def ask(number: int) -> Awaitable[Answer]:
+        passages = (*context, *to_passages(questions[number].passages))
+        return setup.answerer.agenerate(questions[number].messages, context=passages, **decoding)
 
-    rows: list[Row] = []
+    def compute(numbers: list[int]) -> list[Row | None]:
+        outcomes = dict(
+            zip(numbers, runtime.run_all(attempt(ask, n) for n in numbers), strict=True)
+        )
+        errors.update({n: cause(e) for n, e in outcomes.items() if isinstance(e, LovecError)})
+        return [
+            answer.filter(args.min_confidence).to_dict() if isinstance(answer, Answer) else None
+            for answer in outcomes.values()
+        ]
+
+    def kept(numbers: Sequence[int], work: Callable[[list[int]], Sequence[Any]]) -> list[Any]:
+        return cache.map(work, numbers, scope=scope, chunk=len(numbers), key=lambda n: keys[n])
+
+    def row(number: int, answer: Row | None) -> Row:
+        asked = questions[number]
+        outcome = answer or {"error": errors[number], "format_version": FORMAT_VERSION}
+        name = number + 1 if asked.id is None else asked.id
+        return {"id": name, "question": asked.question, **outcome}
+
+    found = kept(range(len(questions)), lambda some: [None] * len(some))
+    rows = {number: row(number, answer) for number, answer in enumerate(found) if answer}
+    waiting = [number for number in range(len(questions)) if number not in rows]
+    if rows:
+        tell(f"{len(rows)} of {len(questions)} questions were answered before")
+    written = 0.0
     try:
-        for row in tqdm(
-            _rows(questions, answerer, args, cache, scope), total=len(questions), disable=None
-        ):
-            rows.append(row)
-            if not results:
-                print(json.dumps(row), flush=True)
+        with tqdm(total=len(questions), initial=len(rows), unit="question", disable=None) as bar:
+            for start in range(0, len(waiting), args.batch_size):
+                some = waiting[start : start + args.batch_size]
+                for number, answer in zip(some, kept(some, compute), strict=True):
+                    rows[number] = row(number, answer)
+                    if not results:
+                        print(json.dumps(rows[number]), flush=True)
+                bar.update(len(some))
+                if results and time.monotonic() - written > _SECONDS_BETWEEN_WRITES:
+                    results.write([rows[number] for number in sorted(rows)], _UNFINISHED)
+                    written = time.monotonic()
     finally:
-        failed = [(number, row["error"]) for number, row in enumerate(rows, 1) if "error" in row]
-        is_done = len(rows) == len(questions) and not failed
+        is_done = len(rows) == len(questions) and not errors
         if results and rows:
-            results.write(rows, finished if is_done else _UNFINISHED)
-    counts = Counter(map(status, rows))
+            results.write([rows[n] for n in sorted(rows)], finished if is_done else _UNFINISHED)
+    counts = Counter(map(status, rows.values()))
     tell(", ".join(f"{count} {word}" for word, count in sorted(counts.items())))
-    if failed:
-        raise LovecError("Run it again to retry what failed. Question {}: {}".format(*failed[0]))
+    if errors:
+        number, first = min(errors.items())
+        raise LovecError(f"Run it again to retry what failed. Question {number + 1}: {first}")
     if progress:
         shutil.rmtree(progress)
-
-
-def _rows(
-    questions: Sequence[Question],
-    answer: Callable[[Question], Awaitable[Answer]],
-    args: argparse.Namespace,
-    cache: Cache,
-    scope: object,
-) -> Iterator[Row]:
-    """Each question's row, in order. Only those that the cache lacks are asked."""
-    keys, errors = _keys(questions), dict[int, Row]()
-
-    def compute(numbers: list[int]) -> Iterator[Row | None]:
-        outcomes = runtime.run_all(attempt(answer, questions[number]) for number in numbers)
-        for number, outcome in zip(numbers, outcomes, strict=True):
-            if isinstance(outcome, LovecError):
-                errors[number] = {"error": cause(outcome), "format_version": FORMAT_VERSION}
-                yield None
-            else:
-                yield outcome.filter(args.min_confidence).to_dict()
-
-    for start in range(0, len(questions), args.batch_size):
-        numbers = range(len(questions))[start : start + args.batch_size]
-        found = cache.map(compute, numbers, scope=scope, chunk=len(numbers), key=keys.__getitem__)
-        for number, fields in zip(numbers, found, strict=True):
-            asked = questions[number]
-            name = number + 1 if asked.id is None else asked.id
-            yield {"id": name, "question": asked.question, **(fields or errors[number])}
 
 
 def _keys(questions: Sequence[Question]) -> list[object]:
