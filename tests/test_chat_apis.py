@@ -512,6 +512,13 @@ def test_tool_calls_pass_through(server, lm, parts):
     assert (server.bodies[0]["tools"], server.bodies[0]["tool_choice"]) == ([TOOL], "required")
 
 
+def test_a_tool_call_right_after_a_thought_without_a_start_is_kept(server, lm):
+    for _ in range(2):  # The first reply teaches lovec to expect the thought.
+        server.says(["I should ask\n", "</think>", {"tool_calls": CALLS}], finish="tool_calls")
+        answer = lm.generate("Q?", tools=[TOOL])
+        assert (answer.text, answer.tool_calls, answer.finish_reason) == ("", CALLS, "tool_calls")
+
+
 def test_a_thought_signature_comes_with_its_call_and_goes_back(server, lm):
     signed = {**CALLS[0], "extra_content": {"google": {"thought_signature": "abc"}}}
     server.says([{"tool_calls": [signed]}, {"tool_calls": [{"extra_content": None}]}], [SAID])

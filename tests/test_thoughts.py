@@ -106,3 +106,13 @@ def test_what_may_be_a_thought_is_held_and_counts_as_one_only_if_cut_off(text, o
 def test_a_thought_that_the_prompt_opened_ends_at_its_closer():
     prose, thoughts = streamed(f"{HM}</think>{SAID}", 2, closer="</think>")
     assert (prose, thoughts.thought) == (SAID, f"{HM}</think>")
+
+
+@pytest.mark.parametrize(
+    "thought", ["A greeting.\n", "so it is 42 ", "I am in <think> mode.", "```\nHm.", "A ` mark "]
+)
+def test_an_expected_closer_ends_the_thought_whatever_stands_around_it(thought):
+    thoughts = ThoughtFilter("</think>", suspected=True)
+    pieces = [piece for letter in f"{thought}</think> hello" for piece in thoughts.feed(letter)]
+    assert "".join([*pieces, *thoughts.finish(cut_off=False)]) == " hello"
+    assert thoughts.thought == f"{thought}</think>"

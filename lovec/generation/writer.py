@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from lovec.backends.base import Chunk
@@ -71,6 +72,7 @@ class Writer:
         await self.aclose()
         if not self.draft.accepted:
             self._view.thought = ""
+        self.draft.answer.tool_calls, self.draft.answer.finish_reason = [], None
         self._start()
 
     async def aclose(self) -> None:
@@ -90,7 +92,6 @@ class Writer:
         self._view = draft.views[0]
         self._view.may_think = True
         self._ended = self._has_thought = draft.answer.truncated = False
-        draft.answer.tool_calls, draft.answer.finish_reason = [], None
 
     def _adds_nothing(self, segment: Segment) -> bool:
         """Whether a chat model that was asked to go on repeats itself, or says that it is done."""
@@ -170,7 +171,7 @@ class Writer:
         """Drop the reply so far, which a closing marker has shown to be a thought."""
         draft, continues = self.draft, self._continues
         if not continues:
-            self._model.backend.unopened_closer = closer
+            self._expect(closer)
         if len(draft.accepted) > len(self._said):
             draft.answer.clear()
             if draft.is_live:
@@ -192,7 +193,12 @@ class Writer:
         if self._segmenter.stopped or not answer.finish_reason:
             answer.finish_reason = "length" if answer.truncated else "stop"
         if not (self._continues or thoughts.thought):
-            self._model.backend.unopened_closer = None
+            self._expect(None)
+
+    def _expect(self, closer: str | None) -> None:
+        """Note on the backend what ends the thought that its next reply may begin with."""
+        with suppress(AttributeError):  # A user's engine may be frozen.
+            self._model.backend.unopened_closer = closer
 
     def _finish_answer(self) -> None:
         """Add the last layout. An empty answer is marked, and a warning says why it is empty."""

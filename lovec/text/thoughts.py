@@ -23,6 +23,8 @@ _CLOSERS = {
 }
 """The markers of a thought, in lower case."""
 
+_OPENERS = {closer: opener for opener, closer in _CLOSERS.items()}
+
 _PLAIN_CLOSERS = {
     "Here is my thought process:": "here is my response:",  # Granite
     "Here's my thought process:": "here's my response:",
@@ -47,7 +49,7 @@ _MARKERS = "|".join(
 _LONGEST = 40  # No marker has more characters.
 
 _CODE_OR_MARKER = re.compile(
-    r"(?:^|(?<=>))[ \t]*+(?P<fence>`{3,}+|~{3,}+).*?(?:(?P=fence)[`~]*|\Z)"
+    r"(?:^|(?<=think>))[ \t]*+(?P<fence>`{3,}+|~{3,}+).*?(?:(?P=fence)[`~]*|\Z)"
     rf"|(?P<ticks>`++)[^\n]*?(?:(?<!`)(?P=ticks)(?!`)|$)|(?P<marker>{_MARKERS})",
     re.IGNORECASE | re.ASCII | re.MULTILINE | re.DOTALL,
 )
@@ -83,9 +85,8 @@ class ThoughtFilter:
     """
 
     def __init__(self, closer: str | None = None, *, suspected: bool = False, begun: str = ""):
-        opener = next((a for a, b in _CLOSERS.items() if b == (closer or "").lower()), "")
-        self._is_suspected = bool(closer) and suspected
-        self._text = opener if opener and not suspected else begun
+        self._suspected = closer.lower() if closer and suspected else ""
+        self._text = _OPENERS[closer.lower()] if closer and not suspected else begun
         self._start = self._searched = self._done = len(self._text)
         self._spans = _find_thoughts(self._text)[0]
 
@@ -102,23 +103,28 @@ class ThoughtFilter:
     def feed(self, chunk: str) -> Iterator[str | WasThought]:
         """The prose that is now certain."""
         self._text += chunk
-        if not self._is_undecided():
+        if self._suspected and self._suspected in self._text[-len(chunk) - _LONGEST :].lower():
+            opener, self._suspected = _OPENERS[self._suspected], ""
+            self._text, self._start = opener + self._text, len(opener)
+        if not (self._suspected or self._is_undecided()):
             yield from self._release()
 
     def finish(self, *, cut_off: bool) -> Iterator[str | WasThought]:
         """The rest. What may be a thought counts as one if its end was cut off."""
-        yield from self._release()
+        if not (cut_off and self._suspected):
+            self._suspected = ""
+            yield from self._release()
         if cut_off and self._is_in_doubt():
             self._spans = [(0, sys.maxsize)]
         elif self._is_in_doubt():
-            self._is_suspected, self._done = False, len(self._text)
+            self._done = len(self._text)
             yield _outside(self._text, self._spans)
 
     def _is_in_doubt(self) -> bool:
         """Whether all the text so far is a thought if a closing marker comes, and else prose."""
-        opener = _PLAIN_OPENER.match(self._text)
-        is_closed = bool(self._spans) and not (opener and self._spans[0][0] >= opener.end())
-        return self._done == 0 and (self._is_suspected or bool(opener)) and not is_closed
+        opener = _PLAIN_OPENER.match(self._text) if self._done == 0 else None
+        is_open = opener and not any(start < opener.end() for start, _ in self._spans[:1])
+        return bool(self._suspected or is_open)
 
     def _is_undecided(self) -> bool:
         """Whether the text ends in the start of a marker, or in one that has nothing after it."""
