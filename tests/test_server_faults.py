@@ -247,6 +247,13 @@ def test_only_openais_own_host_counts_as_openai(url, expected, monkeypatch):
     assert is_openais(url) is expected
 
 
+@pytest.mark.parametrize("named", ["https://Gateway.invalid/v1", "https://gateway.invalid:443/v1/"])
+def test_the_named_server_is_known_in_any_spelling(named, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", named)
+    assert is_openais("https://gateway.invalid/v1")
+    assert not is_openais("https://gateway.invalid:8443/v1")
+
+
 @chat_api
 def test_azures_query_and_headers_reach_the_server(server):
     url = server.url.replace("/v1", "/openai/deployments/d?api-version=2024-10-21")

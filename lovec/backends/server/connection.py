@@ -35,7 +35,11 @@ def is_openais(base_url: str) -> bool:
     """Whether the `OPENAI_*` variables of the environment are meant for this server."""
     url, named = urlsplit(base_url), urlsplit(os.getenv("OPENAI_BASE_URL", ""))
     is_openai = url.scheme == "https" and f".{url.hostname}".endswith(".api.openai.com")
-    return is_openai or (url.scheme, url.netloc) == (named.scheme, named.netloc)
+    ours, theirs = (
+        (one.scheme, one.hostname, one.port or (443 if one.scheme == "https" else 80))
+        for one in (url, named)
+    )
+    return is_openai or ours == theirs
 
 
 class Connection:
@@ -63,8 +67,8 @@ class Connection:
         max_concurrency: PositiveInt = 64,
         context_window: PositiveInt | None = None,
         extra_body: Mapping[str, Any] = {},
-        headers: Mapping[str, str] = {},
-        query: Mapping[str, str] = {},
+        headers: Mapping[str, SecretStr] = {},
+        query: Mapping[str, SecretStr] = {},
     ) -> None:
         try:
             url = HttpUrl(base_url)
@@ -72,18 +76,19 @@ class Connection:
             raise InputError("base_url must look like http://127.0.0.1:8000/v1.") from None
         self.model, self.context_window, self.extra_body = model, context_window, dict(extra_body)
         self.address = f"{url.scheme}://{url.host}:{url.port}{url.path}"
+        added, params = ({n: v.get_secret_value() for n, v in m.items()} for m in (headers, query))
         default_key, withheld = _from_environment(str(url))
         key = (api_key.get_secret_value() if api_key else default_key).strip()
-        self.reporting = partial(reporting, self.address, model, Secret([key, *headers.values()]))
+        self.reporting = partial(reporting, self.address, model, Secret([key, *added.values()]))
         self._base_url = Secret(str(url).partition("?")[0].rstrip("/"))
         self._options = Secret[Any](
             {
                 "headers": {
                     **dict.fromkeys(withheld, openai.omit),
                     "Authorization": f"Bearer {key}" if key else openai.omit,
-                    **headers,
+                    **added,
                 },
-                "params": {**dict(url.query_params()), **query},
+                "params": {**dict(url.query_params()), **params},
                 "max_retries": max_retries,
                 "timeout": openai.Timeout(timeout, connect=10),
                 "follow_redirects": not headers,  # They would go to the other host too.
