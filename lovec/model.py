@@ -117,8 +117,7 @@ class ConfidenceLM:
         Raises:
             ModelLoadError: If the files are missing or damaged, or don't belong together.
         """
-        if model is None:
-            model = "lovec-360m" if scorer == TAGS else DEFAULT_MODEL
+        model = default_model(scorer) if model is None else model
         hub = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only or None}
         hub = {name: value for name, value in hub.items() if value is not None}
         found = Checkpoint.find(model, base_model, {**hub, "revision": revision})
@@ -484,6 +483,11 @@ class ConfidenceLM:
                 "use AdaptiveRAG with a retriever, or choose scorer='lovec-3b'."
             )
         return passages
+
+
+def default_model(scorer: ScorerLike) -> str:
+    """The name of the model that is loaded if none is given: only the small one writes tags."""
+    return "lovec-360m" if scorer == TAGS else DEFAULT_MODEL
 
 
 def _decoding(arguments: Mapping[str, Any]) -> Decoding:

@@ -51,6 +51,7 @@ class LoVeCEvaluator(BaseEvaluator):
         threshold: float = DEFAULT_THRESHOLD,
     ) -> None:
         self.options = FrameworkOptions(lm=lm, model=model, scorer=scorer, threshold=threshold)
+        self.threshold = threshold
 
     def _get_prompts(self) -> dict[str, Any]:
         return {}
@@ -80,7 +81,7 @@ class LoVeCEvaluator(BaseEvaluator):
             return invalid(invalid_reason="This scorer needs passages, and there are none.")
         answer = lm.tag(query or _ANY_QUESTION, response or "", context=passages)
         claims = [statement for statement in answer if statement.kind == "claim"]
-        doubtful = [claim for claim in claims if claim.confidence < self.options.threshold]
+        doubtful = [claim for claim in claims if claim.confidence < self.threshold]
         return ScoredResult(
             query=query,
             response=answer.text,

@@ -13,7 +13,7 @@ from lovec.evaluation.experiment import Experiment
 from lovec.evaluation.plan import Plan
 from lovec.evaluation.report import refuse_other_results, write_report
 from lovec.judges.options import JudgeOptions
-from lovec.model import DEFAULT_MODEL, ConfidenceLM
+from lovec.model import ConfidenceLM, default_model
 from lovec.training.curves import Curve
 from lovec.types.records import validate
 
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         questions = judging.checkable(questions, short=plan.mode == "short-form")
     plan.select(questions)
     setup = {k: v for k, v in (vars(args) | plan.model_dump()).items() if k not in NOT_STORED}
-    setup["model"] = args.model or ("lovec-360m" if args.scorer == "tags" else DEFAULT_MODEL)
+    setup["model"] = args.model or default_model(args.scorer)
     # A served model's weights may change under the same name, so its cache lasts for one run.
     run_cache = args.output / "cache"
     if args.overwrite:

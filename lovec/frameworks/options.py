@@ -21,7 +21,7 @@ from pydantic import (
 
 from lovec.errors import InputError, as_input_error
 from lovec.loading.once import Once
-from lovec.model import DEFAULT_MODEL, ConfidenceLM
+from lovec.model import ConfidenceLM, default_model
 from lovec.retrieval.adaptive import AdaptiveRAG
 from lovec.retrieval.events import Retriever
 from lovec.retrieval.settings import RetrievalOptions
@@ -147,7 +147,7 @@ class FrameworkOptions(RetrievalOptions):
     @property
     def model_name(self) -> str:
         """The model's name, found without loading it."""
-        return self.lm.name if self.lm is not None else self.model or DEFAULT_MODEL
+        return self.lm.name if self.lm is not None else self.model or default_model(self.scorer)
 
     @property
     def decoding(self) -> dict[str, Any]:
