@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lovec import Calibrator, ConfidenceLM, Guarantee, InputError
-from recipes.check_guarantee import check_guarantee
+from lovec.evaluation.analyses import check_guarantee
 from tests.fakes import tagged
 from tests.helpers import recipe, row, write
 

@@ -27,6 +27,7 @@ RATED = [("Cats purr.", 10), ("Pigs <b>fly</b>.", 0)]
 @pytest.fixture(autouse=True)
 def _few_draws(monkeypatch):
     monkeypatch.setattr("lovec.metrics.RESAMPLES", 5)
+    monkeypatch.setattr("lovec.evaluation.analyses.SPLITS", 5)
 
 
 @pytest.fixture
@@ -66,6 +67,7 @@ def test_iterative_mode_calibrates_on_dev_caches_and_reports(models, evaluate, t
     assert results["Ranking"]["lovec"]["Spearman"]["value"] == pytest.approx(1)
     assert results["Ranking"]["constant"]["Spearman"]["value"] is None
     assert results["Filtering"]["0.7"]["Kept"]["value"] == 0.5
+    assert results["Guarantee"]["90% of answers, false below 5"]["Sentences kept"] == 0.5
     page = (tmp_path / "out/report.html").read_text()
     assert "Pigs &lt;b&gt;fly" in page
     assert not any(word in page for word in ("<script", "http:", "https:"))

@@ -211,7 +211,7 @@ def test_importing_lovec_loads_nothing_heavy():
     [
         ("langchain_core", "import langchain_lovec", "langchain"),
         ("llama_index", "import llama_index_lovec", "llama-index"),
-        ("numpy", "import lovec.cli.train", "train"),
+        ("trl", "import lovec.cli.train", "train"),
         ("datasets", "import lovec.cli.train", "train"),
         ("numpy", "import lovec.evaluation.pictures", "eval"),
         ("vllm", "lovec.ConfidenceLM.from_pretrained('lovec-360m', backend='vllm')", "vllm"),

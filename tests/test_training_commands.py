@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from filelock import FileLock
 
 from lovec import ConfidenceLM, InputError, Settings
 from lovec.cli import calibrate, evaluate, reproduce, train
@@ -94,6 +95,11 @@ def test_reproduce_runs_the_bundled_plan_and_goes_on_after_a_stop(base, serve, m
 
     with pytest.raises(InputError, match="need --evidence"):
         reproduce.main([*flags, "--only", "grpo_free"])
+    write(Path("evidence.jsonl"), [{"entity": r["entity"], "evidence": "Other."} for r in ROWS])
+    with pytest.raises(InputError, match="grpo_free has another model, data or plan"):
+        reproduce.main([*flags, "--evidence", "evidence.jsonl"])
+    with FileLock("out/steps/lock"), pytest.raises(InputError, match="Another run is at work"):
+        reproduce.main(flags)
     write(Path("rated.jsonl"), ROWS[1:])
     with pytest.raises(InputError, match="another model, data or plan"):
         reproduce.main(flags)
@@ -104,6 +110,22 @@ def test_a_bad_plan_is_refused_before_any_training(flag, cause):
     with pytest.raises(InputError, match=cause):
         reproduce.main(plan_with(grpo=flag))
     assert not Path("out/sft").exists()
+
+
+def test_a_steps_config_must_be_found_from_the_output_folder_and_stay_the_same(base):
+    config = Path("own.yaml").resolve()
+    config.write_text("max_steps: 1\nmethod: scores\nreport_to: none\n")
+    plan = {"format_version": 2, "model": base, "data": ["rated.jsonl"]}
+    steps = {"a": f"train sft --model $model --config {config}", "b": "train dpo --config own.yaml"}
+    Path("plan.yaml").write_text(yaml.safe_dump(plan | {"steps": steps}))
+    flags = ["--config", "plan.yaml", "--output", "out"]
+    with pytest.raises(InputError, match=r"own\.yaml"):
+        reproduce.main(flags)
+    assert not Path("out/a").exists()
+    reproduce.main([*flags, "--only", "a"])
+    config.write_text(config.read_text() + "seed: 1\n")
+    with pytest.raises(InputError, match="another model, data or plan"):
+        reproduce.main([*flags, "--only", "a"])
 
 
 def test_a_run_of_release_0_1_is_known_and_its_curve_opens():

@@ -4,21 +4,25 @@ Run the same command again to go on after a stop.
 """
 
 import argparse
+import json
 import shlex
 from collections.abc import Sequence
 from contextlib import chdir
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import yaml
-from pydantic import BaseModel, Field
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from lovec.checkpoints.settings import SETTINGS_FILE
 from lovec.cli import evaluate, train
 from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
 from lovec.types.records import read_text, validate
+
+_RECORDS = Path("steps")
 
 
 class Plan(BaseModel, extra="forbid"):
@@ -32,7 +36,7 @@ class Plan(BaseModel, extra="forbid"):
     format_version: Literal[2]
     model: str
     data: list[str]
-    steps: dict[str, Annotated[str, Field(pattern="^(train|evaluate) ")]]
+    steps: dict[str, str]
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -50,45 +54,62 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> None:
     """`lovec reproduce --output DIR`."""
     args = parse(arguments)
+    steps, folder = _commands(args), args.output.expanduser().resolve()
+    if any(folder.glob("*")) and not (folder / _RECORDS).is_dir():
+        raise InputError(f"{folder} holds other files. Choose another --output.")
+    (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
+    try:
+        turn = FileLock(folder / _RECORDS / "lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another run is at work in {folder}.") from None
+    with turn, chdir(folder):  # Its runs then have short names in the tables, and it can be moved.
+        for kind, *flags in steps.values():  # A bad flag shows now, and not after the runs.
+            (train if kind == "train" else evaluate).parse(flags)
+        for name, (kind, *flags) in steps.items():
+            print(f"Step {name}")
+            if kind == "train":
+                _train(name, flags)
+            else:
+                evaluate.main([*flags, "--output", name, "--overwrite"])
+    print(f"Each step has its folder in {folder}")
+
+
+def _commands(args: argparse.Namespace) -> dict[str, list[str]]:
+    """The words of each chosen step. Without evidence, those that need it are left out."""
     try:
         plan = validate(args.config, yaml.safe_load(read_text(own_or_bundled(args.config))), Plan)
         steps = {name: shlex.split(plan.steps[name]) for name in args.only or plan.steps}
     except (yaml.YAMLError, KeyError) as error:
         raise InputError(f"{args.config} is not YAML, or lacks that step: {error}") from error
-    plan.model = _absolute(args.model or plan.model)
-    plan.data = [_absolute(own_or_bundled(file)) for file in args.data or plan.data]
-    values = {"$model": plan.model, "$evidence": args.evidence and _absolute(args.evidence)}
+    if bad := [name for name, words in steps.items() if words[:1] not in (["train"], ["evaluate"])]:
+        raise InputError(f"The step {bad[0]} must start with train or evaluate.")
     if not args.evidence and args.only and any("$evidence" in words for words in steps.values()):
         raise InputError("The free-form steps need --evidence.")
-    commands = {
-        name: [*(values.get(word, word) for word in words), "--data", *plan.data]
+    values = {"$model": args.model or plan.model, "$evidence": args.evidence}
+    values = {name: _absolute(value) for name, value in values.items() if value}
+    data = ["--data", *map(_absolute, args.data or plan.data)]
+    return {
+        name: [values.get(word, word) for word in words] + data
         for name, words in steps.items()
         if args.evidence or "$evidence" not in words
     }
-    for kind, *flags in commands.values():  # A bad flag shows now, and not after the runs.
-        (train if kind == "train" else evaluate).parse(flags)
-    _claim(folder := args.output.expanduser().resolve(), plan)
-    with chdir(folder):  # Its runs then have short names in the tables, and it can be moved.
-        for name, (kind, *flags) in commands.items():
-            print(f"Step {name}")
-            if kind == "evaluate":
-                evaluate.main([*flags, "--output", name, "--overwrite"])
-            elif not Path(name, SETTINGS_FILE).exists():  # A finished run writes it last.
-                train.main([*flags, "--output_dir", name, "--resume"])
-    print(f"Each step has its folder in {folder}")
 
 
-def _claim(folder: Path, plan: Plan) -> None:
-    """Mark a folder as that of this plan and data, unless it holds anything else."""
-    inputs = plan.model_dump_json(exclude={"data"}) + "".join(map(read_text, plan.data))
-    mark = folder / f"plan-{sha256(inputs.encode()).hexdigest()[:16]}"
-    if any(folder.glob("*")) and not mark.exists():
-        raise InputError(
-            f"{folder} holds other files, or the runs of another model, data or plan. "
-            "Choose another --output."
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    mark.touch()
+def _train(name: str, flags: list[str]) -> None:
+    """Make a run, or go on with it. One that was begun with other flags or files is refused."""
+    default_config = f"recipes/configs/{flags[0]}_cpu.yaml"
+    files = [Path(own_or_bundled(flag)) for flag in (*flags, default_config)]
+    known_by = [
+        *flags,
+        *(sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()),
+    ]
+    record = _RECORDS / f"{name}.json"
+    if not Path(name).exists():
+        record.write_text(json.dumps(known_by) + "\n", encoding="utf-8")
+    elif not record.exists() or json.loads(record.read_bytes()) != known_by:
+        raise InputError(f"{Path(name).resolve()} has another model, data or plan. Move it away.")
+    if not Path(name, SETTINGS_FILE).exists():  # A finished run writes it last.
+        train.main([*flags, "--output_dir", name, "--resume"])
 
 
 def _absolute(name: str) -> str:

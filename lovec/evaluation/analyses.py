@@ -1,6 +1,8 @@
 """From the methods' predictions on rated answers to the tables of a report."""
 
+import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from statistics import fmean
@@ -10,11 +12,14 @@ import numpy as np
 
 from lovec import metrics
 from lovec.calibration.calibrator import Calibrator
-from lovec.calibration.guarantee import Pairs
+from lovec.calibration.guarantee import Guarantee, Pairs, surest_false
+from lovec.errors import InputError
 from lovec.evaluation.scoring import Prediction, calibrated
 from lovec.evaluation.tables import Cell, Table
 from lovec.metrics import Estimate, pooled
 from lovec.types.rated import RatedAnswer
+
+SPLITS = 1000
 
 Metrics: TypeAlias = Mapping[str, Callable[..., float]]
 
@@ -153,6 +158,7 @@ def make_tables(
     if ours := methods.get("lovec"):
         kept = {f"{threshold:g}": _kept(ours, threshold) for threshold in (0, 0.5, 0.7, 0.9)}
         tables["Filtering"] = Table("Threshold", kept)
+        tables["Guarantee"] = _guarantee_table(ours)
     if base:
         tables["Writing"] = _writing_table(next(iter(methods.values())).rows, base)
     return {title: table for title, table in tables.items() if table.rows}
@@ -162,6 +168,30 @@ def is_in_order(distribution: Sequence[float]) -> bool:
     """Return whether probabilities rise to their peak and then fall, but for steps under 0.001."""
     steps, peak = np.diff(distribution), int(np.argmax(distribution))
     return bool((steps[:peak] > -0.001).all() and (steps[peak:] < 0.001).all())
+
+
+def check_guarantee(answers: Sequence[Pairs], level: float, false_below: float) -> dict[str, float]:
+    """Fit a threshold on half of the answers and try it on the rest, over many random splits."""
+    answers, draws, trials = [pairs for pairs in answers if pairs], random.Random(0), []
+    for _ in range(SPLITS):
+        shuffled, half = draws.sample(answers, len(answers)), len(answers) // 2
+        threshold = Guarantee.fit(shuffled[:half], level, false_below).threshold
+        clean = fmean(surest_false(pairs, false_below) < threshold for pairs in shuffled[half:])
+        kept = fmean(c >= threshold for pairs in shuffled[half:] for c, _ in pairs)
+        trials.append((clean, kept, threshold))
+    names = ("Answers with no false sentence kept", "Sentences kept", "Threshold")
+    return dict(zip(names, np.mean(trials, axis=0).tolist(), strict=True))
+
+
+def _guarantee_table(scored: Scored) -> Table:
+    """The guarantee, checked. Levels that the answers are too few for are left out."""
+    rows = {}
+    for level, false_below in ((0.9, 5), (0.9, 7), (0.8, 5), (0.95, 5)):
+        with suppress(InputError):
+            name = f"{level:.0%} of answers, false below {false_below}"
+            rows[name] = check_guarantee(scored.pairs, level, false_below)
+    note = f"Means over {SPLITS:,} random splits: fitted on one half, checked on the other."
+    return Table("Promise", rows, note)
 
 
 def _minus_ours(
