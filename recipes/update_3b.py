@@ -124,7 +124,8 @@ def main(arguments: list[str]) -> None:
         samples = read_samples(reader, sources, progress=True)
         probe, held_out = update_truth(start, samples)
         replace(probe, kinds=update_kinds(start, samples)).save(folder)
-        checkpoint.settings.model_copy(update={"calibrator": calibrator}).save(folder)
+        changes = {"calibrator": calibrator, "four_bit": reader.prompter.settings.four_bit}
+        checkpoint.settings.model_copy(update=changes).save(folder)
     before = report([(sample, start) for sample in samples], calibrator or float)
     print(f"Before:\n\n{before}\n\nAfter:\n\n{report(held_out, calibrator or float)}")
 

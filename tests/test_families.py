@@ -1,6 +1,7 @@
 """Every kind of causal model gives, through lovec's caches, what its own forward pass gives."""
 
 import asyncio
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
@@ -58,17 +59,42 @@ def test_longrope_does_not_depend_on_neighbours_in_the_batch():
     )
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "phimoe", "jamba"])
-def test_states_are_transformers_hidden_states(family):
-    model, (tokens, _) = tiny_model(family), script(1)[0]
-    with torch.no_grad():
-        hidden = model(torch.tensor([tokens]), output_hidden_states=True).hidden_states
-    expected = np.stack([hidden[layer][0, 5:] for layer in (1, 3)], axis=1)
+@pytest.mark.parametrize("family", ["llama", "gemma2", "phimoe", "jamba", "mamba", "rwkv"])
+def test_layer_n_is_what_block_n_takes_and_the_last_is_what_the_head_takes(family):
+    model, (tokens, _), seen = tiny_model(family), script(1)[0], []
+    blocks = next(part for part in model.modules() if isinstance(part, torch.nn.ModuleList))
+    with torch.no_grad(), ExitStack() as hooks:
+        for part in (blocks[1], blocks[3], model.get_output_embeddings()):
+            hook = part.register_forward_pre_hook(lambda _, given: seen.append(given[0][0, 5:]))
+            hooks.enter_context(hook)
+        model(torch.tensor([tokens]), use_cache=False)
+    expected = np.stack(seen, axis=1)
 
     async def read(session):
         await session.states(tokens[:12], 0)
         return await asyncio.wait_for(session.states(tokens, 5), 60)
 
     with TransformersBackend.borrowing(model, TOKENIZER):
-        session = TransformersBackend(model, TOKENIZER, (1, 3)).session()
+        session = TransformersBackend(model, TOKENIZER, (1, 3, 4)).session()
         assert runtime.run(read(session)) == pytest.approx(expected, rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["opt", "lfm2"])
+def test_on_its_own_cache_a_short_request_does_not_wait_for_the_long_ones(family):
+    model, read = tiny_model(family, max_position_embeddings=2048), []
+    backend = TransformersBackend(model, TOKENIZER)
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: read.append(x[0].numel()))
+
+    def ask(token, count):
+        return backend.scheduler.ask(backend.session().cache, (token,) * count)
+
+    async def race():
+        long = [asyncio.create_task(ask(token, 2000)) for token in (3, 4, 5)]
+        await asyncio.sleep(0)
+        await ask(6, 20)
+        meanwhile = sum(read)
+        await asyncio.gather(*long)
+        return meanwhile
+
+    assert runtime.run(race()) <= 4 * 768
+    assert sum(read) == 6020

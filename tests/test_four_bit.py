@@ -16,9 +16,12 @@ from transformers import AutoModelForCausalLM
 from lovec import ConfidenceLM, InputError, ModelLoadError, runtime
 from lovec.backends.local.four_bit import FourBitBackend, store, supports
 from lovec.backends.local.four_bit.rounding import restored, to_eight_bits, to_four_bits
+from lovec.cache import Cache
 from lovec.checkpoints.checkpoint import Checkpoint
+from lovec.fitting.states import open_reader
 from lovec.loading import engines
-from tests.tiny_probe import save_tiny, with_probe
+from lovec.scorers.reading import normalised
+from tests.tiny_probe import LAYERS, save_tiny, with_probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::lovec.UncalibratedWarning")
 
@@ -222,3 +225,10 @@ def test_off_the_cpu_a_probe_gets_the_weights_that_it_was_fitted_on(tmp_path, mo
     expected, unrounded = states(rounded, device="cpu"), states(rounded, backend="transformers")
     assert np.linalg.norm(states(rounded) - expected) < np.linalg.norm(unrounded - expected) / 4
     assert states(published) == pytest.approx(unrounded, abs=1e-4)
+
+    for backend, wanted in [(None, states(rounded)), ("transformers", unrounded)]:
+        options = {"layers": LAYERS, "backend": backend}
+        with open_reader(Checkpoint.find(rounded), Cache(False), **options) as reader:
+            found = runtime.run(reader.backend.session().states(TOKENS, 0))
+            assert found == pytest.approx(normalised(wanted), abs=0.01)
+            assert reader.prompter.settings.four_bit == (backend is None)

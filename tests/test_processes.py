@@ -71,6 +71,36 @@ busy.join()
 write()
 """
 
+LONG_PASS = """
+import numpy as np
+from lovec import BackendError, runtime
+from lovec.backends.local.kv_cache import KVCache
+from lovec.backends.local.scheduler import Engine, Scheduler
+
+runtime._LONGEST_WAIT, begun, forked = 0.1, threading.Event(), threading.Event()
+
+class Slow(Engine):
+    layers, pass_size = (), 8
+
+    def forward(self, rows):
+        begun.set()
+        forked.wait()
+        return np.zeros((1, 1))
+
+def try_it():
+    try:
+        runtime.run(scheduler.ask(KVCache(), (1,)))
+    except BackendError as error:
+        print("child refused" if "long pass" in str(error) else error, flush=True)
+
+scheduler = Scheduler(Slow(), 100)
+result = runtime.submit(scheduler.ask(KVCache(), (1,)))
+begun.wait()
+in_child(try_it)
+forked.set()
+print("parent", result.result().shape)
+"""
+
 OUTLIVES = """
 def late():
     global lm
@@ -140,3 +170,8 @@ def test_a_fork_during_a_call_runs_a_local_model(run, make_tiny, few_tokens, bac
 
 def test_a_thread_that_outlives_the_main_one_can_ask(run):
     assert run(OUTLIVES) == ["late Hello, late", "Hello, batch"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has no fork.")
+def test_a_fork_that_cannot_wait_for_a_pass_gives_the_child_an_error(run):
+    assert run(LONG_PASS) == ["child refused", "parent (1, 1)"]

@@ -79,7 +79,7 @@ class OpenSession(Session, Protocol):
     async def states(self, tokens: Tokens, start: int) -> "np.ndarray":
         """The float32 (token, layer, width) states of `tokens[start:]`, at the backend's `layers`.
 
-        Layer n is the residual stream after n blocks: transformers' `hidden_states[n]`.
+        Layer n is the residual stream after n blocks. The last has the final norm applied.
         """
 
     async def token_logprobs(self, tokens: Tokens, start: int) -> list[float]:

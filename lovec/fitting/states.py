@@ -67,15 +67,16 @@ def open_reader(
         base_revision=checkpoint.revision,
         trained=False,
         scorer="unfitted",
+        four_bit=checkpoint.settings.four_bit,
     )
     # A probe that lies beside the model has no part in its states.
     weights = replace(checkpoint, folder=Path(checkpoint.weights)).fingerprint()
     engine, prompter = load(replace(checkpoint, settings=settings), backend, options)
     try:
-        cached = _CachedBackend(engine, cache, [weights, type(engine).__name__, dtype, layers])
-        yield Model(
-            cached, prompter.changed(scorer=PROBE, four_bit=isinstance(engine, FourBitBackend))
-        )
+        is_rounded = getattr(engine, "is_rounded", False)
+        kind = FourBitBackend if is_rounded else type(engine)  # The same weights share states.
+        cached = _CachedBackend(engine, cache, [weights, kind.__name__, dtype, layers])
+        yield Model(cached, prompter.changed(scorer=PROBE, four_bit=is_rounded))
     finally:
         runtime.run(engine.close())
 

@@ -48,9 +48,10 @@ class LocalBackend(Backend):
     Attributes:
         layers: The layers whose states its sessions give.
         context_window: The model's own `window`, or the `capacity` of its caches if that is less.
+        is_rounded: Whether its weights have the values of the model's 4-bit copy.
     """
 
-    continues_answers = True
+    continues_answers, is_rounded = True, False
 
     def __init__(
         self,

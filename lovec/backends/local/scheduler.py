@@ -1,6 +1,7 @@
 """Continuous batching: the requests that wait for the model share its forward passes."""
 
 import asyncio
+import threading
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ class Scheduler:
         self._caches: WeakSet[KVCache] = WeakSet()
         self._recent: list[KVCache] = []  # Keeps them alive, latest first.
         self._running: asyncio.Task[None] | None = None
+        self._in_pass = threading.Lock()
 
     async def ask(
         self, cache: KVCache, tokens: Tokens, count: int = 1, *, states: bool = False
@@ -83,7 +85,13 @@ class Scheduler:
         """
         loop = asyncio.get_running_loop()
         # After a fork the loop is a new one, and the calls that were under way are the parent's.
-        if self._running is None or self._running.done() or self._running.get_loop() is not loop:
+        is_forked = self._running is not None and self._running.get_loop() is not loop
+        if is_forked and self._in_pass.locked():
+            raise BackendError(
+                "This process was forked while the model was in a long pass, so its copy can't be "
+                "trusted. Load the model after the fork, or fork between calls."
+            )
+        if is_forked or self._running is None or self._running.done():
             self._waiting, self._running = [], loop.create_task(self._run())
         self._waiting.append(job := _Job(cache, tokens, count, states, loop.create_future()))
         self._caches.add(cache)
@@ -129,7 +137,8 @@ class Scheduler:
             job.started = job.started or _start(job, jobs, caches, model, self.capacity)
         rows = _plan([job for job in jobs if job.started], model)
         unread = [row for row in rows.values() if row.start < row.end]
-        logprobs = model.forward(unread) if unread else np.empty(0)
+        with self._in_pass:
+            logprobs = model.forward(unread) if unread else np.empty(0)
         parts = np.split(logprobs, np.cumsum([row.kept for row in rows.values()], dtype=int))
         served = {
             job: job.cache.states(row.end - job.count, row.end) if job.wants_states else part

@@ -4,7 +4,6 @@ Few such caches can go back, so copies are set aside now and then, and reading r
 """
 
 import inspect
-import sys
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from lovec.backends.local.kv_cache import KVCache, Row, new_tokens, positions, store_states
 from lovec.backends.local.scheduler import Engine
+from lovec.backends.local.watching import watching
 from lovec.text.candidates import Tokens, shared_length
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
@@ -41,10 +41,10 @@ def run_model(model: Any, rows: Sequence[Row], layers: Sequence[int], **inputs: 
     if inputs.pop("position_ids", False):
         inputs["position_ids"] = torch.tensor([positions(rows)], device=device)
     tokens = torch.tensor([new_tokens(rows)], device=device)
-    output = model(input_ids=tokens, output_hidden_states=bool(layers), **inputs)
+    with watching(model, layers) as states:
+        output = model(input_ids=tokens, **inputs)
     if layers:
-        states = torch.cat([output.hidden_states[layer].cpu() for layer in layers])
-        store_states(rows, states.float().numpy())
+        store_states(rows, torch.stack([states[layer] for layer in layers]).numpy())
     return output
 
 
@@ -73,9 +73,9 @@ class _Past:
 
 
 class StockEngine(Engine):
-    """Runs a transformers model as its own `generate` would, with each prompt in one piece."""
+    """Runs a transformers model as its own `generate` would."""
 
-    pass_size = sys.maxsize
+    pass_size = 768
 
     def __init__(self, model: Any, layers: Sequence[int] = ()) -> None:
         self.model, self.layers = model, tuple(layers)
@@ -88,15 +88,20 @@ class StockEngine(Engine):
         self._pasts: WeakKeyDictionary[KVCache, list[_Past]] = WeakKeyDictionary()
         (trial := KVCache()).tokens = (0, 0, 0, 0)
         try:
-            self.forward([Row(trial, 0, 3, 1), Row(trial, 3, 4, 1)])
+            self._read(Row(trial, 0, 3, 1))
+            self._read(Row(trial, 3, 4, 1))
         except (IndexError, RuntimeError, ValueError, AssertionError):
             self._cache_name = None  # Every step then reads the whole sequence: slow, but right.
+        self._is_attention = any(p.has_only(*_ATTENTION) for p in self._pasts.get(trial, []))
+
+    def forward(self, rows: Sequence[Row]) -> np.ndarray:
+        # A recurrent model reads a prompt in one piece, so it waits for the pass that needs it.
+        logits = [self._read(r) for r in rows if r.kept or self.layers or self._is_attention]
+        if not logits:
+            return np.empty(0)
+        return torch.cat(logits).float().log_softmax(dim=-1).cpu().numpy()
 
     @torch.inference_mode()
-    def forward(self, rows: Sequence[Row]) -> np.ndarray:
-        logits = torch.cat([self._read(row) for row in rows])
-        return logits.float().log_softmax(dim=-1).cpu().numpy()
-
     def _read(self, row: Row) -> torch.Tensor:
         """Return the logits of a row's kept tokens."""
         # They are taken out, so that a pass that fails leaves no cache half written.

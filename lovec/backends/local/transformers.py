@@ -73,7 +73,9 @@ class TransformersBackend(LocalBackend):
             raise ModelLoadError("CUDA is out of memory: the weights leave no room for a request.")
         if rounded:
             round_weights(model, checkpoint)
-        return cls(model, tokenizer, layers, context_window)
+        backend = cls(model, tokenizer, layers, context_window)
+        backend.is_rounded = rounded
+        return backend
 
     @classmethod
     @contextmanager

@@ -26,6 +26,8 @@ def supports(checkpoint: Checkpoint) -> bool:
 class FourBitBackend(LocalBackend):
     """A model whose weights are rounded to 4 bits, once, and kept in the Hugging Face cache."""
 
+    is_rounded = True
+
     @classmethod
     def load(
         cls,

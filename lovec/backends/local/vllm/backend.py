@@ -58,6 +58,7 @@ class VLLMBackend(Backend):
         **options: Any,
     ) -> None:
         self.tokenizer, self.layers, self._process = tokenizer, tuple(layers), os.getpid()
+        self.is_rounded = checkpoint.settings.four_bit
         self._lora, self._engines = None, dict[str, Any]()
         hub = {_HUB_ARGUMENTS[k]: v for k, v in checkpoint.hub.items() if k in _HUB_ARGUMENTS}
         shared = {"model": checkpoint.weights, "max_model_len": context_window, **hub}
