@@ -30,4 +30,4 @@ steps:
     --learning_rate 2e-4 --beta 0 --text_weight 0.03 --num_generations 2 --max_steps 24
   own_answers: >-
     evaluate --model grpo_free --compare sft --base-model sft --mode free-form --evidence $evidence
-    --groups closed-book --dev-limit 0 --limit 80 --max-new-tokens 80
+    --groups closed-book --dev-limit 0 --limit 100 --max-new-tokens 80
