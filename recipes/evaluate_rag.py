@@ -17,8 +17,10 @@ import shutil
 import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
 from lovec import AdaptiveRAG, ConfidenceLM, FolderRetriever, Statement, runtime
 from lovec.fitting.retrieval import search_questions
@@ -142,41 +144,81 @@ def run_policies(lm: ConfidenceLM, rows: list[Row], args: Namespace) -> dict[str
     """
     retriever = FolderRetriever(args.output / "docs", k=args.passages)
 
-    def run(label: str, rag: AdaptiveRAG, known: list[Row | None]) -> list[Row]:
+    def run(label: str, rag: AdaptiveRAG, places: Iterable[int]) -> dict[int, Row]:
         async def answer(row: Row) -> Row:
             written = await rag.agenerate(row["messages"], max_new_tokens=args.max_new_tokens)
             return {"text": written.text, "searches": written.searches}
 
-        rest = [row for row, result in zip(rows, known, strict=True) if result is None]
-        own = iter(by_group(answer, rest, args, label))
-        return [result or next(own) for result in known]
+        some = {place: rows[place] for place in places}
+        return dict(zip(some, by_group(answer, [*some.values()], args, label), strict=True))
 
-    never = write_alone(lm, rows, args)
-    always = run("always", AdaptiveRAG(lm, retriever, search_first=True), [None] * len(rows))
-    known: list[Row | None] = []
-    decisions = decide(lm.scorer, rows, args, args.model)
-    for decision, alone, searched in zip(decisions, never, always, strict=True):
-        like = searched if decision["searches"] else alone
-        is_alike = like is searched or decision["small_talk"] or "default" not in alone["triggers"]
-        seconds = like["seconds"] + decision["seconds"]
-        known.append({**like, "seconds": seconds} if is_alike else None)
-    default = run("default", AdaptiveRAG(lm, retriever), known)
-    known = [None if "FLARE" in alone["triggers"] else alone for alone in never]
-    flare = run("FLARE", Flare(lm, retriever, search_first=False), known)
-    return {"never": never, "FLARE": flare, "default": default, "always": always}
+    never, decisions = write_alone(lm, rows, args), decide(lm.scorer, rows, args, args.model)
+    unsure = [
+        place
+        for place, decision in enumerate(decisions)
+        if "default" in never[place]["triggers"]
+        and not (decision["searches"] or decision["small_talk"])
+    ]
+    own = run("default", AdaptiveRAG(lm, retriever), unsure)
+
+    flare = [{**alone, "weight": "FLARE" not in alone["triggers"]} for alone in never]
+    for group in GROUPS:
+        places = [
+            i for i, row in enumerate(rows) if row["group"] == group and not flare[i]["weight"]
+        ]
+        sample = run("FLARE", Flare(lm, retriever, search_first=False), places[:: args.flare_step])
+        for place, result in sample.items():
+            flare[place] = {**result, "weight": len(places) / len(sample)}
+
+    always = run("always", AdaptiveRAG(lm, retriever, search_first=True), range(len(rows)))
+    default = []
+    for place, decision in enumerate(decisions):
+        like = always[place] if decision["searches"] else never[place]
+        default.append(own.get(place) or {**like, "seconds": like["seconds"] + decision["seconds"]})
+    return {"never": never, "FLARE": flare, "default": default, "always": [*always.values()]}
 
 
-def plot(points: dict[str, tuple[float, list[float]]], file: Path) -> None:
+def estimate(values: Sequence[float], results: Sequence[Row]) -> tuple[float, float]:
+    """A mean, and half its 95% interval. A sampled result stands for `weight` of them."""
+    weights = [result.get("weight", 1) for result in results]
+    mean = fmean(values, weights)
+    squares = sum((w * (value - mean)) ** 2 for value, w in zip(values, weights, strict=True))
+    return mean, 1.96 * math.sqrt(squares) / sum(weights)
+
+
+def report(rows: list[Row], policies: dict[str, list[Row]], output: Path) -> None:
+    """Print the table and draw the plot, once the answers have grades."""
+    answers = {p: [*zip(rows, (r["text"] for r in policies[p]), strict=True)] for p in policies}
+    if (grades := read_grades(chain(*answers.values()), output)) is None:
+        return
+    points, qualities = {}, {}
+    print(f"Policy | Searches | CPU seconds | Quality | {' | '.join(GROUPS)}")
+    for policy, results in policies.items():
+        quality = [POINTS.get(grades[answer_id(*answer)], 0.0) for answer in answers[policy]]
+        searches, seconds = (
+            estimate([r[name] for r in results], results)[0] for name in ("searches", "seconds")
+        )
+        points[policy], qualities[policy] = (searches, *estimate(quality, results)), quality
+        cells = [searches, seconds, points[policy][1]]
+        for group in GROUPS:
+            places = [place for place, row in enumerate(rows) if row["group"] == group]
+            cells.append(estimate([quality[i] for i in places], [results[i] for i in places])[0])
+        print(policy, *(f"{cell:.3f}" for cell in cells), sep=" | ")
+    gains = [a - b for a, b in zip(qualities["default"], qualities["always"], strict=True)]
+    print("default - always: {:.3f} ± {:.3f}".format(*estimate(gains, policies["default"])))
+    plot(points, output / "searches.png")
+
+
+def plot(points: dict[str, tuple[float, float, float]], file: Path) -> None:
     """Quality, with its 95% interval, against searches."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.subplots()
-    for policy, (searches, quality) in points.items():
-        spread = 1.96 * stdev(quality) / math.sqrt(len(quality))
+    for policy, (searches, quality, spread) in points.items():
         colour = "tab:blue" if policy == "default" else "0.4"
-        axes.errorbar(searches, fmean(quality), spread, fmt="o", color=colour)
-        axes.annotate(policy, (searches, fmean(quality)), (7, 0), textcoords="offset points")
+        axes.errorbar(searches, quality, spread, fmt="o", color=colour)
+        axes.annotate(policy, (searches, quality), (7, 0), textcoords="offset points")
     axes.set(xlabel="Searches per question", ylabel="Quality", title="When to search")
     axes.margins(0.15)
     axes.grid(alpha=0.3)
@@ -191,6 +233,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--questions", type=int, default=120)
     parser.add_argument("--passages", type=int, default=1, help="how many a search returns")
     parser.add_argument("--max-new-tokens", type=int, default=120)
+    parser.add_argument("--flare-step", type=int, default=1, help="run every nth that it searches")
     parser.add_argument("--only", choices=["encoder", "never"], help="run this part alone")
     parser.set_defaults(batch_size=20)
     args = parser.parse_args(arguments)
@@ -204,21 +247,9 @@ def main(arguments: list[str]) -> None:
     if args.only == "never":
         write_alone(lm, rows, args)
         return
-    policies = {}
-    for policy, results in run_policies(lm, rows, args).items():
-        print(f"{policy} searches for: {shares(rows, results)}")
-        policies[policy] = list(zip(rows, results, strict=True))
-    answers = [(row, result["text"]) for pairs in policies.values() for row, result in pairs]
-    if (grades := read_grades(answers, args.output)) is None:
-        return
-    points = {}
-    print("Policy | Quality | Searches | CPU seconds")
-    for policy, pairs in policies.items():
-        quality = [POINTS.get(grades[answer_id(row, r["text"])], 0.0) for row, r in pairs]
-        searches, seconds = (fmean(r[name] for _, r in pairs) for name in ("searches", "seconds"))
-        points[policy] = searches, quality
-        print(f"{policy} | {fmean(quality):.3f} | {searches:.2f} | {seconds:.2f}")
-    plot(points, args.output / "searches.png")
+    policies = run_policies(lm, rows, args)
+    print(f"The default searches at some point for: {shares(rows, policies['default'])}")
+    report(rows, policies, args.output)
 
 
 if __name__ == "__main__":
