@@ -90,7 +90,11 @@ class Lookup:
         """Return a search for the question, and for some more words if they are given."""
         assert self.retriever is not None
         retriever, messages = self.retriever, self.draft.claim.messages
-        if type(retriever).__call__ is FolderRetriever.__call__:  # It weighs a chat's turns itself.
+        # A folder's search weighs a chat's turns itself. A subclass's may take only the query.
+        if (
+            isinstance(retriever, FolderRetriever)
+            and type(retriever).__call__ is FolderRetriever.__call__
+        ):
             earlier, question = last_questions(messages)
             retriever = partial(retriever, earlier=earlier)
         else:
