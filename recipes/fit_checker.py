@@ -214,7 +214,7 @@ def fit_evidence(data: Path) -> None:
 
     def weights(supported: float) -> np.ndarray:
         even = np.concatenate([balanced(some, supported) for some in labels])
-        return even * np.where(sources == "ragtruth", RAGTRUTH_WEIGHT, 1)
+        return np.where(sources == "ragtruth", RAGTRUTH_WEIGHT * even, even)
 
     head = ridge(
         read.states, targets - 0.5, read.groups, weights(0.5) * read.affirmed, HEAD_PENALTY

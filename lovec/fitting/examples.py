@@ -87,6 +87,6 @@ class Example(RatedAnswer):
         ]
         blank = Claim("", self.messages, to_passages(self.passages), instruction=self.instruction)
         return [
-            replace(blank, text=one.text, prefix=one.prefix, earlier=said[:index])
+            replace(blank, text=one.text, prefix=one.prefix or "", earlier=said[:index])
             for index, one in enumerate(said)
         ]
