@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from lovec import AdaptiveRAG, Answer, FolderRetriever, InputError, Passage, Settings
-from lovec.retrieval.instruction import INSTRUCTION
+from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION
 from lovec.retrieval.settings import DECLINE_MESSAGE
 from lovec.text.prompts import Prompter
 from tests.fakes import tagged
@@ -86,16 +86,12 @@ def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts,
     assert rag.generate(QUESTION).declined == declined
 
 
-def test_a_copied_passage_is_shown_without_its_labels(writing):
-    passage = Passage(f"# Billing > Refunds\n{RIGHT}", metadata={"source": "billing.md"})
-    rag = AdaptiveRAG(writing([passage.full_text]), Retriever([passage]), grounded=True)
-    assert rag.generate(QUESTION).text == RIGHT
-
-
-def test_an_echo_of_the_instruction_is_never_shown(writing):
-    echo = INSTRUCTION.split(". ")[-1]
-    rag = AdaptiveRAG(writing([f"{echo} {RIGHT}"]), Retriever([f"{RIGHT} {echo}"]), grounded=True)
-    assert rag.generate(QUESTION).text.strip() == RIGHT
+@pytest.mark.parametrize("echo", ["source: billing.md", "# Refunds", INSTRUCTION])
+def test_a_model_that_copies_its_prompt_is_asked_for_its_own_words(writing, echo):
+    passage = Passage(f"# Refunds\n{REFUNDS.text}", metadata=REFUNDS.metadata)
+    lm = writing(lambda prompt: [RIGHT if IN_OWN_WORDS in prompt else f"{echo}\n{REFUNDS.text}"])
+    answer = AdaptiveRAG(lm, Retriever([passage]), grounded=True).generate(QUESTION)
+    assert (answer.text, len(lm.backend.seen)) == (RIGHT, 2)
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,13 @@ from lovec import runtime
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, Fallback, HandOver
-from lovec.retrieval.instruction import instruction_for
+from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION, instruction_for
 from lovec.retrieval.lookup import LIKELY, Lookup
 from lovec.retrieval.quoting import requoted
-from lovec.scorers.base import model_of, needs_passages
+from lovec.scorers.base import Claim, model_of, needs_passages
 from lovec.text.prompts import Messages
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
-from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
 _CAUTION = 25
@@ -71,34 +70,36 @@ async def answer_or_decline(
 
 
 async def _write(lookup: Lookup, decoding: Decoding) -> Answer:
-    """Return the model's sentences with their scores, but for any label of a passage it copied."""
+    """Return the model's sentences with their scores. If it copies its prompt, it starts anew."""
     draft = lookup.draft
     async with aclosing(Writer(draft, decoding)) as writer:
         while (statement := await writer.write()) is not None:
             draft.accept(statement)
-            lookup.record("No search: the answer is grounded.", draft=statement, result=statement)
-    said = [s for s in draft.accepted if not any(_is_label(s.text, p) for p in draft.passages)]
-    said[:1] = [s.model_copy(update={"prefix": (s.prefix or "").lstrip("\n")}) for s in said[:1]]
-    return Answer(said, suffix=draft.answer.suffix)
+            if INSTRUCTION in draft.claim.instruction and _is_echo(statement.text, draft.claim):
+                lookup.record("The model copied its prompt, and is asked for its own words.")
+                draft.instruct(draft.claim.instruction.replace(INSTRUCTION, IN_OWN_WORDS))
+                draft.take_back()
+                await writer.rewind()
+    for statement in draft.accepted:
+        lookup.record("No search: the answer is grounded.", draft=statement, result=statement)
+    return Answer(draft.accepted, suffix=draft.answer.suffix)
 
 
-def _is_label(text: str, passage: Passage) -> bool:
-    """Whether a text is a line of the passage's metadata, or its opening heading."""
-    heading = passage.text.partition("\n")[0] if passage.text.startswith("# ") else ""
-    return text in [*passage.full_text.removesuffix(passage.text).splitlines(), heading]
+def _is_echo(text: str, claim: Claim) -> bool:
+    """Whether a text is a sentence of the instruction, or a passage's metadata or first heading."""
+    labels = [line for p in claim.passages for line in p.full_text.removesuffix(p.text).split("\n")]
+    headings = [p.text.partition("\n")[0] for p in claim.passages if p.text.startswith("# ")]
+    return text.removesuffix(".") in f"{INSTRUCTION} ".split(". ") or text in labels + headings
 
 
 async def _supported(lookup: Lookup, written: Answer) -> Answer:
     """Return the supported sentences, or none if they are unlikely to answer the question.
 
-    A sentence that says what the documents lack is kept with them. One that repeats the
-    instruction is no answer, however it scores.
+    A sentence that says what the documents lack is kept with them.
     """
-    threshold, claim = lookup.options.threshold, lookup.draft.claim
+    threshold = lookup.options.threshold
     for place, statement in enumerate(written):
-        if statement.text in claim.instruction:
-            written[place] = statement.model_copy(update={"confidence": 0.0})
-        elif statement.kind == "refusal" and statement.confidence < threshold:
+        if statement.kind == "refusal" and statement.confidence < threshold:
             written[place] = statement.model_copy(update={"confidence": threshold})
     kept = written.filter(threshold)
     claims = [statement.text for statement in kept if statement.kind == "claim"]

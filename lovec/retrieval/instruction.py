@@ -10,6 +10,12 @@ INSTRUCTION = (
 )
 """A small model that rewords a rule often turns it round, so it is asked to copy."""
 
+IN_OWN_WORDS = (
+    "Give a short, complete answer from the context, in the language of the question. "
+    "Don't explain how you found it. Say so if something asked is not there."
+)
+"""In place of `INSTRUCTION`, for a model that takes that for a call to copy the whole prompt."""
+
 _LANGUAGES = {
     "ar": "Arabic",
     "de": "German",
