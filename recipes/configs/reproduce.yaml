@@ -31,3 +31,6 @@ steps:
   own_answers: >-
     evaluate --model grpo_free --compare sft --base-model sft --mode free-form --evidence $evidence
     --groups closed-book --dev-limit 0 --limit 100 --max-new-tokens 80
+  own_answers_sft: >-
+    evaluate --model sft --base-model sft --mode free-form --evidence $evidence
+    --groups closed-book --dev-limit 0 --limit 100 --max-new-tokens 80
