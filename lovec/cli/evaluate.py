@@ -45,7 +45,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, Plan]:
         parser.error("--url needs --model, and --settings needs --url")
     if args.mode == "short-form" and args.judge == "local":
         args.judge = "alias"
-    return args, validate("Bad flag", vars(args), Plan)
+    return args, validate("Bad flag", {n: getattr(args, n) for n in Plan.model_fields}, Plan)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

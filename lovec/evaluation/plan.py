@@ -28,7 +28,7 @@ Method = Literal[
 ]
 
 
-class Plan(BaseModel, frozen=True):
+class Plan(BaseModel, frozen=True, extra="forbid"):
     """The options of `lovec evaluate` that decide what is measured: see docs/evaluation.md."""
 
     mode: Mode = Field("iterative", description=", ".join(get_args(Mode)))
