@@ -3,7 +3,7 @@ import json
 import os
 import pickle
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
@@ -190,17 +190,20 @@ def test_searches_go_on_while_a_change_is_read_and_never_give_stale_text(docs, m
         return read(*arguments)
 
     (docs / "old.md").write_text("Refunds take a year.")
+    (docs / "parking.md").write_text("Parking is free.")
     retriever, started, finish = by_keywords(docs), threading.Event(), threading.Event()
     monkeypatch.setattr(reading, "read_passages", slowly)
     monkeypatch.setattr(folder, "_SECONDS_TO_WAIT_FOR_AN_UPDATE", 0)
     (docs / "old.md").write_text("Refunds take a day.")
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:
         first = pool.submit(retriever, "refund")
         assert started.wait(60)
-        meanwhile = retriever("refund")
+        second = pool.submit(retriever, "refund")  # It would find the changed file, so it waits.
+        assert [passage.name for passage in retriever("parking")] == ["parking.md"]
+        assert not wait([second], timeout=0.2).done
         finish.set()
-    assert [passage.name for passage in meanwhile] == ["help/billing.md"]
     assert "Refunds take a day." in [passage.text for passage in first.result()]
+    assert second.result() == first.result()
 
 
 def test_unreadable_files_are_named_once_and_hidden_ones_ignored(docs, recwarn):

@@ -79,7 +79,8 @@ class FolderRetriever:
     def __call__(self, query: str, *, earlier: str = "") -> list[Passage]:
         """Return the best passages first. Their metadata has `source`, `heading` and `page`.
 
-        The search that meets a changed file reads it. Others go on meanwhile, without that file.
+        The search that meets a new or changed file reads it. Others go on meanwhile, and wait only
+        if they would return a passage of a file that has changed.
 
         Args:
             query: A question, or a few words.
@@ -89,10 +90,16 @@ class FolderRetriever:
         earlier = check_text(earlier, "The earlier message").strip()[: _LONGEST_QUERY // 4]
         now = self._update(_SECONDS_TO_WAIT_FOR_AN_UPDATE)
         then, index = self._snapshot
+        found = self._best(index, query, earlier)
+        if any(now.get(str(passage.name)) != then.get(str(passage.name)) for passage in found):
+            self._update(-1)  # Another thread is reading the changes, and this answer needs them.
+            found = self._best(self._snapshot[1], query, earlier)
+        return found
+
+    def _best(self, index: Index, query: str, earlier: str) -> list[Passage]:
         best: dict[str, Passage] = {}  # By text, so that a file's copy takes no place.
         for passage in index.search(query, earlier) if query else ():
-            if now.get(str(passage.name)) == then.get(str(passage.name)):
-                best.setdefault(passage.text, passage)
+            best.setdefault(passage.text, passage)
             if len(best) == self.k:
                 break
         return list(best.values())
