@@ -50,7 +50,7 @@ class Settings(BaseModel):
     trained: bool = True
     calibrator: Calibrator | None = None
     scorer: str | None = None
-    four_bit: bool = Field(False, exclude_if=lambda value: not value)
+    four_bit: bool = Field(default=False, exclude_if=lambda value: not value)
 
     @property
     def writes_tags(self) -> bool:

@@ -31,19 +31,29 @@ Method = Literal[
 class Plan(BaseModel, frozen=True, extra="forbid"):
     """The options of `lovec evaluate` that decide what is measured: see docs/evaluation.md."""
 
-    mode: Mode = Field("iterative", description=", ".join(get_args(Mode)))
-    split: Literal["train", "dev", "test", "all"] = Field("test", description="or train, dev, all")
-    groups: list[Group] = Field([*get_args(Group)], description=", ".join(get_args(Group)))
-    methods: list[Method] = Field(["lovec"], description=", ".join(get_args(Method)))
-    compare: list[str] = Field([], description="other models to show beside it")
-    peers: list[str] = Field([], description="files of other tools' confidences, likewise")
-    limit: PositiveInt | None = Field(None, description="so many random entities of each group")
-    dev_limit: NonNegativeInt | None = Field(None, description="so many to calibrate on, or 0")
+    mode: Mode = Field(default="iterative", description=", ".join(get_args(Mode)))
+    split: Literal["train", "dev", "test", "all"] = Field(
+        default="test", description="or train, dev, all"
+    )
+    groups: list[Group] = Field(default=[*get_args(Group)], description=", ".join(get_args(Group)))
+    methods: list[Method] = Field(default=["lovec"], description=", ".join(get_args(Method)))
+    compare: list[str] = Field(default=[], description="other models to show beside it")
+    peers: list[str] = Field(default=[], description="files of other tools' confidences, likewise")
+    limit: PositiveInt | None = Field(
+        default=None, description="so many random entities of each group"
+    )
+    dev_limit: NonNegativeInt | None = Field(
+        default=None, description="so many to calibrate on, or 0"
+    )
     luq_samples: PositiveInt = 5
     max_new_tokens: PositiveInt = 120
-    base_model: str | None = Field(None, description="for baselines, if the settings name none")
+    base_model: str | None = Field(
+        default=None, description="for baselines, if the settings name none"
+    )
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    device: str | None = Field(None, description="where models run (default: the best place)")
+    device: str | None = Field(
+        default=None, description="where models run (default: the best place)"
+    )
 
     @property
     def loading(self) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class FreeFormGRPOTrainer(GRPOTrainer, Judge):
         if args.reward == "paper":  # It reaches 33, and the other two rewards 1.
             confidence = rewards.make_paper_reward(self)
             args.reward_weights = args.reward_weights or [1, 15, 15]
-        functions = [confidence, rewards.informativeness_reward, rewards.format_reward]
+        functions: list[Any] = [confidence, rewards.informativeness_reward, rewards.format_reward]
         super().__init__(args=args, reward_funcs=functions, **arguments)
 
     def rate_batch(self, cases: Sequence[Case]) -> list[list[Rating]]:
