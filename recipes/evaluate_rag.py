@@ -67,9 +67,11 @@ class Watched(AdaptiveRAG):
 def workload(args: Namespace) -> list[Row]:
     """The questions, each with its `group`. The documents of them all go into one folder."""
     docs = args.output / "docs"
+    is_new = not docs.exists()  # Another run may be searching it.
     groups: dict[str, list[Row]] = {"documents": [], "obscure": [], "common": []}
     for name in ("staff", "tool"):
-        shutil.copytree(args.real / name / "docs", docs, dirs_exist_ok=True)
+        if is_new:
+            shutil.copytree(args.real / name / "docs", docs, dirs_exist_ok=True)
         rows = read_questions(args.real / name, args.split, 10**6)
         groups["documents"] += [row for row in rows if row["evidence"]][:20]
     random.Random(0).shuffle(groups["documents"])
@@ -82,7 +84,9 @@ def workload(args: Namespace) -> list[Row]:
     for place, row in enumerate(row for row in asked if row["s_wiki_title"] in articles):
         text = articles[row["s_wiki_title"]]["evidence"][:600]
         if row["obj"] in text and place % 2 == (args.split == "test"):
-            (docs / f"article-{place}.md").write_text(f"# {row['s_wiki_title']}\n\n{text}", "utf-8")
+            if is_new:
+                article = f"# {row['s_wiki_title']}\n\n{text}"
+                (docs / f"article-{place}.md").write_text(article, "utf-8")
             chat = [{"role": "user", "content": row["question"]}]
             known = {"reference": row["obj"], "evidence": [text], "kind": "obscure"}
             groups["obscure"].append({"messages": chat, **known})
