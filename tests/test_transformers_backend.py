@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, LlamaForCausalLM
 from lovec import BackendError, ConfidenceLM, runtime
 from lovec.backends.base import Transcript
 from lovec.backends.local.kv_cache import KVCache, new_tokens
+from lovec.backends.local.onednn import PRIVATE_OPERATORS
 from lovec.backends.local.packed import PackedEngine
 from lovec.text.tags import SCORE_PREFIX, format_tag
 from lovec.types.decoding import Decoding
@@ -182,3 +183,9 @@ def test_the_logits_to_keep_are_on_no_device(tiny, monkeypatch):
     ConfidenceLM.from_pretrained(tiny).tag("Who?", SENTENCES[0])
     assert kept
     assert not any(isinstance(places, torch.Tensor) for places in kept)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here.")
+@pytest.mark.parametrize("name", PRIVATE_OPERATORS)
+def test_torch_still_has_the_private_operator(name):
+    assert hasattr(torch.ops.mkldnn, name)

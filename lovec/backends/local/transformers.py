@@ -8,6 +8,7 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from lovec.backends.local.backend import LocalBackend, cache_memory, check_layers
+from lovec.backends.local.onednn import pack_weights
 from lovec.backends.local.packed import ATTENTION, PackedEngine, is_exact
 from lovec.backends.local.stock import StockEngine
 from lovec.backends.local.weights import load_model, round_weights
@@ -73,6 +74,8 @@ class TransformersBackend(LocalBackend):
             raise ModelLoadError("CUDA is out of memory: the weights leave no room for a request.")
         if rounded:
             round_weights(model, checkpoint)
+        if is_exact(model):
+            pack_weights(model)
         backend = cls(model, tokenizer, layers, context_window)
         backend.is_rounded = rounded
         return backend
