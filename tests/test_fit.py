@@ -118,11 +118,11 @@ def test_the_command_works_from_any_folder_and_on_transformers(base, tmp_path, m
 def test_a_stopped_fit_goes_on_to_the_same_probe(base, ratings, fitted, tmp_path, monkeypatch):
     forward, read_so_far, limit = FourBitEngine.forward, [], float("inf")
 
-    def counted(self, rows, keep):
+    def counted(self, rows):
         if sum(read_so_far) > limit:
             raise MemoryError
-        read_so_far.append(sum(len(tokens) for _, tokens in rows))
-        return forward(self, rows, keep)
+        read_so_far.append(sum(row.end - row.start for row in rows))
+        return forward(self, rows)
 
     monkeypatch.setattr(FourBitEngine, "forward", counted)
     options = {"data": [ratings], "tokens": TOKENS, "backend": "4bit", "progress": False}
