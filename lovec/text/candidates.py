@@ -6,6 +6,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, count
 from operator import ne
 from typing import TYPE_CHECKING, Self, TypeAlias
@@ -54,7 +55,7 @@ class CandidateTree:
         )
         return cls(encode(tokenizer, prompt + candidates[0])[: -len(tails[0])], paths)
 
-    @property
+    @cached_property
     def forks(self) -> dict[Tokens, list[int]]:
         """Each stretch after the prompt at which a choice is read, with the tokens on offer."""
         forks: dict[Tokens, list[int]] = {}
