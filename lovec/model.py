@@ -308,7 +308,7 @@ class ConfidenceLM:
         Returns:
             A list of statements, which also has the whole `text`.
         """
-        return runtime.run(_collect(self._generate(prompt, context, _decoding(locals()))))
+        return runtime.run(_collect(self._generate(prompt, context, Decoding.among(locals()))))
 
     async def agenerate(
         self,
@@ -324,7 +324,7 @@ class ConfidenceLM:
         extra_body: Mapping[str, Any] | None = None,
     ) -> Answer:
         """`generate`, without blocking the event loop."""
-        decoding = _decoding(locals())
+        decoding = Decoding.among(locals())
         if self._writer.result is None:
             await runtime.in_thread(self._writer)
         return await runtime.arun(_collect(self._generate(prompt, context, decoding)))
@@ -343,7 +343,7 @@ class ConfidenceLM:
         extra_body: Mapping[str, Any] | None = None,
     ) -> StatementStream:
         """The statements of `generate`, each as soon as it is scored."""
-        statements, answer = self._generate(prompt, context, _decoding(locals()), live=True)
+        statements, answer = self._generate(prompt, context, Decoding.among(locals()), live=True)
         return StatementStream(runtime.iterate(statements), answer)
 
     def astream(
@@ -360,7 +360,7 @@ class ConfidenceLM:
         extra_body: Mapping[str, Any] | None = None,
     ) -> AsyncStatementStream:
         """`stream`, for `async for`."""
-        statements, answer = self._generate(prompt, context, _decoding(locals()), live=True)
+        statements, answer = self._generate(prompt, context, Decoding.among(locals()), live=True)
         return AsyncStatementStream(runtime.aiterate(statements), answer)
 
     def tag(self, prompt: Prompt, text: str | Sequence[str], *, context: Context = None) -> Answer:
@@ -404,7 +404,7 @@ class ConfidenceLM:
         Raises:
             BatchError: At the end, if any prompt failed. It holds the other answers.
         """
-        decoding, questions = _decoding(locals()), as_list(prompts, "prompts")
+        decoding, questions = Decoding.among(locals()), as_list(prompts, "prompts")
         self._writer()  # Here, so that loading holds up nobody else's answers.
         each = zip(questions, _contexts(contexts, len(questions)), strict=True)
         return run_batch(
@@ -488,11 +488,6 @@ class ConfidenceLM:
 def default_model(scorer: ScorerLike) -> str:
     """The name of the model that is loaded if none is given: only the small one writes tags."""
     return "lovec-360m" if scorer == TAGS else DEFAULT_MODEL
-
-
-def _decoding(arguments: Mapping[str, Any]) -> Decoding:
-    """The decoding options among a method's arguments, checked."""
-    return Decoding.parse({name: arguments.get(name) for name in Decoding.model_fields})
 
 
 def _unwrap(scorer: ScorerLike) -> ScorerLike:

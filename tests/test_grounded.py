@@ -218,6 +218,17 @@ def test_a_folder_weighs_the_earlier_question_and_the_writer_rewords_nothing(wri
     assert ([p.name for p in answer.sources], len(lm.backend.seen)) == (["billing.md"], 1)
 
 
+def test_any_retriever_can_ask_for_the_earlier_question(writing):
+    asked = []
+
+    def search(query, *, earlier):
+        asked.append((earlier, query))
+        return [REFUNDS]
+
+    AdaptiveRAG(writing([RIGHT]), search, grounded=True).generate(chat("And by cheque?"))
+    assert asked == [(QUESTION, "And by cheque?")]
+
+
 def test_a_subclass_of_the_folders_search_gets_the_query_alone(writing, tmp_path):
     class Best(FolderRetriever):
         def __call__(self, query):

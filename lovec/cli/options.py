@@ -16,7 +16,8 @@ from lovec.loading.engines import Engine
 from lovec.model import ConfidenceLM
 from lovec.retrieval.adaptive import AdaptiveRAG
 from lovec.retrieval.events import Search
-from lovec.text.prompts import to_messages
+from lovec.retrieval.queries import last_questions
+from lovec.text.prompts import Prompt, to_messages
 from lovec.text.sentences import split_sentences
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, to_passages
@@ -99,8 +100,7 @@ def positive(text: str) -> int:
 
 def decoding(args: argparse.Namespace) -> dict[str, Any]:
     """The checked keyword arguments of `generate`."""
-    flags = {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature}
-    return Decoding.parse(flags).given
+    return Decoding.among(vars(args)).given
 
 
 def read_question(args: argparse.Namespace, text: str | None = None) -> str:
@@ -175,16 +175,15 @@ class Setup:
             return cls(lm, lm)
         return cls(lm, AdaptiveRAG(lm, documents, grounded=True, **grounding), documents)
 
-    def passages_for(self, question: str, text: str, given: Sequence[Passage]) -> list[Passage]:
+    def passages_for(self, prompt: Prompt, text: str, given: Sequence[Passage]) -> list[Passage]:
         """What to check a given text against: with the best passage for its first sentences."""
         if self.documents is None:
             return list(given)
-        passages = list(given)
-        sentences = [text[start:end] for start, end in split_sentences(text)[:_SENTENCES_SEARCHED]]
-        for query, most in [(question, None), *((sentence, 1) for sentence in sentences)]:
-            search = Search(self.documents, str, query)
-            with search.reporting():
-                passages += self.documents(query)[:most]
+        earlier, question = last_questions(to_messages(prompt))
+        with Search(self.documents, str, question).reporting():
+            passages = [*given, *self.documents(question, earlier=earlier)]
+            for start, end in split_sentences(text)[:_SENTENCES_SEARCHED]:
+                passages += self.documents(text[start:end])[:1]
         if not passages:
             raise InputError("Nothing in the documents bears on this question or text.")
         return passages

@@ -210,7 +210,7 @@ class AdaptiveRAG:
 
     def _start(self, arguments: Mapping[str, Any], *, is_live: bool) -> tuple[Events, Answer]:
         """Check the arguments of `generate`. Return the loop, and the answer that it fills."""
-        decoding = Decoding.parse({name: arguments[name] for name in Decoding.model_fields})
+        decoding = Decoding.among(arguments)
         lookup = self._lookup(arguments["prompt"], arguments["context"])
         draft, is_scored = lookup.draft, not (decoding.tools or decoding.wants_json)
         has_source = self.retriever is not None or lookup.given or draft.passages

@@ -22,6 +22,15 @@ Retriever: TypeAlias = Callable[[str], _Found | Awaitable[_Found]]
 """A function, plain or async, from a query to passages, best first."""
 
 
+def takes_earlier(retriever: Retriever) -> bool:
+    """Whether a retriever has the keyword `earlier`, for the user's message before the query."""
+    try:
+        earlier = inspect.signature(retriever).parameters.get("earlier")
+    except ValueError:  # A built-in function may have no signature.
+        return False
+    return earlier is not None and earlier.kind is earlier.KEYWORD_ONLY
+
+
 class Fallback(Protocol):
     """A `ConfidenceLM` or an `AdaptiveRAG`."""
 

@@ -4,9 +4,8 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from functools import partial
 
-from lovec.documents.folder import FolderRetriever
 from lovec.generation.draft import Draft
-from lovec.retrieval.events import Retriever, Search
+from lovec.retrieval.events import Retriever, Search, takes_earlier
 from lovec.retrieval.passages import add_passages
 from lovec.retrieval.queries import last_questions, recent_chat, standalone_question
 from lovec.retrieval.settings import RetrievalOptions
@@ -90,11 +89,7 @@ class Lookup:
         """Return a search for the question, and for some more words if they are given."""
         assert self.retriever is not None
         retriever, messages = self.retriever, self.draft.claim.messages
-        # A folder's search weighs a chat's turns itself. A subclass's may take only the query.
-        if (
-            isinstance(retriever, FolderRetriever)
-            and type(retriever).__call__ is FolderRetriever.__call__
-        ):
+        if takes_earlier(retriever):
             earlier, question = last_questions(messages)
             retriever = partial(retriever, earlier=earlier)
         else:

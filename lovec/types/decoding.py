@@ -65,3 +65,8 @@ class Decoding(BaseModel):
         """Check a caller's keyword arguments. None stands for one that was not given."""
         with as_input_error("Bad decoding option."):
             return cls.model_validate({name: v for name, v in options.items() if v is not None})
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """`parse`, for the decoding options among a function's other arguments."""
+        return cls.parse({name: arguments.get(name) for name in cls.model_fields})

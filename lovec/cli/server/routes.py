@@ -20,7 +20,6 @@ from lovec.cli.server.proxy import relay
 from lovec.cli.server.replies import Json, Presenter, events, replies
 from lovec.cli.server.requests import ChatRequest, ScoreRequest
 from lovec.errors import InputError, LovecError
-from lovec.text.prompts import Messages
 from lovec.types.decoding import Decoding
 from lovec.types.passage import to_passages
 
@@ -48,11 +47,6 @@ async def _page(request: Request) -> Response:
     return FileResponse(Path(__file__).parent / "page" / file, 200, _PAGE_HEADERS, kind)
 
 
-def _query(chat: Messages) -> str:
-    """Return what to search the documents for: the user's last two messages."""
-    return " ".join([message["content"] for message in chat if message["role"] == "user"][-2:])
-
-
 async def _replies(
     request: ChatRequest, setup: Setup, defaults: Mapping[str, Any], name: str, mark_below: float
 ) -> AsyncGenerator[Json]:
@@ -65,7 +59,7 @@ async def _replies(
         with suppress(InputError):  # What the scorer can't read, such as a picture, has no scores.
             chat = request.chat
         if chat and setup.documents is not None:
-            passages = await runtime.in_thread(setup.passages_for, _query(chat), "", passages)
+            passages = await runtime.in_thread(setup.passages_for, chat, "", passages)
         body, scored = request.forwarded(defaults), None if wants_json else chat
         return runtime.aiterate(relay(setup.lm, body, scored, passages, mark_below))
     options = request.options(defaults, model)
@@ -126,7 +120,7 @@ def create_app(setup: Setup, decoding: Mapping[str, Any], mark_below: float = 0)
     async def score(request: ScoreRequest) -> Response:
         chat, text, given = request.chat, request.text, to_passages(request.context)
         whole = text if isinstance(text, str) else "\n".join(text)
-        passages = await runtime.in_thread(setup.passages_for, _query(chat), whole, given)
+        passages = await runtime.in_thread(setup.passages_for, chat, whole, given)
         answer = await setup.lm.atag(chat, text, context=passages)
         fields = await runtime.in_thread(lambda: answer.to_dict(compact=True))
         return JSONResponse({"model": name, **fields})
