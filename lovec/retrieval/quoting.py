@@ -1,7 +1,7 @@
 """Finding the quote behind a sentence that is reworded or translated."""
 
 from lovec.errors import ModelLoadError
-from lovec.text.quotes import best_quotes, find_evidence, quotes_in, terms
+from lovec.text.quotes import best_quotes, quotes_in, terms
 from lovec.types.statement import Evidence, Statement
 
 
@@ -15,10 +15,12 @@ def requoted(statement: Statement, question: str) -> Statement:
     text, passages, old = statement.text, statement.sources, statement.evidence
     words = set(terms(text))
     is_weak = old and len(words.intersection(terms(old.quote))) < len(words) / 2
-    if not is_weak or old != find_evidence(text, question, passages):
+    if not (old and is_weak):
         return statement
     places = best_quotes(text, question, passages)
     quotes = [(passages[i], quotes_in(passages[i].text)[j]) for i, j in places]
+    if [(old.passage, old.quote)] != [(passage, quote.text) for passage, quote in quotes[:1]]:
+        return statement
     try:
         passage, quote = max(quotes, key=lambda pair: relevance(text, pair[1].prose))
     except ModelLoadError:

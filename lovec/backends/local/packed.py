@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from transformers import AttentionInterface
 
-from lovec.backends.local.kv_cache import Row, kept_places
+from lovec.backends.local.kv_cache import Row, kept_places, positions
 from lovec.backends.local.scheduler import Engine
-from lovec.backends.local.stock import rotary_limits, run_model
+from lovec.backends.local.stock import input_row, rotary_limits, run_model
 
 ATTENTION = "lovec_packed"
 
@@ -58,7 +58,8 @@ class PackedEngine(Engine):
     def forward(self, rows: Sequence[Row]) -> np.ndarray:
         _rows.set(rows)
         keep = kept_places(rows)  # As a tensor, it would be on the first of several GPUs.
-        inputs = {"position_ids": True, "logits_to_keep": keep or [0], "use_cache": False}
+        places = input_row(self.model, positions(rows))
+        inputs = {"position_ids": places, "logits_to_keep": keep or [0], "use_cache": False}
         logits = run_model(self.model, rows, self.layers, **inputs).logits[0, : len(keep)]
         return np.asarray(logits.float().log_softmax(dim=-1).cpu())
 

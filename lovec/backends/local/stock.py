@@ -31,18 +31,15 @@ _COST_OF_A_STEP = 8
 """A token that goes through the model alone costs about this many in a long pass."""
 
 
-def run_model(model: Any, rows: Sequence[Row], layers: Sequence[int], **inputs: Any) -> Any:
-    """Pass the rows' tokens through a model, store the states of `layers`, and return its output.
+def input_row(model: Any, values: list[int]) -> torch.Tensor:
+    """Return numbers as a batch of one, where the model takes them. If offloaded, on the CPU."""
+    return torch.tensor([values], device="cpu" if model.device.type == "meta" else model.device)
 
-    Args:
-        inputs: The model's other inputs. `position_ids` is only a flag: they follow from the rows.
-    """
-    device = "cpu" if model.device.type == "meta" else model.device  # That of an offloaded model.
-    if inputs.pop("position_ids", False):
-        inputs["position_ids"] = torch.tensor([positions(rows)], device=device)
-    tokens = torch.tensor([new_tokens(rows)], device=device)
+
+def run_model(model: Any, rows: Sequence[Row], layers: Sequence[int], **inputs: Any) -> Any:
+    """Pass the rows' tokens and `inputs` through a model, and store the states of `layers`."""
     with watching(model, layers) as states:
-        output = model(input_ids=tokens, **inputs)
+        output = model(input_ids=input_row(model, new_tokens(rows)), **inputs)
     if layers:
         store_states(rows, torch.stack([states[layer] for layer in layers]).numpy())
     return output
@@ -129,14 +126,12 @@ class StockEngine(Engine):
         return shared == len(past.tokens) and is_cheap
 
     def _extend(self, past: _Past, row: Row) -> torch.Tensor:
-        offered = {
-            "logits_to_keep": max(1, row.kept),
-            "use_cache": self._cache_name is not None,
-            "position_ids": row.start > 0,
-        }
+        offered = {"logits_to_keep": max(1, row.kept), "use_cache": self._cache_name is not None}
         inputs: dict[Any, Any] = {name: offered[name] for name in offered.keys() & self._accepted}
         if row.start:
             inputs[self._cache_name] = past.cache
+        if row.start and "position_ids" in self._accepted:
+            inputs["position_ids"] = input_row(self.model, positions([row]))
         output = run_model(self.model, [row], self.layers, **inputs)
         caches = (output[name] for name in _CACHE_NAMES if name in output and self._cache_name)
         past.tokens, past.cache = row.cache.tokens[: row.end], next(caches, None)

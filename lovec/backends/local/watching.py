@@ -26,9 +26,9 @@ def watching(model: Any, layers: Sequence[int]) -> Iterator[dict[int, torch.Tens
     def leaving(layer: int, module: object, _: object, output: Any) -> None:
         entering(layer, module, [output[0]], {})
 
+    decoder, blocks = _stack_of(model) if layers else (model, [])
     with ExitStack() as hooks:
         for layer in layers:
-            decoder, blocks = _stack_of(model)
             hooks.enter_context(
                 blocks[layer].register_forward_pre_hook(partial(entering, layer), with_kwargs=True)
                 if layer < len(blocks)
