@@ -1,8 +1,13 @@
 """Replacing a file in one step, so that a failure leaves the old one whole."""
 
 import shutil
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
+
+from lovec.errors import InputError
 
 
 def replace_file(file: Path, content: bytes) -> None:
@@ -28,3 +33,11 @@ def put_in_place(draft: Path, file: Path) -> None:
     if file.exists():
         shutil.copymode(file, draft)
     draft.replace(file)
+
+
+def sole_writer(lock: Path, folder: Path) -> AbstractContextManager[object]:
+    """Hold the file `lock` for a run that writes to `folder`. A second run is refused."""
+    try:
+        return FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another run is writing to {folder}.") from None

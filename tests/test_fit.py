@@ -249,7 +249,7 @@ def test_a_fit_replaces_nothing_unasked(base, fitted, tmp_path):
     with pytest.raises(InputError, match="is an adapter"):
         fit("lovec", tmp_path)
     (tmp_path / "unfinished-fit").mkdir()
-    with FileLock(tmp_path / "unfinished-fit/lock"), pytest.raises(InputError, match="Another fit"):
+    with FileLock(tmp_path / "unfinished-fit/lock"), pytest.raises(InputError, match="Another run"):
         fit(base, tmp_path)
 
 

@@ -98,7 +98,7 @@ def test_reproduce_runs_the_bundled_plan_and_goes_on_after_a_stop(base, serve, m
     write(Path("evidence.jsonl"), [{"entity": r["entity"], "evidence": "Other."} for r in ROWS])
     with pytest.raises(InputError, match="grpo_free has another model, data or plan"):
         reproduce.main([*flags, "--evidence", "evidence.jsonl"])
-    with FileLock("out/steps/lock"), pytest.raises(InputError, match="Another run is at work"):
+    with FileLock("out/steps/lock"), pytest.raises(InputError, match="Another run is writing"):
         reproduce.main(flags)
     write(Path("rated.jsonl"), ROWS[1:])
     with pytest.raises(InputError, match="another model, data or plan"):

@@ -23,6 +23,18 @@ TAGGING_INSTRUCTION = (
 )
 
 
+def check_version(fields: object, newest: int) -> None:
+    """Raise `ValueError` unless a file's fields have a `format_version` up to `newest`."""
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise ValueError("it has no valid format_version")
+    if version > newest:
+        raise ValueError(
+            f"it is from a newer release (format version {version}; this one reads up to "
+            f"{newest}). Upgrade lovec"
+        )
+
+
 class Settings(BaseModel):
     """How a model expects to be prompted.
 
@@ -84,14 +96,7 @@ class Settings(BaseModel):
         file = Path(path) / SETTINGS_FILE if Path(path).is_dir() else Path(path)
         try:
             fields = json.loads(file.read_bytes())
-            version = fields.get("format_version") if isinstance(fields, dict) else None
-            if not isinstance(version, int) or version < 1:
-                raise ValueError("it has no valid format_version")
-            if version > FORMAT_VERSION:
-                raise ValueError(
-                    f"it is from a newer release (format version {version}; this one reads up to "
-                    f"{FORMAT_VERSION}). Upgrade lovec"
-                )
+            check_version(fields, FORMAT_VERSION)
             if unknown := ", ".join(sorted(fields.keys() - cls.model_fields.keys())):
                 raise ValueError(f"it is from a newer release, or has misspelt fields: {unknown}")
             if str(fields.get("scorer")).startswith("./"):

@@ -14,12 +14,12 @@ from lovec.cli.options import url_key
 from lovec.data.bundled import own_or_bundled
 from lovec.data.catalog import READERS, load_questions
 from lovec.data.wikipedia import WIKIPEDIA_API, add_articles
-from lovec.errors import InputError
 from lovec.files import progress_folder
 from lovec.judges.options import JudgeOptions
 from lovec.labelling.output import Labelling
 from lovec.loading.engines import Engine
 from lovec.plain import load_plain
+from lovec.types.checks import check_count
 from lovec.types.decoding import Decoding
 
 
@@ -49,8 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     decoding = Decoding.parse(
         {"max_new_tokens": args.max_new_tokens, "temperature": args.temperature, "seed": 0}
     )
-    if args.batch_size < 1:
-        raise InputError("--batch-size must be 1 or more.")
+    check_count(args.batch_size, "--batch-size")
     questions = load_questions(args.dataset, map(own_or_bundled, args.data), args.evidence)
     if args.wikipedia:
         add_articles(questions, cache, args.wikipedia_api)

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Literal
 
 import yaml
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from lovec.checkpoints.settings import SETTINGS_FILE
 from lovec.cli import evaluate, train
 from lovec.data.bundled import own_or_bundled
 from lovec.errors import InputError
+from lovec.files import sole_writer
 from lovec.types.records import read_text, validate
 
 _RECORDS = Path("steps")
@@ -58,11 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if any(folder.glob("*")) and not (folder / _RECORDS).is_dir():
         raise InputError(f"{folder} holds other files. Choose another --output.")
     (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
-    try:
-        turn = FileLock(folder / _RECORDS / "lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another run is at work in {folder}.") from None
-    with turn, chdir(folder):  # Its runs then have short names in the tables, and it can be moved.
+    # Inside the folder, its runs have short names in the tables, and it can be moved.
+    with sole_writer(folder / _RECORDS / "lock", folder), chdir(folder):
         for kind, *flags in steps.values():  # A bad flag shows now, and not after the runs.
             (train if kind == "train" else evaluate).parse(flags)
         for name, (kind, *flags) in steps.items():

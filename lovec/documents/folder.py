@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from lovec.cache import CacheFolder
 from lovec.documents.files import OTHER_KIND, Listing, list_files
 from lovec.errors import InputError, ModelLoadError, printable
-from lovec.types.checks import check_text
+from lovec.types.checks import check_count, check_text
 from lovec.types.passage import Passage
 
 if TYPE_CHECKING:
@@ -64,11 +64,9 @@ class FolderRetriever:
     ) -> None:
         if not isinstance(path, str | os.PathLike) or path == "":
             raise InputError(f"The documents must be given as a folder's path, not {path!r}.")
-        limits = {"k": k} if max_embedded is None else {"k": k, "max_embedded": max_embedded}
-        for name, number in limits.items():
-            if isinstance(number, bool) or not isinstance(number, int) or number < 1:
-                raise InputError(f"{name} must be 1 or more, not {number!r}.")
-        self.path, self.k = Path(path).expanduser().absolute(), k
+        if max_embedded is not None:
+            check_count(max_embedded, "max_embedded")
+        self.path, self.k = Path(path).expanduser().absolute(), check_count(k, "k")
         self.embeddings, self.max_embedded, self.cache = embeddings, max_embedded, cache
         self.device, self.follow_links = device, follow_links
         self.skipped: dict[str, str] = {}

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
-
 from lovec.backends.view import Model
 from lovec.cache import Cache
 from lovec.calibration.calibrator import Calibrator
@@ -15,7 +13,7 @@ from lovec.checkpoints.checkpoint import ADAPTER_CONFIG, CARD, PROBE_FILE, Check
 from lovec.checkpoints.saving import may_write_card
 from lovec.checkpoints.settings import Settings
 from lovec.errors import InputError
-from lovec.files import put_in_place
+from lovec.files import put_in_place, sole_writer
 from lovec.fitting.corpus import TWINS, Source, bundled_sources, user_source, within_budget
 from lovec.fitting.heads import Sample, fit_heads
 from lovec.fitting.report import Figures, Report
@@ -23,6 +21,7 @@ from lovec.fitting.retrieval import fit_retrieval
 from lovec.fitting.states import middle_layers, open_reader, read_answers
 from lovec.scorers.probe import Probe
 from lovec.scorers.signals import Wording
+from lovec.types.checks import check_count
 
 CUE = " Wait, that's"
 FEWEST_TOKENS = 3000
@@ -74,11 +73,7 @@ def fit(
     Returns:
         How the probe did on sentences that were held out from its fit.
     """
-    tokens = DEFAULT_TOKENS if tokens is None else tokens
-    if not isinstance(tokens, int) or tokens < FEWEST_TOKENS:
-        raise InputError(
-            f"tokens must be a whole number of {FEWEST_TOKENS} or more, not {tokens!r}."
-        )
+    tokens = check_count(DEFAULT_TOKENS if tokens is None else tokens, "tokens", FEWEST_TOKENS)
     if backend not in (None, "4bit", "transformers"):
         raise InputError(f"backend must be '4bit' or 'transformers', not {backend!r}.")
     files = [data] if isinstance(data, str | Path) else data
@@ -146,11 +141,7 @@ def staged_output(output: str | Path, *, overwrite: bool) -> Iterator[Path]:
             if (folder / name).exists():
                 raise InputError(f"{folder} already holds a {name}. Choose a new folder.")
     (work / "files").mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(work / "lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another fit is writing to {folder}.") from None
-    with lock:
+    with sole_writer(work / "lock", folder):
         yield work / "files"
         # The probe goes last, since it marks a finished folder.
         for file in sorted((work / "files").iterdir(), key=lambda file: file.name == PROBE_FILE):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from lovec import runtime
 from lovec.errors import BackendError, BatchError, InputError, LovecError
 from lovec.types.answer import Answer
+from lovec.types.checks import check_count
 
 T = TypeVar("T")
 
@@ -41,8 +42,7 @@ def run_batch(
     """The answers, in order. As one ends the next starts, and a failure stops no other."""
     from tqdm.auto import tqdm
 
-    if not isinstance(batch_size, int) or batch_size < 1:
-        raise InputError(f"batch_size must be a whole number of 1 or more, not {batch_size!r}.")
+    check_count(batch_size, "batch_size")
     results: list[Any] = [None] * len(items)
     waiting = enumerate(items)
 

@@ -11,6 +11,7 @@ from lovec.checkpoints.settings import SETTINGS_FILE
 from lovec.errors import InputError
 from lovec.loading.tags import require_tags, warn_if_uncalibrated
 from lovec.text.prompts import Prompter
+from lovec.types.checks import check_count
 
 Engine = Literal["transformers", "4bit", "vllm"]
 
@@ -33,8 +34,7 @@ def load(
     if engine not in (None, *get_args(Engine)):
         raise InputError(f"backend must be 'transformers', '4bit' or 'vllm', not {engine!r}.")
     for name in options.keys() & _COUNTS:
-        if not isinstance(options[name], int) or options[name] < 1:
-            raise InputError(f"{name} must be a whole number from 1 up, not {options[name]!r}.")
+        check_count(options[name], name)
     if checkpoint.settings.has_probe:
         from lovec.scorers.probe import Probe
 

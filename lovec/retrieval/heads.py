@@ -14,6 +14,7 @@ from safetensors.numpy import save
 
 from lovec import runtime
 from lovec.checkpoints.checkpoint import RETRIEVAL_FILE, loading
+from lovec.checkpoints.settings import check_version
 from lovec.errors import ModelLoadError
 from lovec.files import replace_file
 from lovec.retrieval.readers import read_encoded, read_states
@@ -48,8 +49,7 @@ async def weigh(scorer: Scorer, claim: Claim, *names: str) -> list[float]:
 def load_weights(file: Path) -> dict[str, np.ndarray]:
     """Return the weights of each head in a file that `save_weights` wrote."""
     with loading(f"the retrieval heads in {file}"), safe_open(file, "numpy") as stored:
-        if (version := json.loads(stored.metadata()["lovec"])["format_version"]) > FORMAT_VERSION:
-            raise ValueError(f"format version {version} is from a newer release. Upgrade lovec")
+        check_version(json.loads(stored.metadata()["lovec"]), FORMAT_VERSION)
         weights = {name: stored.get_tensor(name) for name in stored.offset_keys()}
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise ValueError("the weights are damaged")

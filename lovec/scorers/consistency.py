@@ -8,7 +8,7 @@ from typing import Any
 from lovec import runtime
 from lovec.backends.plain import plain_transcript
 from lovec.backends.view import Model
-from lovec.errors import ContextWindowError, InputError
+from lovec.errors import ContextWindowError
 from lovec.scorers.base import Claim, Score
 from lovec.scorers.checker import Checker, Weights
 from lovec.scorers.evidence import EvidenceScorer
@@ -17,6 +17,7 @@ from lovec.text.prompts import with_instruction
 from lovec.text.tags import CLOSE, OPEN
 from lovec.text.thoughts import without_thoughts
 from lovec.types.answer import Usage
+from lovec.types.checks import check_count
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage
 
@@ -51,8 +52,7 @@ class ConsistencyScorer:
     def __init__(
         self, writer: Model, *, samples: int = 4, device: str | None = None, **hub: Any
     ) -> None:
-        if not isinstance(samples, int) or samples < 1:
-            raise InputError(f"samples must be a whole number from 1 up, not {samples!r}.")
+        check_count(samples, "samples")
         self._writer, self._seeds = writer, range(_FIRST_SEED, _FIRST_SEED + samples)
         self._checker, self._weights = Checker(device, **hub), Weights.bundled("consistency")
         self.fingerprint = f"{self._checker.fingerprint} {samples}"

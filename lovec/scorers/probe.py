@@ -13,6 +13,7 @@ from safetensors.numpy import save
 
 from lovec.backends.view import Model
 from lovec.checkpoints.checkpoint import PROBE_FILE
+from lovec.checkpoints.settings import check_version
 from lovec.errors import ModelLoadError
 from lovec.scorers.base import Claim, Score
 from lovec.scorers.reading import Reading, read
@@ -102,11 +103,7 @@ class Probe:
             with safe_open(file, "numpy") as stored:
                 header = dict(json.loads((stored.metadata() or {})["lovec"]))
                 arrays = {name: stored.get_tensor(name) for name in stored.offset_keys()}
-            if (version := header["format_version"]) > FORMAT_VERSION:
-                raise ValueError(
-                    f"it is from a newer release (format version {version}; this one reads up to "
-                    f"{FORMAT_VERSION}). Upgrade lovec"
-                )
+            check_version(header, FORMAT_VERSION)
             layers, width = tuple(header["layers"]), header["width"]
             heads, kinds = _named_weights(arrays, len(layers), width)
             return cls(layers, width, header["cue"], heads, kinds, file.parent)

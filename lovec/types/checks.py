@@ -19,6 +19,13 @@ def check_text(text: object, name: str) -> str:
     return text
 
 
+def check_count(count: object, name: str, least: int = 1) -> int:
+    """Return `count` if it is a whole number of `least` or more."""
+    if isinstance(count, bool) or not isinstance(count, int) or count < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {count!r}.")
+    return count
+
+
 def given(**fields: Any) -> dict[str, Any]:
     """Leave out what was not passed, so that pydantic reports it as missing."""
     return {name: value for name, value in fields.items() if value is not UNSET}
