@@ -76,7 +76,19 @@ def test_it_declines_if_what_is_left_does_not_answer(writing, verdicts):
     assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).declined
 
 
-@pytest.mark.parametrize(("chance", "declined"), [(0.7, True), (0.95, False)])
+def test_a_copy_of_the_wrong_passage_is_declined(writing, verdicts):
+    verdicts["answers"] = lambda claim: any("Refunds" in p.text for p in claim.passages)
+    rag = AdaptiveRAG(writing([OTHER.text]), Retriever([REFUNDS, OTHER]), grounded=True)
+    assert rag.generate(QUESTION).declined
+
+
+def test_a_short_answer_in_the_writers_own_words_is_not_weighed_again(writing, verdicts):
+    verdicts["answers"] = lambda claim: REFUNDS in claim.passages
+    rag = AdaptiveRAG(writing(["14 days."]), Retriever([REFUNDS]), grounded=True)
+    assert rag.generate(QUESTION).text == "14 days."
+
+
+@pytest.mark.parametrize(("chance", "declined"), [(0.6, True), (0.7, False)])
 def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts, chance, declined):
     verdicts["answers"] = chance
     lm = writing([RIGHT], scorer=(scorer := Quoted()))

@@ -12,11 +12,12 @@ from lovec.retrieval.lookup import LIKELY, Lookup
 from lovec.retrieval.quoting import requoted
 from lovec.scorers.base import Claim, model_of, needs_passages
 from lovec.text.prompts import Messages
+from lovec.text.quotes import terms
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
-_CAUTION = 25
+_CAUTION = 10
 """What the odds of a whole answer are divided by, chosen on dev questions."""
 
 _DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
@@ -102,12 +103,20 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
         if statement.kind == "refusal" and statement.confidence < threshold:
             written[place] = statement.model_copy(update={"confidence": threshold})
     kept = written.filter(threshold)
-    claims = [statement.text for statement in kept if statement.kind == "claim"]
+    claims = [statement for statement in kept if statement.kind == "claim"]
     if not claims or not _holds_as_a_whole(lookup, written):
         return Answer()
     is_whole = len(claims) == sum(statement.kind != "no_claim" for statement in written)
-    answers = is_whole or await lookup.chance_of_answer("\n".join(claims)) >= LIKELY
-    return kept if answers else Answer()
+    if is_whole and not _is_copy(claims[0]):  # The head would take a bare "Yes." for no answer.
+        return kept
+    chance = await lookup.chance_of_answer("\n".join(claim.text for claim in claims))
+    return kept if chance >= LIKELY else Answer()
+
+
+def _is_copy(statement: Statement) -> bool:
+    """Whether a sentence has just its quote's words. It is then supported, whatever was asked."""
+    evidence = statement.evidence
+    return evidence is not None and terms(statement.text) == terms(evidence.quote)
 
 
 def _holds_as_a_whole(lookup: Lookup, written: Answer) -> bool:

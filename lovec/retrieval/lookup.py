@@ -105,7 +105,7 @@ class Lookup:
         """Return the chance that the prompt's passages answer the question, or that `by` does."""
         claim = self.draft.claim
         if by is not None:
-            claim = Claim("", claim.messages, (Passage(by),))
+            claim = Claim("", to_messages(recent_chat(claim.messages)), (Passage(by),))
         (chance,) = await self._weigh(claim, "answers") if claim.passages else (0.0,)
         what = "passages answer" if by is None else "supported sentences answer"
         self.record(f"The chance that the {what} the question is {chance:.2f}.")
