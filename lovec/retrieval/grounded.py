@@ -15,6 +15,7 @@ from lovec.text.prompts import Messages
 from lovec.text.quotes import terms
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
+from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
 _CAUTION = 10
@@ -109,8 +110,10 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
     is_whole = len(claims) == sum(statement.kind != "no_claim" for statement in written)
     if is_whole and not _is_copy(claims[0]):  # The head would take a bare "Yes." for no answer.
         return kept
-    chance = await lookup.chance_of_answer("\n".join(claim.text for claim in claims))
-    return kept if chance >= LIKELY else Answer()
+    # A copy may leave its subject to the title and heading, so those stay with it.
+    source = claims[0].evidence.passage if claims[0].evidence else Passage("")
+    left = source.model_copy(update={"text": "\n".join(claim.text for claim in claims)})
+    return kept if await lookup.chance_of_answer(left) >= LIKELY else Answer()
 
 
 def _is_copy(statement: Statement) -> bool:

@@ -101,11 +101,11 @@ class Lookup:
         budget = self.options.max_context_tokens
         return add_passages(self.draft, self.given, search.found, budget, reserve)
 
-    async def chance_of_answer(self, by: str | None = None) -> float:
+    async def chance_of_answer(self, by: Passage | None = None) -> float:
         """Return the chance that the prompt's passages answer the question, or that `by` does."""
         claim = self.draft.claim
         if by is not None:
-            claim = Claim("", to_messages(recent_chat(claim.messages)), (Passage(by),))
+            claim = Claim("", to_messages(recent_chat(claim.messages)), (by,))
         (chance,) = await self._weigh(claim, "answers") if claim.passages else (0.0,)
         what = "passages answer" if by is None else "supported sentences answer"
         self.record(f"The chance that the {what} the question is {chance:.2f}.")
