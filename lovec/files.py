@@ -1,4 +1,4 @@
-"""Replacing a file in one step, so that a failure leaves the old one whole."""
+"""Writing files safely: each is replaced in one step, and a folder has one writer at a time."""
 
 import shutil
 from contextlib import AbstractContextManager

@@ -233,7 +233,7 @@ def test_a_folder_weighs_the_earlier_question_and_the_writer_rewords_nothing(wri
 def test_any_retriever_can_ask_for_the_earlier_question(writing):
     asked = []
 
-    def search(query, *, earlier):
+    def search(query, *, earlier=""):
         asked.append((earlier, query))
         return [REFUNDS]
 

@@ -321,7 +321,7 @@ def test_the_flags_are_defaults_and_minus_one_is_no_limit(upstream, proxied, lm)
 
 
 def test_with_documents_fields_errors_and_usage_pass_too(upstream, lm):
-    def documents(query):
+    def documents(query, *, earlier=""):
         return [Passage("Oslo is in Norway.")]
 
     answering(upstream, ["Oslo is in Norway."])

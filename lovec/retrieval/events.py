@@ -9,7 +9,7 @@ import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 from lovec import runtime
 from lovec.errors import RetrievalError
@@ -22,11 +22,11 @@ Retriever: TypeAlias = Callable[[str], _Found | Awaitable[_Found]]
 """A function, plain or async, from a query to passages, best first."""
 
 
-def takes_earlier(retriever: Retriever) -> bool:
+def takes_earlier(retriever: Retriever) -> TypeGuard[Callable[..., Any]]:
     """Whether a retriever has the keyword `earlier`, for the user's message before the query."""
     try:
         earlier = inspect.signature(retriever).parameters.get("earlier")
-    except ValueError:  # A built-in function may have no signature.
+    except (ValueError, TypeError, NameError):  # Not every callable's signature can be read.
         return False
     return earlier is not None and earlier.kind is earlier.KEYWORD_ONLY
 
