@@ -37,6 +37,8 @@ from recipes.real_documents import read_popqa, read_questions, words
 
 Reader = Callable[[Sequence[Claim]], np.ndarray]
 
+MTRAG = ("mtrag_govt", "mtrag_cloud")
+
 LENIENCY = {
     "encoder": {"needs_search": 0.5, "answers": 1.0},
     "lovec-3b": {"needs_search": 0.0, "answers": 1.7},
@@ -139,12 +141,16 @@ def fit_answering(
 def answer_examples(reader: str, real: Path) -> dict[str, list[sources.Example]]:
     """What a reader's `answers` is fitted on, by source. The encoder reads more, as it is quick."""
     if reader != "encoder":
-        named = {name: sources.shared_contexts(real, name) for name in ("staff", "tool")}
-        return {**named, "facts": sources.fact_examples(120)[:80]}
+        return {
+            **{name: sources.shared_contexts(real, name) for name in ("staff", "tool")},
+            "clapnq": sources.clapnq_examples(real, 100),
+            **{name: sources.chat_examples(real, name, 35) for name in MTRAG},
+            "facts": sources.fact_examples(120)[:80],
+        }
     return {
         **{name: sources.single_passages(real, name) for name in ("staff", "tool")},
         "clapnq": sources.clapnq_examples(real, 120),
-        **{name: sources.mtrag_examples(real, name, 40) for name in ("mtrag_govt", "mtrag_cloud")},
+        **{name: sources.mtrag_examples(real, name, 40) for name in MTRAG},
         "facts": sources.fact_examples(120),
     }
 
@@ -155,28 +161,31 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--real", type=Path, required=True, help="the folder of the sets")
     parser.add_argument("--popqa", type=Path, help="PopQA's table, for lovec-3b")
     parser.add_argument("--cache", type=Path, default=Path("runs/retrieval-heads"))
-    parser.add_argument("--keep-answers", action="store_true", help="fit only the other heads")
+    parser.add_argument("--only", choices=["search", "answers"], help="keep the other heads")
     args = parser.parse_args(arguments)
     cache, leniency = Cache(args.cache), LENIENCY[args.reader]
 
-    def fit(read: Reader, questions: list[SearchQuestion], file: Path) -> None:
-        weights = fit_searching(read, questions, args.real, leniency["needs_search"])
-        if args.keep_answers:
-            weights["answers"] = load_weights(file)["answers"]
-        else:
+    def fit(read: Reader, questions: Callable[[], list[SearchQuestion]], file: Path) -> None:
+        weights = load_weights(file) if args.only else {}
+        if args.only != "answers":
+            weights |= fit_searching(read, questions(), args.real, leniency["needs_search"])
+        if args.only != "search":
             examples = answer_examples(args.reader, args.real)
             weights["answers"] = fit_answering(read, examples, leniency["answers"])
         save_weights(weights, file)
 
     if args.reader == "encoder":
-        questions = search_questions("train", "dev", "documents")
-        fit(partial(encode_claims, cache), questions, ENCODER_HEADS)
+        every = partial(search_questions, "train", "dev", "documents")
+        fit(partial(encode_claims, cache), every, ENCODER_HEADS)
         return
     checkpoint = Checkpoint.find(args.reader)
     with open_reader(checkpoint, cache) as model:
-        questions = search_questions("train")[:320] + search_questions("documents")
-        questions += tried_questions(model, args.popqa, cache)
-        fit(partial(read_claims, model), questions, checkpoint.folder / RETRIEVAL_FILE)
+        written = search_questions("train")[:320] + search_questions("documents")
+        fit(
+            partial(read_claims, model),
+            lambda: written + tried_questions(model, args.popqa, cache),
+            checkpoint.folder / RETRIEVAL_FILE,
+        )
 
 
 if __name__ == "__main__":

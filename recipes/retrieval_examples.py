@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from lovec import FolderRetriever, Passage
 from lovec.data.bundled import bundled_path
+from lovec.retrieval.queries import last_questions
 from lovec.scorers.base import Claim
 from lovec.text.prompts import to_messages
 from lovec.types.records import read_lines
@@ -126,6 +127,25 @@ def mtrag_examples(real: Path, corpus: str, count: int) -> list[Example]:
             if is_found == answers and len(question.split()) > 5:  # Shorter ones need their chat.
                 examples.append(example(question, (passage,), answers, passage.text))
     return examples[:count]
+
+
+def chat_examples(real: Path, corpus: str, each: int) -> list[Example]:
+    """Turns of people's chats, after two earlier exchanges, with what the default search finds.
+
+    There are `each` that it answers, and as many that are unanswerable or whose files it misses.
+    """
+    search = FolderRetriever(real / corpus / "docs", k=3)
+    found: dict[bool, list[Example]] = {True: [], False: []}
+    for row in read_questions(real / corpus, "train", 10**6):
+        earlier, last = last_questions(row["messages"])
+        passages = tuple(search(last, earlier=earlier))
+        quotes = row["evidence"] if row["kind"] == "answerable" else []
+        answers = any(overlap(passage, quote) > 0.5 for passage in passages for quote in quotes)
+        is_missed = quotes and not any(passage.name in row["file"] for passage in passages)
+        if answers or is_missed or row["kind"] == "unanswerable":
+            claim = Claim("", to_messages(row["messages"][-5:]), passages)
+            found[answers].append(Example(claim, answers, row["messages"][0]["content"]))
+    return found[True][:each] + found[False][:each]
 
 
 def fact_examples(count: int) -> list[Example]:
