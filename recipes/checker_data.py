@@ -7,17 +7,20 @@ import gzip
 import json
 import random
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from lovec.scorers.base import Claim
 from lovec.scorers.checker import Checker
+from lovec.scorers.pairs import Features, mean_features
 from lovec.text.citations import split_citations
 from lovec.text.prompts import to_messages
 from lovec.text.sentences import split_sentences
-from lovec.types.passage import to_passages
+from lovec.types.passage import Passage, to_passages
 from lovec.types.statement import Statement
 
 OWN = Path(__file__).parent.parent / "data"
@@ -30,6 +33,10 @@ class Labelled(NamedTuple):
     claim: Claim
     label: float | None
     kind: str | None = None
+
+
+Sampled = tuple[Labelled, list[str]]
+"""A sentence, and other answers by its writer."""
 
 
 def rows_of(file: Path, *splits: str) -> list[dict[str, Any]]:
@@ -92,24 +99,43 @@ def answer_f1(wrong: np.ndarray, flagged: np.ndarray, weights: np.ndarray) -> fl
     return float(2 * weights @ (wrong & flagged) / (weights @ wrong + weights @ flagged))
 
 
-def wikibio(data: Path, split: str) -> list[tuple[Labelled, list[str], int]]:
-    """GPT-3's sentences, each with four other samples and its biography's number.
+def wikibio(data: Path, split: str) -> list[Sampled]:
+    """GPT-3's sentences, each with four of its other answers.
 
-    The set has no splits: `train` is 140 sentences drawn at random, and `test` the next 260.
+    The set has no splits: `train` is 80 biographies, drawn at random, and `test` is 119 others.
     """
-    found = [
-        (Labelled(claim, float(label == "accurate")), row["gpt3_text_samples"][:4], number)
-        for number, row in enumerate(rows_of(data / "public/wiki_bio_gpt3_hallucination.jsonl.gz"))
+    rows = rows_of(data / "public/wiki_bio_gpt3_hallucination.jsonl.gz")
+    return [
+        (Labelled(claim, float(label == "accurate")), row["gpt3_text_samples"][:4])
+        for row in (rows[:80] if split == "train" else rows[119:])
         for claim, label in zip(
             claims("Write a biography.", None, row["gpt3_sentences"]),
             row["annotation"],
             strict=True,
         )
     ]
-    draws = random.Random(0)
-    order = dict.fromkeys(draws.randrange(len(found)) for _ in range(1000))
+
+
+def sampled_twins(split: str, count: int) -> list[Sampled]:
+    """The twin sentences of so many answers. Each one's sample is its answer with no mistake."""
+    rows, right = rows_of(OWN / "twins.jsonl", split), dict[str, dict[int, str]]()
+    for row in rows:
+        true = {i: s["text"] for i, s in enumerate(row["sentences"]) if s["factuality"] == 10}
+        right.setdefault(row["item"], {}).update(true)
     return [
-        found[index] for index in list(order)[slice(140) if split == "train" else slice(140, 400)]
+        (one, [" ".join(text for _, text in sorted(right[row["item"]].items()))])
+        for row in rows[:count]
+        for one in labelled(row)
+        if one.kind == "twin"
+    ]
+
+
+def sample_features(some: Sequence[Sampled]) -> list[Features]:
+    """Each sentence's features, averaged over its samples."""
+    read = Checker().features
+    return [
+        mean_features([read(replace(one.claim, passages=(Passage(s),))) for s in samples])
+        for one, samples in tqdm(some, "Reading", disable=None)
     ]
 
 

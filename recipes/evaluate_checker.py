@@ -8,7 +8,6 @@ docs/results/checker.md says what DIR holds. Intervals are 95%, by bootstrap.
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,16 +19,18 @@ from lovec.errors import exit_on_error
 from lovec.judges import Case, LocalJudge
 from lovec.scorers.checker import Checker, Weights
 from lovec.scorers.evidence import support
-from lovec.scorers.pairs import mean_features
 from recipes.checker_data import (
     OWN,
     RAGTRUTH,
     Labelled,
+    Sampled,
     answer_f1,
     answers,
     lowest_claim,
     rated_answers,
     rows_of,
+    sample_features,
+    sampled_twins,
     sentences,
     wikibio,
 )
@@ -92,12 +93,9 @@ def ragtruth(data: Path) -> str:
     return f"answer F1 {f1}; {figures(some, values)}"
 
 
-def consistency(split: str, data: Path) -> str:
-    chosen, weights, confidences = wikibio(data, split), Weights.bundled("consistency"), []
-    for one, samples, _ in chosen:
-        found = [CHECKER.features(replace(one.claim, passages=(Passage(s),))) for s in samples]
-        confidences.append(weights.probability(mean_features(found)))
-    return figures([one for one, _, _ in chosen], confidences)
+def consistency(chosen: Sequence[Sampled]) -> str:
+    confidences = map(Weights.bundled("consistency").probability, sample_features(chosen))
+    return figures([one for one, _ in chosen], list(confidences))
 
 
 def judge(data: Path) -> str:
@@ -136,8 +134,8 @@ SETS: dict[str, Callable[[Path], str]] = {
     **{n: partial(labelled_set, n, "test", 80) for n in ("claimverify", "expertqa", "wice")},
     "twins": twins,
     "ragtruth": ragtruth,
-    "wikibio-train": partial(consistency, "train"),
-    "wikibio": partial(consistency, "test"),
+    "wikibio": lambda data: consistency(wikibio(data, "test")),
+    "sampled-twins": lambda data: consistency(sampled_twins("test", 162)),
     "judge": judge,
     "faults": faults,
 }

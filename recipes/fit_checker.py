@@ -1,6 +1,6 @@
 """Fit the checker's bundled weights anew. Each part needs those before it.
 
-python -m recipes.fit_checker scales kind evidence consistency judge --data DIR
+python -m recipes.fit_checker scales kind evidence judge consistency --data DIR
 
 docs/results/checker.md says what DIR holds.
 """
@@ -8,7 +8,6 @@ docs/results/checker.md says what DIR holds.
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 from zlib import crc32
@@ -32,7 +31,6 @@ from lovec.scorers.encoder import MATRICES, Encoder
 from lovec.scorers.evidence import support
 from lovec.scorers.pairs import Features, Pair, pair_of
 from lovec.scorers.signals import sigmoid
-from lovec.types.passage import Passage
 from recipes.checker_data import (
     OWN,
     RAGTRUTH,
@@ -42,6 +40,8 @@ from recipes.checker_data import (
     lowest_claim,
     rated_answers,
     rows_of,
+    sample_features,
+    sampled_twins,
     sentences,
     wikibio,
 )
@@ -54,7 +54,7 @@ EVIDENCE = (
     "missing names",
     "missing numbers",
 )
-CONSISTENCY = ("support", "entailment", "contradiction")
+CONSISTENCY = ("rating", "entailment", "chance of contradiction", "words in the premise")
 JUDGE = ("rating", "chance of entailment")
 HEAD_PENALTY, RATING_PENALTY = 4, 2
 
@@ -62,7 +62,7 @@ RAGTRUTH_WEIGHT = 0.45
 """What a sentence of RAGTruth counts, since it has as many as all the other sets together."""
 
 TWIN_WEIGHT = 0.4
-"""What a twin counts in the judge's fit. Without twins, its head misses a swapped figure."""
+"""What a twin counts for the judge and for consistency. Without twins, both miss a wrong detail."""
 
 SUPPORTED = 0.68
 """The share of true sentences that confidences are calibrated for."""
@@ -241,17 +241,12 @@ def print_threshold(train: Sequence[list[Labelled]], confidences: np.ndarray) ->
 
 
 def fit_consistency(data: Path) -> None:
-    """A logistic map of the features' means over four samples."""
-    chosen, check = wikibio(data, "train"), checker.Checker()
-    rows = [
-        table_of(
-            [check.features(replace(one.claim, passages=(Passage(s),))) for s in samples],
-            CONSISTENCY,
-        ).mean(axis=0)
-        for one, samples, _ in tqdm(chosen, "Reading", disable=None)
-    ]
-    labels = np.array([one.label for one, _, _ in chosen])
-    fitted = logistic(np.array(rows), labels, balanced(labels, SUPPORTED))
+    """A logistic map of the features' means over the samples."""
+    real, twins = wikibio(data, "train"), sampled_twins("train", 90)
+    labels = [np.array([one.label for one, _ in some]) for some in (real, twins)]
+    weights = [balanced(labels[0], SUPPORTED), TWIN_WEIGHT * balanced(labels[1], SUPPORTED)]
+    table = table_of(sample_features(real + twins), CONSISTENCY)
+    fitted = logistic(table, np.concatenate(labels), np.concatenate(weights))
     save_weights(checker.BUNDLED / "consistency.json", CONSISTENCY, fitted)
 
 
@@ -276,8 +271,8 @@ PARTS = {
     "scales": fit_scales,
     "kind": fit_kind,
     "evidence": fit_evidence,
-    "consistency": fit_consistency,
     "judge": fit_judge,
+    "consistency": fit_consistency,
 }
 
 
