@@ -117,17 +117,23 @@ def wikibio(data: Path, split: str) -> list[Sampled]:
 
 
 def sampled_twins(split: str, count: int) -> list[Sampled]:
-    """The twin sentences of so many answers. Each one's sample is its answer with no mistake."""
+    """The twin sentences of so many answers. Each one's sample is its answer with no mistake.
+
+    Each answer also gives a half-supported sentence, of the kind `joined`: its last two
+    in one, with a sample that lacks the last.
+    """
     rows, right = rows_of(OWN / "twins.jsonl", split), dict[str, dict[int, str]]()
     for row in rows:
         true = {i: s["text"] for i, s in enumerate(row["sentences"]) if s["factuality"] == 10}
         right.setdefault(row["item"], {}).update(true)
-    return [
-        (one, [" ".join(text for _, text in sorted(right[row["item"]].items()))])
-        for row in rows[:count]
-        for one in labelled(row)
-        if one.kind == "twin"
-    ]
+    found: list[Sampled] = []
+    for row in rows[:count]:
+        *rest, last = (text for _, text in sorted(right[row["item"]].items()))
+        found += [(one, [" ".join([*rest, last])]) for one in labelled(row) if one.kind == "twin"]
+        joined = f"{rest[-1].rstrip('.')}, and {last[0].lower()}{last[1:]}"
+        (claim,) = claims(row["question"], None, [joined])
+        found.append((Labelled(claim, 0.0, "joined"), [" ".join(rest)]))
+    return found
 
 
 def sample_features(some: Sequence[Sampled]) -> list[Features]:

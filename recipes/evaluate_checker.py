@@ -94,8 +94,11 @@ def ragtruth(data: Path) -> str:
 
 
 def consistency(chosen: Sequence[Sampled]) -> str:
-    confidences = map(Weights.bundled("consistency").probability, sample_features(chosen))
-    return figures([one for one, _ in chosen], list(confidences))
+    some, weights = [one for one, _ in chosen], Weights.bundled("consistency")
+    values = np.array([weights.probability(row) for row in sample_features(chosen)])
+    joined = np.array([one.kind == "joined" for one in some])
+    rest = figures([one for one in some if one.kind != "joined"], values[~joined].tolist())
+    return f"{rest}; {sum(values[joined] >= PASS)} of {sum(joined)} half-supported ones pass"
 
 
 def judge(data: Path) -> str:

@@ -54,15 +54,21 @@ EVIDENCE = (
     "missing names",
     "missing numbers",
 )
-CONSISTENCY = ("rating", "entailment", "chance of contradiction", "words in the premise")
+CONSISTENCY = (
+    "rating",
+    "entailment",
+    "chance of entailment",
+    "chance of contradiction",
+    "words in the premise",
+)
 JUDGE = ("rating", "chance of entailment")
 HEAD_PENALTY, RATING_PENALTY = 4, 2
 
 RAGTRUTH_WEIGHT = 0.45
 """What a sentence of RAGTruth counts, since it has as many as all the other sets together."""
 
-TWIN_WEIGHT = 0.4
-"""What a twin counts for the judge and for consistency. Without twins, both miss a wrong detail."""
+TWIN_WEIGHTS = {"judge": 0.4, "consistency": 0.7}
+"""What a twin counts in these fits. Without twins, both miss a wrong or invented detail."""
 
 SUPPORTED = 0.68
 """The share of true sentences that confidences are calibrated for."""
@@ -244,7 +250,8 @@ def fit_consistency(data: Path) -> None:
     """A logistic map of the features' means over the samples."""
     real, twins = wikibio(data, "train"), sampled_twins("train", 90)
     labels = [np.array([one.label for one, _ in some]) for some in (real, twins)]
-    weights = [balanced(labels[0], SUPPORTED), TWIN_WEIGHT * balanced(labels[1], SUPPORTED)]
+    weights = [balanced(some, SUPPORTED) for some in labels]
+    weights[1] *= TWIN_WEIGHTS["consistency"]
     table = table_of(sample_features(real + twins), CONSISTENCY)
     fitted = logistic(table, np.concatenate(labels), np.concatenate(weights))
     save_weights(checker.BUNDLED / "consistency.json", CONSISTENCY, fitted)
@@ -257,7 +264,7 @@ def fit_judge(data: Path) -> None:
     every = rated + [one for some in training_twins().values() for one in some]
     read = Read.of(every)
     targets = np.array([one.label for one in every])
-    weights = np.where(np.arange(len(every)) < len(rated), 1, TWIN_WEIGHT)
+    weights = np.where(np.arange(len(every)) < len(rated), 1, TWIN_WEIGHTS["judge"])
     head = classifier(read.states, targets, read.groups, weights * read.affirmed, RATING_PENALTY)
     save_heads({"rating": torch.tensor(head.weights)})
     rows = read.features(every, sigmoid(head.held_out))

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from lovec import ConfidenceLM, InputError
+from lovec.scorers import Claim
 from lovec.scorers.baselines import make_baseline
 from lovec.scorers.checker import Checker
 from lovec.scorers.consistency import ConsistencyScorer
@@ -25,6 +26,27 @@ def test_a_sentence_passes_if_the_other_answers_agree(serve, name):
     assert [body["temperature"] for body in server.bodies] == [1] * 4
     assert len({body["seed"] for body in server.bodies}) == 4
     assert "confidence" not in str(server.bodies)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "passes"),
+    [
+        ("Marie Curie was born in Warsaw in 1867.", True),
+        ("Marie Curie was born in Warsaw in 1869.", False),
+        ("Marie Curie was born in Krakow in 1867.", False),
+        ("She was a physicist who also played the violin.", False),
+    ],
+)
+def test_a_wrong_or_invented_detail_fails_though_the_rest_agrees(scripted, sentence, passes):
+    samples = [
+        "Marie Curie was born in Warsaw in 1867. She won the Nobel Prize in Physics in 1903.",
+        "Born in 1867 in Warsaw, Curie was a physicist. In 1903 she shared the physics Nobel.",
+        "Marie Curie (1867-1934) was a Polish physicist from Warsaw.",
+        "She was a scientist, born in Warsaw, Poland, on 7 November 1867.",
+    ]
+    claim = Claim(sentence, [{"role": "user", "content": "Who was Marie Curie?"}])
+    score = ConsistencyScorer(scripted([]).model).compare(claim, samples)
+    assert (score.confidence >= 0.7) == passes
 
 
 def test_with_passages_a_server_is_asked_for_no_samples(serve):
