@@ -22,10 +22,10 @@ from recipes.truth_figures import Scored, best_threshold
 
 
 def read_sources(ragtruth: str, truthfulqa: str) -> list[Source]:
-    """Return all that lovec-3b is fitted on."""
+    """Return all that lovec-3b is fitted on. At full weight, TruthfulQA makes the twins worse."""
     return [
         *bundled_sources(),
-        Source("TruthfulQA", balanced(read_labelled(truthfulqa, "train"), each=2)),
+        Source("TruthfulQA", balanced(read_labelled(truthfulqa, "train"), each=2), weight=0.5),
         Source("RAGTruth", sample_questions(read_ragtruth(ragtruth, "train")), natural=True),
     ]
 
