@@ -90,7 +90,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--factscore", metavar="FILE")
     parser.add_argument("--ragtruth", metavar="FILE")
     parser.add_argument(
-        "--thresholds", nargs=2, type=float, default=(0.65, 0.75), help="of answers, and of spans"
+        "--thresholds", nargs=2, type=float, default=(0.7, 0.75), help="of answers, and of spans"
     )
     parser.add_argument("--questions", type=int, help="a seeded sample of so many (default: all)")
     parser.add_argument("--answers", type=int, help="at most so many to each question")

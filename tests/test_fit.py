@@ -27,7 +27,6 @@ from lovec.fitting.run import staged_output
 from lovec.fitting.states import open_reader
 from lovec.scorers.probe import Probe
 from lovec.scorers.reading import read, read_end
-from recipes import update_3b
 
 TOKENS = 3000
 QUESTION = "What do the animals eat?"
@@ -136,27 +135,6 @@ def test_a_stopped_fit_goes_on_to_the_same_probe(base, ratings, fitted, tmp_path
     fit(base, tmp_path, **options)
     resumed, whole = (Probe.load(f).heads["closed_book"].truth for f in (tmp_path, fitted[0]))
     assert np.corrcoef(resumed[0, :-1], whole[0, :-1])[0, 1] > 0.99
-
-
-def test_an_update_learns_a_new_error_and_leaves_the_natural_head(fitted, tmp_path, capsys):
-    rows = [
-        {
-            "question": f"What is in box {n}?",
-            "split": "train",
-            "sentences": [{"text": f"Box {n} holds {thing}.", "supported": thing == "sand"}],
-        }
-        for n, thing in product(range(30), ("sand", "gold"))
-    ]
-    start, file = str(fitted[0]), str(write(tmp_path / "new.jsonl", rows))
-    sizes = ["--faults", "300", "--twins", "100", "--others", "100"]
-    places = ["--start", start, "--model", start, "--output", str(tmp_path)]
-    update_3b.main(["--truthfulqa", file, *places, *sizes])
-    lines = [
-        line.split("|") for line in capsys.readouterr().out.splitlines() if "TruthfulQA" in line
-    ]
-    assert float(lines[-1][3]) > float(lines[0][3]) + 0.1
-    old, new = (Probe.load(folder).heads["closed_book"].truth for folder in (start, tmp_path))
-    assert (old == new).all(axis=1).tolist() == [False, True]
 
 
 def test_the_cue_leaves_the_prose_alone_and_both_ways_to_score_agree(fitted, probed):

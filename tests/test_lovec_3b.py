@@ -38,9 +38,7 @@ def test_a_false_twin_fails_and_its_wrong_word_is_marked(model, question, form, 
 
 
 @pytest.mark.parametrize("row", FAULTS, ids=lambda row: f"{row['kind']}-{row['supported']}")
-def test_only_what_the_passages_support_passes(model, row, request):
-    if (row["kind"], row["supported"]) == ("polish_condition", True):
-        request.applymarker(pytest.mark.xfail(reason="A known miss: it scores 0.68."))
+def test_only_what_the_passages_support_passes(model, row):
     metadata = row.get("metadata", [{}] * len(row["context"]))
     context = [Passage(t, metadata=m) for t, m in zip(row["context"], metadata, strict=True)]
     [statement] = model.tag(row["question"], [row["text"]], context=context)
