@@ -22,7 +22,7 @@ def test_the_recipe_teaches_scores_resumes_and_overwrites_nothing(
     model = make_tiny(tokenizer=few_tokens, initializer_range=0.5, tie_word_embeddings=False)
     options = ["--model", model, "--data", data, "--output_dir", output, "--method", method]
     options += ["--lr_scheduler_type", "constant", "--lr_scheduler_kwargs", "{}"]
-    options += ["--learning_rate", 0.02, "--lora_from_depth", 0, "--logging_steps", 40]
+    options += ["--learning_rate", 0.003, "--lora_from_depth", 0, "--logging_steps", 40]
     recipe("train_sft", *options, "--max_steps", 40)
     with pytest.raises(SystemExit, match="not empty"):
         recipe("train_sft", *options)
