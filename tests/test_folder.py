@@ -76,7 +76,7 @@ def test_an_exact_identifier_wins(tmp_path, embeddings):
     faults = ["door", "tank", "filter", "fan", "motor", "hose", "lid", "belt", "plug", "drum"]
     codes = [f"## Error K-214{n}\n\nCheck the {part}." for n, part in enumerate(faults)]
     (tmp_path / "errors.md").write_text("\n\n".join(codes))
-    names = ["C", "C++", "C#", "IT", "HR", "US", "UK"]
+    names = ["C", "C++", "C#", "IT", "HR", "US", "UK", "~=", "==", "===", ">=", "->"]
     (tmp_path / "desks.md").write_text(
         "\n\n".join(f"# {n} desk\n\nAsk us about it." for n in names)
     )

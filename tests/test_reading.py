@@ -81,6 +81,69 @@ def test_restructured_text_has_its_headings(read):
     assert read("a.rst", text) == ["# Guide > Setup\nRun::\n\n   # a", "# Guide > Use\nGo."]
 
 
+SPHINX_RST = """\
+.. meta::
+   :keywords: old
+
+See :ref:`the setup <setup>` and `our site <https://example.org>`_.
+
+.. tab:: Windows
+   :sync: win
+
+   .. code-block:: shell
+      :linenos:
+
+      # Not :ref:`this`
+      py -m tool
+
+.. warning:: It is slow.
+
+.. versionadded:: 2.1
+"""
+SPHINX_MARKDOWN = """\
+```{toctree}
+old
+```
+See {ref}`the setup <setup>` and [our site](https://example.org).
+
+````{tab} Windows
+:sync: win
+
+```{code-block} shell
+# Not :ref:`this`
+py -m tool
+```
+````
+
+:::{warning} It is slow.
+:::
+
+```{versionadded} 2.1
+```
+"""
+
+
+@pytest.mark.parametrize(("name", "data"), [("a.rst", SPHINX_RST), ("a.md", SPHINX_MARKDOWN)])
+def test_sphinx_directives_read_as_their_page_does(read, name, data):
+    assert read(name, data) == [
+        "See the setup and [our site](https://example.org).\n\n"
+        "Windows:\n\n```shell\n# Not :ref:`this`\npy -m tool\n```\n\n"
+        "Warning: It is slow.\n\nAdded in version 2.1"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.rst", ".. py:function:: add(a)\n\n   # Adds 10\\ :sup:`5`."),
+        ("a.md", "```{shell-session}\n# install\n$ tool\n```"),
+        ("a.md", "~~~\n```{note}\nAn example of a note.\n```\n~~~"),
+    ],
+)
+def test_an_unknown_or_quoted_directive_stays_as_written(read, name, data):
+    assert read(name, data) == [data]
+
+
 @pytest.mark.parametrize(
     ("name", "data"),
     [

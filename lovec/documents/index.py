@@ -28,6 +28,7 @@ EARLIER_WEIGHT = 0.4
 
 _WORD = re.compile(r"(?<!\w)(?:--)?\w++(?:[-.]\w++)*+(?:\+\+|#)?", re.ASCII)
 _IS_IDENTIFIER = re.compile(r"[a-zA-Z]-?\d|\d-?[a-zA-Z]|\d{4}|\d\.\d|\w_\w|^--|[+#]$|^[A-Z]{2,6}$")
+_OPERATOR = re.compile(r"(?<!=)(?:[~!<>=^%*+|&:]==?|[-=]>)(?!=)|&&")
 _LINK_TARGET = re.compile(r"(?<=\])\([^()\s]*\)")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 """In Thai, Japanese, Chinese and Korean, each character counts as a word."""
@@ -117,8 +118,8 @@ class Index:
 
 
 def _identifiers(text: str) -> list[str]:
-    """Codes, versions, flags and names such as `C++` and `IT`, in one spelling: `K-21` is `k21`."""
-    words = filter(_IS_IDENTIFIER.search, _WORD.findall(text))
+    """Codes, versions, flags, and such as `C++`, `IT` and `~=`, in one spelling: K-21 is `k21`."""
+    words = [*filter(_IS_IDENTIFIER.search, _WORD.findall(text)), *_OPERATOR.findall(text)]
     return sorted({re.sub(r"(?<!\d)[-.]|[-.](?!\d)", "", word).lower() for word in words})
 
 

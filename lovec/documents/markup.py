@@ -8,11 +8,16 @@ from collections.abc import Callable
 from bs4 import BeautifulSoup, Tag, UnicodeDammit
 from bs4.dammit import EncodingDetector
 
+from lovec.documents import sphinx
+
 _FRONT_MATTER = re.compile(r"\A\s*(---|\+\+\+)[ \t]*\n([\w-]+ *[:=].*?)\n\1[ \t]*$", re.M | re.S)
 _TITLE = re.compile(r"^title *[:=][ \t\"']*(.*[^\s\"'])", re.M)
 
 _NOT_SHOWN = r"""(?x)
-    (?P<code> ^[ \t]*(?P<fence>```+|~~~+) (?s:.*?) (?:^[ \t]*(?P=fence)|\Z) | `[^`\n]+` )
+    ^(?P<mark>```+|:::+) \{(?P<name>[\w-]+)\} (?P<argument>.*)   # MyST's directives
+    (?P<body> (?:\n(?!(?P=mark)).*)*+ ) \n(?P=mark)$
+    | (?P<role> \{(?:ref|doc|term|any)\}`[^`]+` )                # and its references.
+    | (?P<code> ^[ \t]*(?P<fence>```+|~~~+) (?s:.*?) (?:^[ \t]*(?P=fence)|\Z) | `[^`\n]+` )
     | <!-- (?s:(?!<!--).)*? -->                          # Comments: HTML's,
     | ^\[(?://|comment)\]:[ ].*                          # Markdown's,
     | \{/\* (?s:(?!\{/\*).)*? \*/\}                      # MDX's and Liquid's.
@@ -26,41 +31,29 @@ _NOT_SHOWN = r"""(?x)
 
 _MDX_STATEMENT = r"|^(?:import|export)[ ].*(?:\n.+)*"
 
-_RST_TITLE = re.compile(
-    r"^(?:([=~^\"'`#*+:._-])\1{2,}\n *)?(\S.*)\n([=~^\"'`#*+:._-])\3{2,}$", re.M
-)
-_RST_COMMENT = re.compile(r"^\.\.(?: (?!\[|_.*https?:|.*::).*|$)(?:\n+[ \t]+.*)*", re.M)
-
 
 def visible_text(text: str, suffix: str, convert_html: Callable[[str], str]) -> str:
     """Return Markdown without comments, imports, front matter, or the targets of local links.
 
-    The title in front matter becomes a heading, and so do the titles of reStructuredText, whose
-    other markup is readable as it is. `convert_html` turns an HTML table into Markdown.
+    The title in front matter becomes a heading. `convert_html` turns an HTML table into Markdown.
     """
 
     def shown(found: re.Match[str]) -> str:
+        if found["name"]:
+            block = sphinx.directive(found["name"], found["argument"], found["body"])
+            return found[0] if block is None else re.sub(not_shown, shown, block, flags=re.M)
+        if found["role"]:
+            return sphinx.link_labels(found[0])
         table = found["table"] and f"\n{convert_html(found[0])}\n"
         return table or found["code"] or found["label"] or html.unescape(found["entity"] or "")
 
     if suffix == ".rst":
-        return _rst_headings(_RST_COMMENT.sub("", re.sub(r"(?m)(?<=\S)[ \t]+$", "", text)))
+        return sphinx.from_rst(text)
     front = _FRONT_MATTER.match(text)
     not_shown = _NOT_SHOWN + (_MDX_STATEMENT if suffix == ".mdx" else "")
     body = re.sub(not_shown, shown, text[front.end() if front else 0 :], flags=re.M)
     title = front and _TITLE.search(front[2])
     return f"# {title[1]}\n{body}" if title and not body.lstrip().startswith("# ") else body
-
-
-def _rst_headings(text: str) -> str:
-    """A title's level is the order in which its kind of underline first appears."""
-    levels: dict[tuple[str, str], int] = {}
-
-    def heading(title: re.Match[str]) -> str:
-        level = levels.setdefault((title[1], title[3]), len(levels) + 1)
-        return f"{'#' * min(level, 6)} {title[2]}"
-
-    return _RST_TITLE.sub(heading, text)
 
 
 def visible_html(data: bytes | str) -> str:
