@@ -21,7 +21,7 @@ from lovec.types.statement import Statement
 _CAUTION = 10
 """What the odds of a whole answer are divided by, chosen on dev questions."""
 
-_DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
+ANSWER_TOKENS = 512  # A how-to needs room for all its steps.
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
 _PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
 
@@ -37,7 +37,7 @@ async def answer_or_decline(
     """
     draft, answer = lookup.draft, lookup.draft.answer
     if not decoding.has_limit:
-        values = {**dict(decoding), "max_new_tokens": _DEFAULT_TOKENS}
+        values = {**dict(decoding), "max_new_tokens": ANSWER_TOKENS}
         decoding = Decoding.model_construct(decoding.model_fields_set, **values)
     draft.instruct(await runtime.in_thread(instruction_for, draft.claim.question))
     draft.set_passages(lookup.given)
