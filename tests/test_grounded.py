@@ -99,6 +99,19 @@ def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts,
     assert rag.generate(QUESTION).declined == declined
 
 
+@pytest.mark.parametrize(
+    ("opening", "shown"),
+    [(0.8, f"It is quick. {RIGHT}"), (0.7, RIGHT), (0.5, RIGHT), (0.3, DECLINE_MESSAGE)],
+)
+def test_a_probes_narrow_pass_is_left_out_and_a_refuted_opening_declines(
+    writing, monkeypatch, opening, shown
+):
+    monkeypatch.setattr(Quoted, "score", lambda _, claim: 0.99 if claim.earlier else opening)
+    lm = writing([f"It is quick. {RIGHT}"], scorer=(scorer := Quoted()))
+    scorer.model = lm.model
+    assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).text == shown
+
+
 @pytest.mark.parametrize("echo", ["source: billing.md", "# Refunds", INSTRUCTION])
 def test_a_model_that_copies_its_prompt_is_asked_for_its_own_words(writing, echo):
     passage = Passage(f"# Refunds\n{REFUNDS.text}", metadata=REFUNDS.metadata)

@@ -85,7 +85,7 @@ SPHINX_RST = """\
 .. meta::
    :keywords: old
 
-See :ref:`the setup <setup>` and `our site <https://example.org>`_.
+See :ref:`the setup <setup>`, :file:`a.ini` and `our site <https://example.org>`_.
 
 .. tab:: Windows
    :sync: win
@@ -104,7 +104,7 @@ SPHINX_MARKDOWN = """\
 ```{toctree}
 old
 ```
-See {ref}`the setup <setup>` and [our site](https://example.org).
+See {ref}`the setup <setup>`, {file}`a.ini` and [our site](https://example.org).
 
 ````{tab} Windows
 :sync: win
@@ -126,7 +126,7 @@ py -m tool
 @pytest.mark.parametrize(("name", "data"), [("a.rst", SPHINX_RST), ("a.md", SPHINX_MARKDOWN)])
 def test_sphinx_directives_read_as_their_page_does(read, name, data):
     assert read(name, data) == [
-        "See the setup and [our site](https://example.org).\n\n"
+        "See the setup, `a.ini` and [our site](https://example.org).\n\n"
         "Windows:\n\n```shell\n# Not :ref:`this`\npy -m tool\n```\n\n"
         "Warning: It is slow.\n\nAdded in version 2.1"
     ]

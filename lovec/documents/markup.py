@@ -16,7 +16,7 @@ _TITLE = re.compile(r"^title *[:=][ \t\"']*(.*[^\s\"'])", re.M)
 _NOT_SHOWN = r"""(?x)
     ^(?P<mark>```+|:::+) \{(?P<name>[\w-]+)\} (?P<argument>.*)   # MyST's directives
     (?P<body> (?:\n(?!(?P=mark)).*)*+ ) \n(?P=mark)$
-    | (?P<role> \{(?:ref|doc|term|any)\}`[^`]+` )                # and its references.
+    | (?P<role> \{[a-z]+\}`[^`]+` )                              # and its references.
     | (?P<code> ^[ \t]*(?P<fence>```+|~~~+) (?s:.*?) (?:^[ \t]*(?P=fence)|\Z) | `[^`\n]+` )
     | <!-- (?s:(?!<!--).)*? -->                          # Comments: HTML's,
     | ^\[(?://|comment)\]:[ ].*                          # Markdown's,

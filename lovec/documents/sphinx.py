@@ -13,8 +13,9 @@ _DIRECTIVE = re.compile(
 _OPTIONS = re.compile(r"\A(?:\n[ \t]*:[^:\n]+:(?: .*|$))+", re.M)
 _CAPTION = re.compile(r":caption: (.*)")
 _LINK = re.compile(
-    r"(?P<code>``.+?``)"
-    r"|(?::(?:ref|doc|term|any):|\{(?:ref|doc|term|any)\})`(?P<label>[^`<]+)(?:<[^`]*>)?`"
+    r"(?:[:{](?:file|kbd|samp|command|envvar|option|mod|func|class|meth)[:}]|(?=``))"
+    r"(?P<code>``.+?``|`[^`]+`)"
+    r"|[:{](?:ref|doc|term|any)[:}]`(?P<label>[^`<]+)(?:<[^`]*>)?`"
     r"|(?<!\S)`(?P<words>[^`<\s][^`<]*)(?:<(?P<address>[^`]*)>)?`__?(?!\w)"
 )
 
