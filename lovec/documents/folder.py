@@ -107,7 +107,7 @@ class FolderRetriever:
         """A cache key for what searches find: it changes with the documents and the options."""
         self._update(-1)
         _, index = self._snapshot
-        described = ["ranking 2", self.k, index.embedder and self.embeddings, index.passages]
+        described = ["ranking 3", self.k, index.embedder and self.embeddings, index.passages]
         return hashlib.sha256(repr(described).encode()).hexdigest()
 
     def __deepcopy__(self, memo: object) -> Self:
