@@ -13,21 +13,16 @@ import json
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
 from statistics import fmean
 
 from lovec import AdaptiveRAG, Answer, ConfidenceLM, FolderRetriever, Passage, runtime
-from lovec.backends.plain import reply
-from lovec.generation.draft import Draft
-from lovec.retrieval.follow_ups import full_question
-from lovec.retrieval.grounded import ANSWER_TOKENS
+from lovec.backends.plain import plain_transcript, reply
 from lovec.retrieval.heads import weigh
 from lovec.retrieval.instruction import instruction_for
-from lovec.retrieval.passages import add_passages
 from lovec.retrieval.queries import last_questions
-from lovec.retrieval.settings import DEFAULT_CONTEXT_TOKENS
 from lovec.scorers import Claim
 from lovec.scorers.evidence import EvidenceScorer
+from lovec.text.prompts import with_instruction
 from lovec.types.decoding import Decoding
 from recipes.real_documents import (
     Row,
@@ -38,7 +33,6 @@ from recipes.real_documents import (
     overlap,
     read_grades,
     read_questions,
-    search_for,
 )
 
 SETS = ("staff", "tool", "mtrag_govt", "mtrag_cloud")
@@ -51,26 +45,26 @@ def sample(args: Namespace, name: str, count: int) -> list[Row]:
     return interleaved(kinds)[:count]
 
 
-async def write_plain(
-    lm: ConfidenceLM, row: Row, question: str, passages: Sequence[Passage]
-) -> str:
-    """The baseline's answer, which is not scored. `question` is what was searched for."""
-    draft = Draft(lm.model, lm.scorer, row["messages"])
-    draft.instruct(instruction_for(draft.claim.question))
-    draft.clarify(question)
-    add_passages(draft, (), passages, DEFAULT_CONTEXT_TOKENS, ANSWER_TOKENS)
-    decoding = Decoding(max_new_tokens=ANSWER_TOKENS)
-    return (await runtime.arun(reply(lm, draft.views[0].transcript(), decoding))).text
+def search_for(row: Row, searches: dict[str, FolderRetriever]) -> list[Passage]:
+    """What a grounded answer's search finds."""
+    earlier, last = last_questions(row["messages"])
+    return searches[row["set"]](last, earlier=earlier)
+
+
+async def write_plain(lm: ConfidenceLM, row: Row, passages: list[Passage]) -> str:
+    """The baseline's answer, which is not scored."""
+    context = [passage.full_text for passage in passages]
+    chat = with_instruction(row["messages"], instruction_for(row["messages"][-1]["content"]))
+    transcript = plain_transcript(lm, chat, context)
+    return (await runtime.arun(reply(lm, transcript, Decoding()))).text
 
 
 async def answer_both(rag: AdaptiveRAG, row: Row) -> Row:
     """Decoding is greedy, so the baseline's answer is the grounded one's draft, if there is one."""
     stream, plain = rag.astream(row["messages"]), ""
     async for _ in stream:  # Until the stream ends, the model still has the passages in its cache.
-        trace = stream.answer.trace
-        query = next((step.query for step in trace if step.query), "")
-        plain = plain or Answer(step.draft for step in trace if step.draft).text
-        plain = plain or await write_plain(rag.lm, row, query, stream.answer.nearest)
+        plain = plain or Answer(step.draft for step in stream.answer.trace if step.draft).text
+        plain = plain or await write_plain(rag.lm, row, stream.answer.nearest)
     return {"grounded": stream.answer.to_dict(), "plain": {"text": plain, "declined": False}}
 
 
@@ -82,10 +76,7 @@ def compare_times(searches: dict[str, FolderRetriever], rows: list[Row], args: N
         return {"text": (await rag.agenerate(row["messages"])).text}
 
     async def plain(row: Row) -> Row:
-        earlier, last = last_questions(row["messages"])
-        question = await runtime.arun(full_question(lm.model, row["messages"])) or last
-        passages = searches[row["set"]](question, earlier=earlier)
-        return {"text": await write_plain(lm, row, question, passages)}
+        return {"text": await write_plain(lm, row, search_for(row, searches))}
 
     for method in (grounded, plain):
         lm = ConfidenceLM.from_pretrained(args.model)
@@ -99,7 +90,7 @@ def count_declines(searches: dict[str, FolderRetriever], rows: list[Row], args: 
     """The encoder's verdicts."""
 
     async def decide(row: Row) -> Row:
-        claim = Claim("", row["messages"], search_for(row, searches[row["set"]]))
+        claim = Claim("", row["messages"], tuple(search_for(row, searches)))
         (chance,) = await runtime.arun(weigh(EvidenceScorer(), claim, "answers"))
         return {"chance": chance}
 

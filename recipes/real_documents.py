@@ -15,9 +15,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from lovec import FolderRetriever, Passage
+from lovec import Passage
 from lovec.cache import Cache
-from lovec.retrieval.queries import last_questions
 
 Row = dict[str, Any]
 Answerer = Callable[[Row], Awaitable[Row]]
@@ -63,12 +62,6 @@ def overlap(passage: Passage, quote: str) -> float:
         for found in (words(passage.text).split(), words(quote).split())
     )
     return len(ours & theirs) / max(min(len(ours), len(theirs)), 1)
-
-
-def search_for(row: Row, search: FolderRetriever) -> tuple[Passage, ...]:
-    """What a search finds for a chat's last message, with no writer to spell it out."""
-    earlier, last = last_questions(row["messages"])
-    return tuple(search(last, earlier=earlier))
 
 
 def new_parser(description: str | None, output: str) -> ArgumentParser:

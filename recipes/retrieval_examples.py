@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from lovec import FolderRetriever, Passage
 from lovec.data.bundled import bundled_path
+from lovec.retrieval.queries import last_questions
 from lovec.scorers.base import Claim
 from lovec.text.prompts import to_messages
 from lovec.types.records import read_lines
-from recipes.real_documents import overlap, read_questions, search_for, words
+from recipes.real_documents import overlap, read_questions, words
 
 
 class Example(NamedTuple):
@@ -136,7 +137,8 @@ def chat_examples(real: Path, corpus: str, each: int) -> list[Example]:
     search = FolderRetriever(real / corpus / "docs", k=3)
     found: dict[bool, list[Example]] = {True: [], False: []}
     for row in read_questions(real / corpus, "train", 10**6):
-        passages = search_for(row, search)
+        earlier, last = last_questions(row["messages"])
+        passages = tuple(search(last, earlier=earlier))
         quotes = row["evidence"] if row["kind"] == "answerable" else []
         answers = any(overlap(passage, quote) > 0.5 for passage in passages for quote in quotes)
         is_missed = quotes and not any(passage.name in row["file"] for passage in passages)

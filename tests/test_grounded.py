@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 
 from lovec import AdaptiveRAG, Answer, FolderRetriever, InputError, Passage, Settings
-from lovec.retrieval.follow_ups import TASK
 from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION
 from lovec.retrieval.settings import DECLINE_MESSAGE
 from lovec.text.prompts import Prompter
@@ -97,19 +96,6 @@ def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts,
     assert not rag.generate(QUESTION).declined
     scorer.model = lm.model
     assert rag.generate(QUESTION).declined == declined
-
-
-@pytest.mark.parametrize(
-    ("opening", "shown"),
-    [(0.8, f"It is quick. {RIGHT}"), (0.7, RIGHT), (0.5, RIGHT), (0.3, DECLINE_MESSAGE)],
-)
-def test_a_probes_narrow_pass_is_left_out_and_a_refuted_opening_declines(
-    writing, monkeypatch, opening, shown
-):
-    monkeypatch.setattr(Quoted, "score", lambda _, claim: 0.99 if claim.earlier else opening)
-    lm = writing([f"It is quick. {RIGHT}"], scorer=(scorer := Quoted()))
-    scorer.model = lm.model
-    assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).text == shown
 
 
 @pytest.mark.parametrize("echo", ["source: billing.md", "# Refunds", INSTRUCTION])
@@ -225,42 +211,23 @@ def chat(follow_up):
         ),
         ("And by cheque?", "They take a week.", f"{QUESTION} And by cheque?"),
         ("Y con cheque?", '"¿Cuánto tarda con cheque?"', "¿Cuánto tarda con cheque?"),
-        ("cheques", "How long do the refunds take?", f"{QUESTION} cheques"),
     ],
 )
 def test_a_follow_up_stands_alone_in_the_query(writing, follow_up, reworded, query):
-    lm = writing(lambda prompt: [reworded if TASK in prompt else RIGHT])
+    lm = writing(lambda prompt: [reworded if "a full question" in prompt else RIGHT])
     retriever = Retriever([REFUNDS])
     AdaptiveRAG(lm, retriever, grounded=True).generate(chat(follow_up))
     assert retriever.queries == [query]
 
 
-@pytest.mark.parametrize(
-    ("follow_up", "shown"),
-    [
-        ("And by cheque?", "And by cheque?\nThat is: How long do refunds by cheque take?"),
-        ("how long do cheque refunds take", "how long do cheque refunds take"),
-    ],
-)
-def test_the_writer_sees_the_users_words_and_what_they_leave_out(writing, follow_up, shown):
-    full = "How long do refunds by cheque take?"
-    lm = writing(lambda prompt: [full if TASK in prompt else RIGHT])
-    AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(messages := chat(follow_up))
-    assert f"Question: {shown}\n\n{INSTRUCTION}" in lm.backend.seen[-1]
-    assert messages == chat(follow_up)
-
-
-def test_a_long_follow_up_is_searched_for_as_it_is(writing):
-    lm, retriever = writing([RIGHT]), Retriever([REFUNDS])
-    AdaptiveRAG(lm, retriever, grounded=True).generate(chat(long := "And by cheque?" * 30))
-    assert (retriever.queries, len(lm.backend.seen)) == ([f"{QUESTION} {long}"], 1)
-
-
-def test_a_folder_keeps_the_subject_if_the_writer_spells_nothing_out(writing, tmp_path):
+def test_a_folder_weighs_the_earlier_question_and_the_writer_rewords_nothing(writing, tmp_path):
     (tmp_path / "billing.md").write_text(RIGHT)
     (tmp_path / "office.md").write_text(OTHER.text)
-    rag = AdaptiveRAG(writing([RIGHT]), FolderRetriever(tmp_path, embeddings=None), grounded=True)
-    assert [p.name for p in rag.generate(chat("And by cheque?")).sources] == ["billing.md"]
+    rag = AdaptiveRAG(
+        lm := writing([RIGHT]), FolderRetriever(tmp_path, embeddings=None), grounded=True
+    )
+    answer = rag.generate(chat("And by cheque?"))
+    assert ([p.name for p in answer.sources], len(lm.backend.seen)) == (["billing.md"], 1)
 
 
 def test_any_retriever_can_ask_for_the_earlier_question(writing):

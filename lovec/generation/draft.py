@@ -7,7 +7,6 @@ from lovec.backends.view import Model, ModelView
 from lovec.scorers.base import Claim, Scorer, model_of
 from lovec.scorers.running import run_scorer
 from lovec.text.prompts import Messages
-from lovec.text.quotes import terms
 from lovec.text.segments import Segment
 from lovec.text.tags import format_tag
 from lovec.types.answer import Answer, Usage
@@ -82,13 +81,6 @@ class Draft:
     def instruct(self, instruction: str) -> None:
         """Have the models see an instruction after the question. It is no part of `messages`."""
         self.claim = replace(self.claim, instruction=instruction)
-
-    def clarify(self, question: str) -> None:
-        """Have the models see what the user's last message asks, if that adds words to it."""
-        *earlier, last = self.claim.messages
-        if set(terms(question)) - set(terms(last["content"])):
-            last = {**last, "content": f"{last['content']}\nThat is: {question}"}
-            self.claim = replace(self.claim, messages=[*earlier, last])
 
     def room(self, more: str = "") -> float:
         """The tokens of prose that fit in every context window after `more`."""

@@ -21,13 +21,7 @@ from lovec.types.statement import Statement
 _CAUTION = 10
 """What the odds of a whole answer are divided by, chosen on dev questions."""
 
-_SENTENCE_CAUTION = 2
-"""The same for one sentence. A "No, …" that turns a rule round often passes narrowly."""
-
-_REFUTED = 0.4
-"""An answer's first claim is its point. Under this, the rest only argues for a falsehood."""
-
-ANSWER_TOKENS = 512  # A how-to needs room for all its steps.
+_DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
 _PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
 
@@ -43,7 +37,7 @@ async def answer_or_decline(
     """
     draft, answer = lookup.draft, lookup.draft.answer
     if not decoding.has_limit:
-        values = {**dict(decoding), "max_new_tokens": ANSWER_TOKENS}
+        values = {**dict(decoding), "max_new_tokens": _DEFAULT_TOKENS}
         decoding = Decoding.model_construct(decoding.model_fields_set, **values)
     draft.instruct(await runtime.in_thread(instruction_for, draft.claim.question))
     draft.set_passages(lookup.given)
@@ -105,16 +99,13 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
 
     A sentence that says what the documents lack is kept with them.
     """
-    threshold, reader = lookup.options.threshold, model_of(lookup.draft.scorer)
-    is_probe = reader is not None and not reader.tagged  # The bars were chosen for its confidences.
-    if is_probe:
-        threshold *= _SENTENCE_CAUTION / (1 + (_SENTENCE_CAUTION - 1) * threshold)
+    threshold = lookup.options.threshold
     for place, statement in enumerate(written):
         if statement.kind == "refusal" and statement.confidence < threshold:
             written[place] = statement.model_copy(update={"confidence": threshold})
     kept = written.filter(threshold)
     claims = [statement for statement in kept if statement.kind == "claim"]
-    if not claims or (is_probe and not _holds_as_a_whole(lookup, written)):
+    if not claims or not _holds_as_a_whole(lookup, written):
         return Answer()
     is_whole = len(claims) == sum(statement.kind != "no_claim" for statement in written)
     if is_whole and not _is_copy(claims[0]):  # The head would take a bare "Yes." for no answer.
@@ -135,13 +126,12 @@ def _holds_as_a_whole(lookup: Lookup, written: Answer) -> bool:
     """Whether the odds that the passages answer, times those of the average claim, are enough.
 
     A wrong answer's sentences often pass one by one, but narrowly, and from passages that may not
-    answer. Nor does an answer hold if its first claim is refuted.
+    answer. The bar is for a probe's confidences, so other scorers go by their sentences alone.
     """
-    confidences = [statement.confidence for statement in written if statement.kind == "claim"]
-    if confidences[0] < min(_REFUTED, lookup.options.threshold):
-        lookup.record("The passages refute the answer's first claim.")
-        return False
-    mean = fmean(confidences)
+    reader = model_of(lookup.draft.scorer)
+    if reader is None or reader.tagged:
+        return True
+    mean = fmean(statement.confidence for statement in written if statement.kind == "claim")
     right, wrong = lookup.chance * mean, _CAUTION * (1 - lookup.chance) * (1 - mean)
     whole = right and right / (right + wrong)
     lookup.record(f"As a whole, the answer has a confidence of {whole:.2f}.")

@@ -6,9 +6,8 @@ from functools import partial
 
 from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search, takes_earlier
-from lovec.retrieval.follow_ups import full_question
 from lovec.retrieval.passages import add_passages
-from lovec.retrieval.queries import last_questions, recent_chat
+from lovec.retrieval.queries import last_questions, recent_chat, standalone_question
 from lovec.retrieval.settings import RetrievalOptions
 from lovec.scorers.base import Claim, needs_passages
 from lovec.text.prompts import to_messages
@@ -59,7 +58,6 @@ class Lookup:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
         self.is_small_talk, self._make_query = False, make_query
         self.chance = 1.0
-        self._full_question: str | None = None
 
     @property
     def found(self) -> Found:
@@ -82,8 +80,6 @@ class Lookup:
             self.record(f"{reason} No search is allowed." if is_needed else reason)
             return
         yield (search := await self.request(may_fail=may_fail))
-        if self.options.grounded and self._full_question:
-            self.draft.clarify(self._full_question)
         self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
         self.chance = await self.chance_of_answer()
         if search.failure:
@@ -93,12 +89,11 @@ class Lookup:
         """Return a search for the question, and for some more words if they are given."""
         assert self.retriever is not None
         retriever, messages = self.retriever, self.draft.claim.messages
-        earlier, last = last_questions(messages)
-        if self._full_question is None:
-            self._full_question = await full_question(self.draft.model, messages)
         if takes_earlier(retriever):
-            retriever, earlier = partial(retriever, earlier=earlier), ""
-        question = self._full_question or f"{earlier} {last}".strip()
+            earlier, question = last_questions(messages)
+            retriever = partial(retriever, earlier=earlier)
+        else:
+            question = await standalone_question(self.draft.model, messages)
         return Search(retriever, partial(self._make_query, question, words), may_fail=may_fail)
 
     def add(self, search: Search, reserve: int) -> tuple[Passage, ...]:

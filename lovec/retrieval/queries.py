@@ -1,23 +1,42 @@
 """What to search for."""
 
+from lovec.backends.plain import plain_transcript, reply
+from lovec.backends.view import Model
+from lovec.errors import ContextWindowError
 from lovec.text.prompts import Messages
+from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
+_STAND_ALONE = (
+    "{chat}\n\nThe last message may leave out what the chat is about. Write it out as a full "
+    "question that names the subject. Reply with the question alone."
+)
 _CHARACTERS_OF_A_TURN = 300
 
 
-def recent_chat(messages: Messages) -> str:
-    """Return the last message after two earlier turns, with the middle of long ones left out."""
+def recent_chat(messages: Messages, turns: int = 2) -> str:
+    """Return the last message after a few earlier turns, with the middle of long ones left out."""
     *history, last = (m for m in messages if m["role"] != "system")
-    lines = [f"{m['role'].capitalize()}: {shortened(m['content'])}" for m in history[-2:]]
-    question = shortened(last["content"], 2 * _CHARACTERS_OF_A_TURN)
+    lines = [f"{m['role'].capitalize()}: {_shortened(m['content'])}" for m in history[-turns:]]
+    question = _shortened(last["content"], 2 * _CHARACTERS_OF_A_TURN)
     return "\n".join([*lines, f"User's last message: {question}"]) if lines else question
 
 
 def last_questions(messages: Messages) -> tuple[str, str]:
     """Return the user's last message but one, shortened, or ""; and their last."""
     asked = ["", *(str(message["content"]) for message in messages if message["role"] == "user")]
-    return shortened(asked[-2]), asked[-1]
+    return _shortened(asked[-2]), asked[-1]
+
+
+async def standalone_question(model: Model, messages: Messages) -> str:
+    """Return the last message, reworded by the writer so that it needs no earlier one.
+
+    If the writer gives no question, the user's message before it is put in front instead.
+    """
+    earlier, last = last_questions(messages)
+    lines = await _reworded(model, messages) if earlier and not model.tagged else []
+    questions = (line for line in lines if line.endswith(("?", "？", "؟")))
+    return next(questions, f"{earlier} {last}".strip())
 
 
 def trusted_words(draft: Statement) -> str:
@@ -28,6 +47,17 @@ def trusted_words(draft: Statement) -> str:
     return " ".join(text.split())
 
 
-def shortened(text: str, length: int = _CHARACTERS_OF_A_TURN) -> str:
-    """Return a text, without its middle if it is longer than `length`."""
+async def _reworded(model: Model, messages: Messages) -> list[str]:
+    """Return the lines of the model's reply, when it is asked for the whole question."""
+    try:
+        transcript = plain_transcript(model, _STAND_ALONE.format(chat=recent_chat(messages, 4)))
+    except ContextWindowError:
+        return []
+    # A chat API gets no limit, since a reasoning model would spend it on thoughts.
+    decoding = Decoding(max_new_tokens=48) if model.continues_answers else Decoding()
+    written = await reply(model, transcript, decoding)
+    return [line.strip(' "*') for line in written.text.splitlines()]
+
+
+def _shortened(text: str, length: int = _CHARACTERS_OF_A_TURN) -> str:
     return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
