@@ -136,12 +136,25 @@ def test_sphinx_directives_read_as_their_page_does(read, name, data):
     ("name", "data"),
     [
         ("a.rst", ".. py:function:: add(a)\n\n   # Adds 10\\ :sup:`5`."),
+        ("a.rst", "Write::\n\n   See :ref:`the setup <setup>`.\n\n   .. note:: It is slow."),
         ("a.md", "```{shell-session}\n# install\n$ tool\n```"),
         ("a.md", "~~~\n```{note}\nAn example of a note.\n```\n~~~"),
     ],
 )
 def test_an_unknown_or_quoted_directive_stays_as_written(read, name, data):
     assert read(name, data) == [data]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.md", "[Call us](tel:+15550100) or [write](httpd.html)."),
+        ("a.rst", "`Call us <tel:+15550100>`_ or `write <httpd.html>`_."),
+        ("a.html", '<p><a href="tel:+15550100">Call us</a> or <a href="httpd.html">write</a>.'),
+    ],
+)
+def test_only_a_link_that_works_outside_the_folder_keeps_its_address(read, name, data):
+    assert read(name, data) == ["[Call us](tel:+15550100) or write."]
 
 
 @pytest.mark.parametrize(

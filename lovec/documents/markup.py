@@ -22,11 +22,11 @@ _NOT_SHOWN = r"""(?x)
     | ^\[(?://|comment)\]:[ ].*                          # Markdown's,
     | \{/\* (?s:(?!\{/\*).)*? \*/\}                      # MDX's and Liquid's.
     | \{%-?[ ]*comment[ ]*-?%\} (?s:(?!\{%-?[ ]*comment).)*? \{%-?[ ]*endcomment[ ]*-?%\}
-    | (?<!\w)!?\[(?P<label>[^][]*)\] \((?!https?:|mailto:|tel:)[^()\n]*\)       # A local link.
+    | (?<!\w)!?\[(?P<label>[^][]*)\] \((?!WEB_LINK)[^()\n]*\)                   # A local link.
     | </?(?:div|span|details|summary|p|style(?s:(?!<style).)*?</style)\b[^<>]*>  # Layout.
     | (?P<table> ^<table (?s:(?!<table).)*? </table> )
     | (?P<entity> &\#?\w+; )
-"""
+""".replace("WEB_LINK", sphinx.WEB_LINK.pattern)
 """What Markdown hides or shows in another form. Code comes first, so that it stays as it is."""
 
 _MDX_STATEMENT = r"|^(?:import|export)[ ].*(?:\n.+)*"
@@ -68,8 +68,9 @@ def visible_html(data: bytes | str) -> str:
         element.extract()
     for image in page.select("img, svg, [aria-label]:empty"):
         image.replace_with(str(image.get("alt") or image.get("aria-label") or image.get_text()))
-    for link in page.select('a:not([href^="http"], [href^="mailto:"])'):
-        link.unwrap()
+    for link in page.select("a"):
+        if not sphinx.WEB_LINK.match(str(link.get("href"))):
+            link.unwrap()
     for element in page.select("[hidden], [style]"):
         del element["hidden"], element["style"]
     for table in page.select("table"):

@@ -3,11 +3,15 @@
 import re
 import textwrap
 
+WEB_LINK = re.compile("https?:|mailto:|tel:")
+"""The start of an address that a reader can use outside the documents. Other links lose theirs."""
+
 _TITLE = re.compile(r"^(?:([=~^\"'`#*+:._-])\1{2,}\n *)?(\S.*)\n([=~^\"'`#*+:._-])\3{2,}$", re.M)
 _COMMENT = re.compile(r"^\.\.(?: (?!\[|_.*https?:|.*::).*|$)(?:\n+[ \t]+.*)*", re.M)
-_DIRECTIVE = re.compile(
+_BLOCK = re.compile(
     r"^(?P<indent> *)\.\. (?P<name>[\w:-]+?)::(?P<argument> .*)?$"
-    r"(?P<body>(?:\n++(?P=indent)[ \t].*)*)",
+    r"(?P<body>(?:\n++(?P=indent)[ \t].*)*)"
+    r"|(?<=::)\n\n++(?P<depth>[ \t]++).*(?:\n++(?P=depth).*)*",  # A literal block.
     re.M,
 )
 _OPTIONS = re.compile(r"\A(?:\n[ \t]*:[^:\n]+:(?: .*|$))+", re.M)
@@ -23,8 +27,8 @@ _CODE = {"code", "code-block", "sourcecode"}
 _UNSEEN = {"meta", "toctree", "index", "highlight", "contents"}
 _TITLED = {"tab", "tab-item", "group-tab", "tab-set", "tabs", "admonition", "rubric", "dropdown"}
 _NOTICES = "note warning attention caution danger error hint important tip deprecated"
-_LABELS = {name: name.capitalize() for name in _NOTICES.split()} | {
-    "seealso": "See also",
+_LABELS = {name: f"{name.capitalize()}:" for name in _NOTICES.split()} | {
+    "seealso": "See also:",
     "versionadded": "Added in version",
     "versionchanged": "Changed in version",
 }
@@ -52,8 +56,7 @@ def directive(name: str, argument: str, body: str) -> str | None:
     if name in _TITLED:
         return f"{argument}:\n\n{body}" if argument and body else argument + body
     if name in _LABELS:
-        joint = " " if name.startswith("version") else ": "
-        return f"{_LABELS[name]}{joint}{argument}".strip() + f"\n{body}".rstrip()
+        return f"{_LABELS[name]} {argument}".strip() + f"\n{body}".rstrip()
     return "" if name in _UNSEEN else None
 
 
@@ -62,8 +65,7 @@ def link_labels(text: str) -> str:
 
     def shown(link: re.Match[str]) -> str:
         words = link["code"] or (link["label"] or link["words"]).strip()
-        is_web = (link["address"] or "").startswith(("http:", "https:", "mailto:"))
-        return f"[{words}]({link['address']})" if is_web else words
+        return f"[{words}]({link['address']})" if WEB_LINK.match(link["address"] or "") else words
 
     return _LINK.sub(shown, text)
 
@@ -71,9 +73,9 @@ def link_labels(text: str) -> str:
 def _rst_blocks(text: str) -> str:
     """Directives hold other directives, so each body that is no code is read in the same way."""
     parts, end = [], 0
-    for found in _DIRECTIVE.finditer(text):
+    for found in _BLOCK.finditer(text):
         name, body = found["name"], found["body"]
-        shown = directive(name, found["argument"] or "", body)
+        shown = name and directive(name, found["argument"] or "", body)
         shown = shown and (shown if name in _CODE else _rst_blocks(shown))
         block = found[0] if shown is None else textwrap.indent(shown, found["indent"])
         parts += [link_labels(text[end : found.start()]), block]
