@@ -5,14 +5,15 @@ python -m recipes.evaluate_documents time --real real/ --counts 2 2 0 0
 python -m recipes.evaluate_documents encoder --real real/ --split test
 
 `answers` writes the answers and a shuffled sheet for a grader. Run it again for the table. The
-baseline has the same model, search and prompt, and shows whatever the model writes. `encoder`
-counts the declines that the small encoder makes before any writer is asked.
+baseline has the same model, search and prompt, reads all that is found, and shows whatever the
+model writes. `encoder` counts the declines that the small encoder makes before any writer is asked.
 """
 
 import json
 import sys
 from argparse import Namespace
 from collections import Counter
+from pathlib import Path
 from statistics import fmean
 
 from lovec import AdaptiveRAG, Answer, ConfidenceLM, FolderRetriever, Passage, runtime
@@ -36,13 +37,23 @@ from recipes.real_documents import (
 )
 
 SETS = ("staff", "tool", "mtrag_govt", "mtrag_cloud")
+COUNTS = (30, 30, 20, 20)
+RESERVE = Path(__file__).with_name("reserve_questions.jsonl")
 
 
 def sample(args: Namespace, name: str, count: int) -> list[Row]:
-    """Seeded questions of a set, with its share of unanswerable ones."""
-    rows = read_questions(args.real / name, args.split, 10**6)
+    """Seeded questions of a set, with its share of unanswerable ones.
+
+    The reserve has questions of its own on `staff` and `tool`, and MTRAG's next test questions.
+    """
+    is_reserve, skipped = args.split == "reserve", 0
+    rows = read_questions(args.real / name, "test" if is_reserve else args.split, 10**6)
+    if is_reserve:
+        lines = RESERVE.read_text("utf-8").splitlines()
+        own = [row for row in map(json.loads, lines) if row["set"] == name]
+        rows, skipped = (own, 0) if own else (rows, COUNTS[SETS.index(name)])
     kinds = ([row for row in rows if (row["kind"] == "unanswerable") == is_] for is_ in (0, 1))
-    return interleaved(kinds)[:count]
+    return interleaved(kinds)[skipped:][:count]
 
 
 def search_for(row: Row, searches: dict[str, FolderRetriever]) -> list[Passage]:
@@ -59,13 +70,10 @@ async def write_plain(lm: ConfidenceLM, row: Row, passages: list[Passage]) -> st
     return (await runtime.arun(reply(lm, transcript, Decoding()))).text
 
 
-async def answer_both(rag: AdaptiveRAG, row: Row) -> Row:
-    """Decoding is greedy, so the baseline's answer is the grounded one's draft, if there is one."""
-    stream, plain = rag.astream(row["messages"]), ""
-    async for _ in stream:  # Until the stream ends, the model still has the passages in its cache.
-        plain = plain or Answer(step.draft for step in stream.answer.trace if step.draft).text
-        plain = plain or await write_plain(rag.lm, row, stream.answer.nearest)
-    return {"grounded": stream.answer.to_dict(), "plain": {"text": plain, "declined": False}}
+async def answer_both(rag: AdaptiveRAG, row: Row, found: list[Passage]) -> Row:
+    """The grounded answer and the baseline's."""
+    answer, plain = await rag.agenerate(row["messages"]), await write_plain(rag.lm, row, found)
+    return {"grounded": answer.to_dict(), "plain": {"text": plain, "declined": False}}
 
 
 def compare_times(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
@@ -120,17 +128,24 @@ def count(pairs: list[tuple[Row, Row]], method: str, grades: dict[str, str]) -> 
     return f"{method} | {found['answerable']} | " + " | ".join(map(str, cells))
 
 
-def is_in_top_three(row: Row, result: Row) -> bool:
-    """Whether one of the search's first three passages has words that the reference rests on."""
-    found = [p for step in Answer.from_dict(result["grounded"]).trace for p in step.passages]
-    return any(overlap(passage, quote) > 0.5 for passage in found[:3] for quote in row["evidence"])
+def count_found(pairs: list[tuple[Row, Row]], searches: dict[str, FolderRetriever]) -> str:
+    """How often words that the reference rests on are in what is found, and in what is kept."""
+    hits: Counter[str] = Counter()
+    for row, result in (asked := [pair for pair in pairs if pair[0]["evidence"]]):
+        found, trace = search_for(row, searches), Answer.from_dict(result["grounded"]).trace
+        kept = [passage for step in trace for passage in step.passages]
+        for name, some in {"found": found, "in the top three": found[:3], "kept": kept}.items():
+            hits[name] += any(overlap(p, quote) > 0.5 for p in some for quote in row["evidence"])
+    return f"of {len(asked)}: " + ", ".join(f"{count} {name}" for name, count in hits.items())
 
 
 def compare_answers(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
     """Write the answers, and print the table once they have grades."""
     lm = ConfidenceLM.from_pretrained(args.model)
     rags = {name: AdaptiveRAG(lm, search, grounded=True) for name, search in searches.items()}
-    results = answer_all(lambda row: answer_both(rags[row["set"]], row), rows, args, "answers")
+    results = answer_all(
+        lambda r: answer_both(rags[r["set"]], r, search_for(r, searches)), rows, args, "answers"
+    )
     pairs = list(zip(rows, results, strict=True))
     (args.output / "answers.jsonl").write_text("".join(f"{json.dumps(a | b)}\n" for a, b in pairs))
 
@@ -142,16 +157,15 @@ def compare_answers(searches: dict[str, FolderRetriever], rows: list[Row], args:
         some = [(row, result) for row, result in pairs if name in (row["set"], "all")]
         for method in ("grounded", "plain"):
             print(name, "|", count(some, method, grades))
-        hits = [is_in_top_three(row, result) for row, result in some if row["evidence"]]
-        print(f"{name} | in the top three passages: {sum(hits)} of {len(hits)}")
+        print(name, "|", count_found(some, searches))
 
 
 def main(arguments: list[str]) -> None:
     tasks = {"answers": compare_answers, "time": compare_times, "encoder": count_declines}
     parser = new_parser(__doc__, "runs/documents")
     parser.add_argument("task", choices=list(tasks))
-    parser.add_argument("--split", default="dev", choices=["dev", "test"])
-    parser.add_argument("--counts", type=int, nargs=4, default=[30, 30, 20, 20], help=str(SETS))
+    parser.add_argument("--split", default="dev", choices=["dev", "test", "reserve"])
+    parser.add_argument("--counts", type=int, nargs=4, default=COUNTS, help=str(SETS))
     parser.add_argument("--questions", type=int, help="take only so many, with each set's share")
     args = parser.parse_args(arguments)
 

@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from transformers import AutoModel
 
 from lovec.backends.plain import plain_transcript, write_plain
 from lovec.backends.view import Model
@@ -27,6 +28,7 @@ from lovec.fitting.regression import classifier
 from lovec.fitting.retrieval import PENALTY, SearchQuestion, fit_search_heads, search_questions
 from lovec.fitting.states import open_reader, read_each
 from lovec.metrics import auroc
+from lovec.retrieval.attention import ATTENTION
 from lovec.retrieval.heads import ENCODER_HEADS, load_weights, save_weights
 from lovec.retrieval.readers import ENCODER, read_encoded, read_states
 from lovec.scorers import Claim
@@ -45,6 +47,22 @@ LENIENCY = {
 }
 """What is added to a head's log-odds, chosen on dev questions. A search too many costs little. Half
 of the examples have no answer, but most real questions do, and each sentence is still checked."""
+
+
+ATTENTION_HEAD = 19, 0
+"""The block and the head whose attention ranks passages, chosen on dev questions. The block reads
+the middle one of the probe's layers, and SmolLM3 gives it no positions."""
+
+
+def attention_matrices(checkpoint: Checkpoint) -> np.ndarray:
+    """That head's query and key matrices, for states with a root mean square of 1."""
+    number, head = ATTENTION_HEAD
+    model = AutoModel.from_pretrained(checkpoint.weights, **checkpoint.hub).requires_grad_(False)
+    block = model.layers[number]
+    attention, scale = block.self_attn, block.input_layernorm.weight.float()
+    queries = attention.q_proj.weight.split(attention.head_dim)[head]
+    keys = attention.k_proj.weight.split(attention.head_dim)[head // attention.num_key_value_groups]
+    return np.stack([(matrix * scale).half().numpy() for matrix in (queries, keys)])
 
 
 def encode_claims(cache: Cache, claims: Sequence[Claim]) -> np.ndarray:
@@ -161,17 +179,20 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--real", type=Path, required=True, help="the folder of the sets")
     parser.add_argument("--popqa", type=Path, help="PopQA's table, for lovec-3b")
     parser.add_argument("--cache", type=Path, default=Path("runs/retrieval-heads"))
-    parser.add_argument("--only", choices=["search", "answers"], help="keep the other heads")
+    parts = ["search", "answers", "attention"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="keep the others")
     args = parser.parse_args(arguments)
     cache, leniency = Cache(args.cache), LENIENCY[args.reader]
 
     def fit(read: Reader, questions: Callable[[], list[SearchQuestion]], file: Path) -> None:
-        weights = load_weights(file) if args.only else {}
-        if args.only != "answers":
+        weights = load_weights(file) if file.exists() else {}
+        if "search" in args.only:
             weights |= fit_searching(read, questions(), args.real, leniency["needs_search"])
-        if args.only != "search":
+        if "answers" in args.only:
             examples = answer_examples(args.reader, args.real)
             weights["answers"] = fit_answering(read, examples, leniency["answers"])
+        if "attention" in args.only and args.reader != "encoder":
+            weights[ATTENTION] = attention_matrices(checkpoint)
         save_weights(weights, file)
 
     if args.reader == "encoder":

@@ -20,7 +20,7 @@ def model(lm_3b):
 
 @pytest.fixture(scope="module")
 def rag(model):
-    return AdaptiveRAG(model, FolderRetriever(ROOT / "examples/handbook/docs", k=1), grounded=True)
+    return AdaptiveRAG(model, FolderRetriever(ROOT / "examples/handbook/docs", k=3), grounded=True)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,15 @@ def test_it_knows_before_the_first_word_whether_to_search(model, question, searc
     queries = []
     AdaptiveRAG(model, queries.append).look_up(question)
     assert len(queries) == searches
+
+
+def test_it_keeps_the_passage_that_answers_wherever_the_search_put_it(model):
+    right = "New staff get their first pay three weeks after they start."
+    found = ["First, check that your voucher was paid.", "Your first day is on a Monday.", right]
+    rag = AdaptiveRAG(model, lambda query: [*found, "Pay invoices when due."], grounded=True)
+    answer = rag.generate("first payday when", max_new_tokens=24)
+    assert "three weeks" in answer.text
+    assert [passage.text for passage in answer.sources] == [right]
 
 
 def test_it_declines_what_the_documents_lack(rag):

@@ -54,7 +54,7 @@ class FolderRetriever:
     def __init__(
         self,
         path: str | Path,
-        k: int = 4,
+        k: int = 6,
         *,
         embeddings: str | Path | None = EMBEDDING_MODEL,
         max_embedded: int | None = None,

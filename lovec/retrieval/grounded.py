@@ -60,13 +60,14 @@ async def answer_or_decline(
         return
     shown = Answer([Statement(lookup.options.decline_message, 0.0, kind="refusal")], declined=True)
     only_checks = isinstance(fallback, ConfidenceLM) and needs_passages(fallback.scorer)
-    if fallback is not None and (draft.passages or not only_checks):
-        arguments = {"prompt": messages, "context": draft.passages, **decoding.given}
+    nearest = [*draft.passages, *lookup.set_aside]
+    if fallback is not None and (nearest or not only_checks):
+        arguments = {"prompt": messages, "context": nearest, **decoding.given}
         yield (request := HandOver(fallback, arguments))
         shown, request.written.handed_over = request.written, True
     records = {"usage": answer.usage + shown.usage, "trace": answer.trace + shown.trace}
     finish = shown.finish_reason or answer.finish_reason
-    vars(answer).update(vars(shown), **records, finish_reason=finish, nearest=list(draft.passages))
+    vars(answer).update(vars(shown), **records, finish_reason=finish, nearest=nearest)
     for statement in shown:
         yield answer.add(statement)
 

@@ -33,17 +33,24 @@ async def weigh(scorer: Scorer, claim: Claim, *names: str) -> list[float]:
         claim: A chat whose last message stands alone, and for the head `answers` its passages.
         names: `needs_search` and `small_talk`, or `answers`.
     """
-    model, folder = model_of(scorer), getattr(getattr(scorer, "scorer", scorer), "folder", None)
-    file = model and folder and Path(folder, RETRIEVAL_FILE)
-    weights = load_weights(file) if file and file.exists() else {}
+    model, weights = model_of(scorer), own_weights(scorer)
     if model and weights.keys() >= set(names):
         rows = (await read_states(model, claim))[None]
     else:
         weights = load_weights(ENCODER_HEADS)
         rows = await runtime.in_thread(read_encoded, claim)
     if any(weights[name].shape != (rows.shape[1] + 1,) for name in names):
-        raise ModelLoadError(f"{file} is for another model. `lovec fit` makes a new one.")
+        raise ModelLoadError(
+            f"The probe's {RETRIEVAL_FILE} is for another model. `lovec fit` makes a new one."
+        )
     return [float(sigmoid(linear(weights[name], rows)).max()) for name in names]
+
+
+def own_weights(scorer: Scorer) -> dict[str, np.ndarray]:
+    """Return the weights of the heads in a probe's folder. Other scorers have none."""
+    folder = model_of(scorer) and getattr(getattr(scorer, "scorer", scorer), "folder", None)
+    file = folder and Path(folder, RETRIEVAL_FILE)
+    return load_weights(file) if file and file.exists() else {}
 
 
 def load_weights(file: Path) -> dict[str, np.ndarray]:
@@ -57,6 +64,6 @@ def load_weights(file: Path) -> dict[str, np.ndarray]:
 
 
 def save_weights(weights: Mapping[str, np.ndarray], file: Path) -> None:
-    """Write each head's float32 weights to a file, whole or not at all."""
+    """Write each head's weights to a file, whole or not at all."""
     header = json.dumps({"format_version": FORMAT_VERSION})
     replace_file(file, save(dict(weights), {"lovec": header}))

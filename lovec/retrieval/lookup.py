@@ -18,6 +18,10 @@ from lovec.types.statement import Statement
 LIKELY = 0.5
 """A head says yes from this chance on."""
 
+_MOST_KEPT = 3
+_RUNNER_UP = 0.4
+"""Beside the passage that gets most attention, others stay if they get this share of as much."""
+
 
 @dataclass(frozen=True)
 class Found:
@@ -45,6 +49,7 @@ class Lookup:
     Attributes:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
         chance: That the passages which `search_first` found answer the question. 1 until then.
+        set_aside: What it found and the writer paid little attention to, best first.
     """
 
     def __init__(
@@ -58,6 +63,7 @@ class Lookup:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
         self.is_small_talk, self._make_query = False, make_query
         self.chance = 1.0
+        self.set_aside: list[Passage] = []
 
     @property
     def found(self) -> Found:
@@ -72,7 +78,7 @@ class Lookup:
         """Yield a search for the caller to run if the question needs one, and weigh its results.
 
         Args:
-            reserve: The tokens to leave free for the answer.
+            reserve: The tokens to leave free for the answer. 0 if a writer outside lovec gives it.
             may_fail: Whether the answer can go on if the retriever fails.
         """
         is_needed, reason = await self._decide()
@@ -80,6 +86,8 @@ class Lookup:
             self.record(f"{reason} No search is allowed." if is_needed else reason)
             return
         yield (search := await self.request(may_fail=may_fail))
+        if reserve and len(search.found) >= _MOST_KEPT:
+            reason += await self._narrow(search)
         self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
         self.chance = await self.chance_of_answer()
         if search.failure:
@@ -146,6 +154,19 @@ class Lookup:
         if self.options.grounded or needs_passages(self.draft.scorer):
             return True, "The answer has to come from passages."
         return need >= LIKELY, f"The chance that the model needs a search is {need:.2f}."
+
+    async def _narrow(self, search: Search) -> str:
+        """Keep the results that the writer attends to, if it can tell. Return a note on that."""
+        from lovec.retrieval.attention import attention_shares  # It loads numpy.
+
+        budget = 2 * self.options.max_context_tokens
+        if not (shares := await attention_shares(self.draft, search.found, budget)):
+            return ""
+        ranked, least = list(shares), _RUNNER_UP * max(shares.values())
+        search.found = tuple(passage for passage in ranked[:_MOST_KEPT] if shares[passage] >= least)
+        self.set_aside = ranked[len(search.found) :]
+        listed = ", ".join(f"{share:.2f}" for share in shares.values())
+        return f" The passages' shares of the model's attention are {listed}."
 
     async def _weigh(self, claim: Claim, *names: str) -> list[float]:
         from lovec.retrieval import heads  # `import lovec` must not load numpy.
