@@ -22,7 +22,6 @@ from lovec.retrieval.heads import weigh
 from lovec.retrieval.instruction import instruction_for
 from lovec.retrieval.queries import last_questions
 from lovec.scorers import Claim
-from lovec.scorers.evidence import EvidenceScorer
 from lovec.text.prompts import with_instruction
 from lovec.types.decoding import Decoding
 from recipes.real_documents import (
@@ -99,7 +98,7 @@ def count_declines(searches: dict[str, FolderRetriever], rows: list[Row], args: 
 
     async def decide(row: Row) -> Row:
         claim = Claim("", row["messages"], tuple(search_for(row, searches)))
-        (chance,) = await runtime.arun(weigh(EvidenceScorer(), claim, "answers"))
+        (chance,) = await runtime.arun(weigh(None, claim, "answers"))
         return {"chance": chance}
 
     rows = [row for row in rows if row["kind"] != "small_talk"]

@@ -42,9 +42,9 @@ def test_each_passage_gets_the_attention_of_its_own_tokens(even):
     assert [shares[Passage(text)] for text in texts] == pytest.approx(expected)
 
 
-def test_nothing_is_read_for_another_writer_or_without_a_choice(even, tokenizer):
+def test_another_writer_has_no_shares_and_a_lone_passage_has_all(even, tokenizer):
     assert shares_of(plain_lm([RIGHT], tokenizer), even.scorer, FOUND) == {}
-    assert shares_of(even, even.scorer, (Passage("xy " * 100), *FOUND), budget=50) == {}
+    assert shares_of(even, even.scorer, (REFUNDS,)) == {REFUNDS: 1}
 
 
 @pytest.fixture

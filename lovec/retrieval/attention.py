@@ -27,8 +27,7 @@ async def attention_shares(
 ) -> dict[Passage, float]:
     """Return the passages with their shares of the writer's attention, largest first.
 
-    There are none unless the writer is the scorer's model, the scorer has the matrices, and there
-    are passages to choose between.
+    There are none unless the writer is the scorer's model, and the scorer has the matrices.
 
     Args:
         budget: The most tokens of passages to read. Later ones are cut or left out.
@@ -40,7 +39,7 @@ async def attention_shares(
     reading = Draft(model, draft.scorer, to_messages(recent_chat(messages)))
     reading.instruct(_CUE)
     if len(passages := add_passages(reading, (), found, budget, reserve=1)) < 2:
-        return {}
+        return dict.fromkeys(passages, 1.0)
     draft.answer.usage += reading.answer.usage
     prompter, text = model.prompter, reading.views[0].transcript('"').text
     assert prompter.tokenizer is not None

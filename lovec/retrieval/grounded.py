@@ -1,5 +1,6 @@
 """`grounded=True`: search, write, check, and decline unless what is left answers the question."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
 from statistics import fmean
 
@@ -10,6 +11,7 @@ from lovec.retrieval.events import Events, Fallback, HandOver
 from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION, instruction_for
 from lovec.retrieval.lookup import LIKELY, Lookup
 from lovec.retrieval.quoting import requoted
+from lovec.retrieval.verbatim import quotable, quoted
 from lovec.scorers.base import Claim, model_of, needs_passages
 from lovec.text.prompts import Messages
 from lovec.text.quotes import terms
@@ -20,6 +22,9 @@ from lovec.types.statement import Statement
 
 _CAUTION = 10
 """What the odds of a whole answer are divided by, chosen on dev questions."""
+
+_SURE = 0.9
+"""A claim under this gives way to the passage itself, where that can be shown. Chosen on dev."""
 
 _DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
@@ -50,7 +55,7 @@ async def answer_or_decline(
     if lookup.is_small_talk:
         shown = await _small_talk(lookup, decoding)
     elif lookup.chance >= LIKELY or decoding.tools:  # A tool may give what the passages lack.
-        shown = await _supported(lookup, await _write(lookup, decoding))
+        shown = await _answer(lookup, decoding)
 
     if shown or answer.tool_calls or (decoding.wants_json and answer.suffix):
         answer.suffix = shown.suffix if shown else answer.suffix
@@ -60,7 +65,7 @@ async def answer_or_decline(
         return
     shown = Answer([Statement(lookup.options.decline_message, 0.0, kind="refusal")], declined=True)
     only_checks = isinstance(fallback, ConfidenceLM) and needs_passages(fallback.scorer)
-    nearest = [*draft.passages, *lookup.set_aside]
+    nearest = list(dict.fromkeys([*draft.passages, *lookup.shares]))
     if fallback is not None and (nearest or not only_checks):
         arguments = {"prompt": messages, "context": nearest, **decoding.given}
         yield (request := HandOver(fallback, arguments))
@@ -72,8 +77,24 @@ async def answer_or_decline(
         yield answer.add(statement)
 
 
-async def _write(lookup: Lookup, decoding: Decoding) -> Answer:
-    """Return the model's sentences with their scores. If it copies its prompt, it starts anew."""
+async def _answer(lookup: Lookup, decoding: Decoding) -> Answer:
+    """Return the model's supported sentences, or else the passages in their own words, or none."""
+    passages = await runtime.in_thread(quotable, lookup, decoding)
+    bar = max(_SURE, lookup.options.threshold) if passages else 0
+    written = await _write(lookup, decoding, bar)
+    if _falters(written, bar):
+        return await quoted(lookup, passages)
+    return await _supported(lookup, written)
+
+
+def _falters(written: Sequence[Statement], bar: float) -> bool:
+    """Whether a claim is under the bar, and no sentence says that the documents lack something."""
+    is_unsure = any(s.kind == "claim" and s.confidence < bar for s in written)
+    return is_unsure and all(statement.kind != "refusal" for statement in written)
+
+
+async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
+    """Return the model's scored sentences, up to where it falters. It may not copy its prompt."""
     draft = lookup.draft
     async with aclosing(Writer(draft, decoding)) as writer:
         while (statement := await writer.write()) is not None:
@@ -83,6 +104,8 @@ async def _write(lookup: Lookup, decoding: Decoding) -> Answer:
                 draft.instruct(draft.claim.instruction.replace(INSTRUCTION, IN_OWN_WORDS))
                 draft.take_back()
                 await writer.rewind()
+            elif _falters(draft.accepted, bar):
+                break
     for statement in draft.accepted:
         lookup.record("No search: the answer is grounded.", draft=statement, result=statement)
     return Answer(draft.accepted, suffix=draft.answer.suffix)

@@ -25,15 +25,16 @@ FORMAT_VERSION = 1
 ENCODER_HEADS = Path(__file__).with_name("encoder.safetensors")
 
 
-async def weigh(scorer: Scorer, claim: Claim, *names: str) -> list[float]:
+async def weigh(scorer: Scorer | None, claim: Claim, *names: str) -> list[float]:
     """Return the chance that each of the named heads gives.
 
     Args:
         scorer: The answer's scorer. If it is a probe with these heads, its model reads the claim.
+            Otherwise, and with None, the encoder does.
         claim: A chat whose last message stands alone, and for the head `answers` its passages.
         names: `needs_search` and `small_talk`, or `answers`.
     """
-    model, weights = model_of(scorer), own_weights(scorer)
+    model, weights = (model_of(scorer), own_weights(scorer)) if scorer else (None, {})
     if model and weights.keys() >= set(names):
         rows = (await read_states(model, claim))[None]
     else:

@@ -6,7 +6,7 @@ from functools import partial
 
 from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search, takes_earlier
-from lovec.retrieval.passages import add_passages
+from lovec.retrieval.passages import add_passages, foremost
 from lovec.retrieval.queries import last_questions, recent_chat, standalone_question
 from lovec.retrieval.settings import RetrievalOptions
 from lovec.scorers.base import Claim, needs_passages
@@ -19,7 +19,7 @@ LIKELY = 0.5
 """A head says yes from this chance on."""
 
 _MOST_KEPT = 3
-_RUNNER_UP = 0.4
+_RUNNER_UP = 0.25
 """Beside the passage that gets most attention, others stay if they get this share of as much."""
 
 
@@ -49,7 +49,7 @@ class Lookup:
     Attributes:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
         chance: That the passages which `search_first` found answer the question. 1 until then.
-        set_aside: What it found and the writer paid little attention to, best first.
+        shares: Those passages with their shares of the writer's attention, if it can tell them.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Lookup:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
         self.is_small_talk, self._make_query = False, make_query
         self.chance = 1.0
-        self.set_aside: list[Passage] = []
+        self.shares: dict[Passage, float] = {}
 
     @property
     def found(self) -> Found:
@@ -86,7 +86,7 @@ class Lookup:
             self.record(f"{reason} No search is allowed." if is_needed else reason)
             return
         yield (search := await self.request(may_fail=may_fail))
-        if reserve and len(search.found) >= _MOST_KEPT:
+        if reserve:
             reason += await self._narrow(search)
         self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
         self.chance = await self.chance_of_answer()
@@ -160,12 +160,11 @@ class Lookup:
         from lovec.retrieval.attention import attention_shares  # It loads numpy.
 
         budget = 2 * self.options.max_context_tokens
-        if not (shares := await attention_shares(self.draft, search.found, budget)):
+        self.shares = await attention_shares(self.draft, search.found, budget)
+        if len(self.shares) < 2:
             return ""
-        ranked, least = list(shares), _RUNNER_UP * max(shares.values())
-        search.found = tuple(passage for passage in ranked[:_MOST_KEPT] if shares[passage] >= least)
-        self.set_aside = ranked[len(search.found) :]
-        listed = ", ".join(f"{share:.2f}" for share in shares.values())
+        search.found = foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT]
+        listed = ", ".join(f"{share:.2f}" for share in self.shares.values())
         return f" The passages' shares of the model's attention are {listed}."
 
     async def _weigh(self, claim: Claim, *names: str) -> list[float]:

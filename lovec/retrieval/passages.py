@@ -1,7 +1,7 @@
 """Fitting retrieved passages into a prompt."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lovec.backends.view import MOST_CHARACTERS_PER_TOKEN
 from lovec.generation.draft import Draft
@@ -52,6 +52,11 @@ def add_passages(
     if added:
         draft.set_passages([*given, *(old for old in earlier if old in chosen), *added])
     return added
+
+
+def foremost(shares: Mapping[Passage, float], part: float) -> tuple[Passage, ...]:
+    """Return the passages whose share is at least this part of the largest."""
+    return tuple(p for p, share in shares.items() if share >= part * max(shares.values()))
 
 
 def _repeats(passage: Passage, other: Passage) -> bool:
