@@ -137,7 +137,8 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
     # A copy may leave its subject to the title and heading, so those stay with it.
     source = claims[0].evidence.passage if claims[0].evidence else Passage("")
     left = source.model_copy(update={"text": "\n".join(claim.text for claim in claims)})
-    return kept if await lookup.chance_of_answer(left) >= LIKELY else Answer()
+    chance = await lookup.chance_of_answer(left, what="supported sentences")
+    return kept if chance >= LIKELY else Answer()
 
 
 def _is_copy(statement: Statement) -> bool:

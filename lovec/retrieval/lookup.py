@@ -109,14 +109,17 @@ class Lookup:
         budget = self.options.max_context_tokens
         return add_passages(self.draft, self.given, search.found, budget, reserve)
 
-    async def chance_of_answer(self, by: Passage | None = None) -> float:
-        """Return the chance that the prompt's passages answer the question, or that `by` does."""
+    async def chance_of_answer(self, *by: Passage, what: str = "passages") -> float:
+        """Return the chance that the prompt's passages answer the question, or that `by` do.
+
+        Args:
+            what: Their name in the trace.
+        """
         claim = self.draft.claim
-        if by is not None:
-            claim = Claim("", to_messages(recent_chat(claim.messages)), (by,))
+        if by:
+            claim = Claim("", to_messages(recent_chat(claim.messages)), by)
         (chance,) = await self._weigh(claim, "answers") if claim.passages else (0.0,)
-        what = "passages answer" if by is None else "supported sentences answer"
-        self.record(f"The chance that the {what} the question is {chance:.2f}.")
+        self.record(f"The chance that the {what} answer the question is {chance:.2f}.")
         return chance
 
     def record(

@@ -3,6 +3,7 @@
 Such a model finds the right passage more often than it rewords it rightly.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from math import sqrt
 
@@ -11,16 +12,16 @@ from lovec.retrieval.instruction import instruction_for
 from lovec.retrieval.lookup import Lookup
 from lovec.retrieval.passages import foremost
 from lovec.scorers.base import Claim, Score
-from lovec.text.segments import cut_text
+from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage
-from lovec.types.statement import Evidence
+from lovec.types.statement import Evidence, Kind
 
 _RUNNER_UP = 0.6
-"""A second passage is shown if it gets this part of the attention that the first one gets."""
+"""A second passage may be quoted if it gets this part of the attention that the first one gets."""
 
-_CAUTION = 1.25
+_CAUTION = 1.5
 """What the odds that the passages answer are divided by, chosen on dev questions."""
 
 
@@ -35,7 +36,7 @@ def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
         return ()
     passages, left = [], decoding.max_new_tokens
     for passage in foremost(shares, _RUNNER_UP)[:2]:
-        left -= draft.model.prompter.count_tokens(passage.text)
+        left -= draft.model.prompter.count_tokens(passage.full_text)
         is_whole = passage in draft.passages and not passage.metadata.get("lovec_truncated")
         if left < 0 or not is_whole or instruction_for(passage.text) != draft.claim.instruction:
             break
@@ -44,18 +45,34 @@ def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
 
 
 async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:
-    """Return the passages' sentences as an answer, or none if they are unlikely to answer."""
-    answer, draft, confidence = Answer(), lookup.draft, await _confidence(lookup, passages)
+    """Return a quotation of the passages, or nothing if they are unlikely to answer.
+
+    Two files may give rival answers, such as two clients' terms, so only the likelier is quoted.
+    """
+    draft = lookup.draft
+    is_one_file = len({passage.name or passage for passage in passages}) == 1
+    rivals = [passages] if is_one_file else [(passage,) for passage in passages]
+    confidences = {rival: await _confidence(lookup, rival) for rival in rivals}
+    best, confidence = max(confidences.items(), key=lambda pair: pair[1])
     lookup.record(f"The model is unsure. A quotation has a confidence of {confidence:.2f}.")
     draft.answer.finish_reason, draft.answer.truncated = "stop", False
-    for passage in passages if confidence >= lookup.options.threshold else ():
-        for segment in cut_text(f"\n\n{passage.text}" if answer else passage.text)[0]:
-            evidence = Evidence(quote=segment.text, passage=passage)
-            score = Score(
-                confidence, (), evidence, "no_claim" if segment.text[0] == "#" else "claim"
-            )
+    answer = Answer()
+    for passage in best if confidence >= lookup.options.threshold else ():
+        lead = "\n\n" if answer else ""
+        for segment, quote, kind in _parts(passage, lead):
+            score = Score(confidence, evidence=Evidence(quote=quote, passage=passage), kind=kind)
             answer.add(score.statement(segment.text, prefix=segment.prefix, sources=draft.passages))
     return answer
+
+
+def _parts(passage: Passage, lead: str) -> Iterator[tuple[Segment, str, Kind]]:
+    """A passage's metadata as a model sees it, then its sentences; each with its quote and kind."""
+    label = passage.full_text.removesuffix(passage.text).strip()
+    segments, _ = cut_text(("\n\n" if label else lead) + passage.text)
+    if label and segments:
+        yield Segment(lead, label), segments[0].text, "no_claim"
+    for segment in segments:
+        yield segment, segment.text, "no_claim" if segment.text.startswith("#") else "claim"
 
 
 async def _confidence(lookup: Lookup, passages: tuple[Passage, ...]) -> float:
@@ -65,10 +82,9 @@ async def _confidence(lookup: Lookup, passages: tuple[Passage, ...]) -> float:
     """
     from lovec.retrieval import heads  # `import lovec` must not load numpy.
 
-    own = other = lookup.chance
+    own = other = await lookup.chance_of_answer(*passages, what="quoted passages")
     with suppress(ModelLoadError):
-        (other,) = await heads.weigh(
-            None, Claim("", lookup.draft.claim.messages, passages), "answers"
-        )
+        claim = Claim("", lookup.draft.claim.messages, passages)
+        (other,) = await heads.weigh(None, claim, "answers")
     right, wrong = sqrt(own * other), _CAUTION * sqrt((1 - own) * (1 - other))
     return right and right / (right + wrong)
