@@ -11,7 +11,7 @@ from lovec.generation.draft import Draft
 from lovec.retrieval import attention
 from lovec.retrieval.heads import save_weights
 from lovec.text.prompts import to_messages
-from tests.rag_fakes import OTHER, QUESTION, REFUNDS, RIGHT, WRONG, Retriever, plain_lm
+from tests.rag_fakes import OTHER, QUESTION, REFUNDS, REFUSAL, RIGHT, Retriever, plain_lm
 from tests.tiny_probe import WIDTH, save_tiny, with_probe
 
 FOUND = (OTHER, Passage("Tea is free."), Passage("Dogs may visit."), REFUNDS)
@@ -27,40 +27,49 @@ def even(tmp_path_factory):
         yield lm
 
 
-def shares_of(writer, scorer, found, budget=2000):
+def attention_of(writer, scorer, found):
     draft = Draft(writer.model, scorer, to_messages(QUESTION))
-    return runtime.run(attention.attention_shares(draft, found, budget))
+    return runtime.run(attention.read_attention(draft, found, 2000))
 
 
 def test_each_passage_gets_the_attention_of_its_own_tokens(even):
     texts = ["xy" * 5, "</s> stays text", "| a | b |\n|---|---|\n| 1 | 2 |", "xy" * 40]
     prompter = even.prompter
     sizes = [prompter.count_tokens(prompter.escape(prompter.passage(text))) for text in texts]
-    shares = shares_of(even, even.scorer, tuple(map(Passage, texts)))
+    shares = attention_of(even, even.scorer, tuple(map(Passage, texts))).shares
     assert next(iter(shares)).text == texts[-1]
     expected = [size / sum(sizes) for size in sizes]
     assert [shares[Passage(text)] for text in texts] == pytest.approx(expected)
 
 
+def test_an_excerpt_keeps_its_heading_its_lead_in_and_all_between_its_ends(even):
+    long, steps = "Long words. " * 20 + "End.", "Do this:\n\n" + "\n".join(["- A step"] * 20)
+    text = f"# Title\nShort.\n\n{steps}\n\nBetween.\n\n{long}\n\nShort again."
+    passages = Passage(text), Passage(text.replace("Short.", "## Part"))
+    excerpts = attention_of(even, even.scorer, passages).excerpts
+    assert excerpts[passages[0]] == f"# Title\n{steps}\n\nBetween.\n\n{long}"
+    assert excerpts[passages[1]] == passages[1].text  # A cut could put text under a wrong heading.
+
+
 def test_another_writer_has_no_shares_and_a_lone_passage_has_all(even, tokenizer):
-    assert shares_of(plain_lm([RIGHT], tokenizer), even.scorer, FOUND) == {}
-    assert shares_of(even, even.scorer, (REFUNDS,)) == {REFUNDS: 1}
+    assert attention_of(plain_lm([RIGHT], tokenizer), even.scorer, FOUND).shares == {}
+    assert attention_of(even, even.scorer, (REFUNDS,)).shares == {REFUNDS: 1}
 
 
 @pytest.fixture
 def attend(monkeypatch):
     def give(*shares):
         async def last_first(draft, found, budget):
-            return dict(zip(found[::-1], shares, strict=True))
+            return attention.Attention(dict(zip(found[::-1], shares, strict=True)), {})
 
-        monkeypatch.setattr(attention, "attention_shares", last_first)
+        monkeypatch.setattr(attention, "read_attention", last_first)
 
     return give
 
 
 @pytest.mark.parametrize(
     ("shares", "count"),
-    [((0.7, 0.2, 0.1, 0.0), 1), ((0.5, 0.3, 0.1, 0.1), 2), ((0.25, 0.25, 0.25, 0.25), 3)],
+    [((0.8, 0.1, 0.1, 0.0), 1), ((0.5, 0.3, 0.1, 0.1), 2), ((0.25, 0.25, 0.25, 0.25), 3)],
 )
 def test_the_writer_gets_the_passages_that_stand_out(tokenizer, attend, shares, count):
     attend(*shares)
@@ -71,6 +80,6 @@ def test_the_writer_gets_the_passages_that_stand_out(tokenizer, attend, shares, 
 
 def test_a_decline_and_an_outside_writer_get_all_that_was_found(tokenizer, attend):
     attend(0.7, 0.1, 0.1, 0.1)
-    rag = AdaptiveRAG(plain_lm([WRONG], tokenizer), Retriever(FOUND), grounded=True)
+    rag = AdaptiveRAG(plain_lm([REFUSAL], tokenizer), Retriever(FOUND), grounded=True)
     assert rag.generate(QUESTION).nearest == list(FOUND[::-1])
     assert rag.look_up(QUESTION).passages == FOUND

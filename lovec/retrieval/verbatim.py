@@ -59,16 +59,16 @@ async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:
     answer = Answer()
     for passage in best if confidence >= lookup.options.threshold else ():
         lead = "\n\n" if answer else ""
-        for segment, quote, kind in _parts(passage, lead):
+        for segment, quote, kind in _parts(passage, lookup.excerpts.get(passage), lead):
             score = Score(confidence, evidence=Evidence(quote=quote, passage=passage), kind=kind)
             answer.add(score.statement(segment.text, prefix=segment.prefix, sources=draft.passages))
     return answer
 
 
-def _parts(passage: Passage, lead: str) -> Iterator[tuple[Segment, str, Kind]]:
+def _parts(passage: Passage, excerpt: str | None, lead: str) -> Iterator[tuple[Segment, str, Kind]]:
     """A passage's metadata as a model sees it, then its sentences; each with its quote and kind."""
     label = passage.full_text.removesuffix(passage.text).strip()
-    segments, _ = cut_text(("\n\n" if label else lead) + passage.text)
+    segments, _ = cut_text(("\n\n" if label else lead) + (excerpt or passage.text))
     if label and segments:
         yield Segment(lead, label), segments[0].text, "no_claim"
     for segment in segments:

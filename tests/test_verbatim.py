@@ -1,0 +1,101 @@
+"""Quoting a passage in place of a doubtful answer, on scripted models, heads and attention."""
+
+import pytest
+
+from lovec import AdaptiveRAG, Answer, ModelLoadError, Passage
+from lovec.retrieval import attention, heads
+from tests.rag_fakes import OTHER, QUESTION, REFUSAL, RIGHT, WRONG, Retriever, plain_lm
+
+BILLING = Passage(f"# Billing\nWe accept cards. {RIGHT}", metadata={"source": "billing.md"})
+QUOTED = f"source: billing.md\n\n{BILLING.text}"
+
+
+@pytest.fixture
+def ask(tokenizer, monkeypatch):
+    """Answer with a script, from passages that have these shares of the writer's attention."""
+
+    def generate(script, shares=None, question=QUESTION, threshold=0.6, excerpt=None, **options):
+        shares = shares or {BILLING: 0.9, OTHER: 0.1}
+
+        async def read_attention(*_):
+            return attention.Attention(shares, {BILLING: excerpt})
+
+        monkeypatch.setattr(attention, "read_attention", read_attention)
+        rag = AdaptiveRAG(
+            plain_lm([script], tokenizer), Retriever([*shares]), threshold, grounded=True
+        )
+        return rag.generate(question, **options)
+
+    return generate
+
+
+def test_a_sure_answer_stays_in_the_writers_words(ask):
+    assert ask(RIGHT).text == RIGHT
+
+
+def test_the_first_doubtful_claim_ends_the_writing_and_the_passage_is_shown(ask):
+    answer = ask(f"We accept cards. {WRONG} Cheques are fine too.")
+    assert (answer.text, answer.finish_reason, answer.declined) == (QUOTED, "stop", False)
+    assert [s.kind for s in answer] == ["no_claim", "no_claim", "claim", "claim"]
+    assert all(s.evidence.passage == BILLING and s.evidence.quote in BILLING.text for s in answer)
+    assert [step.draft.text for step in answer.trace if step.draft] == ["We accept cards.", WRONG]
+    assert Answer.from_json(answer.to_json()) == answer
+
+
+def test_only_the_part_that_is_attended_to_is_quoted(ask):
+    answer = ask(WRONG, excerpt=RIGHT)
+    assert (answer.text, answer[-1].evidence.passage) == (f"source: billing.md\n\n{RIGHT}", BILLING)
+
+
+def test_a_quotation_does_not_vouch_for_itself(ask, verdicts):
+    verdicts["answers"] = 0.75
+    assert [s.confidence for s in ask(WRONG)] == pytest.approx([2 / 3] * 4)
+    assert ask(WRONG, threshold=0.7).declined
+    verdicts["answers"] = 0.6
+    assert ask(WRONG).declined
+
+
+@pytest.mark.parametrize(("encoder", "declined"), [(0.1, True), (ModelLoadError("No."), False)])
+def test_the_encoder_has_a_say_if_it_loads(ask, monkeypatch, encoder, declined):
+    async def weigh(scorer, claim, *names):
+        if not scorer and isinstance(encoder, Exception):
+            raise encoder
+        return [(0.9 if scorer else encoder) * (name == "answers") for name in names]
+
+    monkeypatch.setattr(heads, "weigh", weigh)
+    assert ask(WRONG).declined == declined
+
+
+def test_of_two_files_only_the_likelier_is_quoted(ask, verdicts):
+    rival = Passage("Refunds take 30 days.", metadata={"source": "other-shop.md"})
+    verdicts["answers"] = lambda claim: 0.95 if BILLING in claim.passages else 0.8
+    assert ask(WRONG, {rival: 0.55, BILLING: 0.45}).text == QUOTED
+
+
+def test_two_passages_of_one_file_are_quoted_together(ask):
+    fees = Passage("There is no fee.", metadata=BILLING.metadata)
+    answer = ask(WRONG, {BILLING: 0.55, fees: 0.45})
+    assert answer.text == f"{QUOTED}\n\nsource: billing.md\n\nThere is no fee."
+
+
+def test_a_quotation_shows_no_metadata_that_is_hidden_from_models(ask):
+    metadata = {"source": "/home/ann/billing.md", "owner": "Ann"}
+    answer = ask(WRONG, {Passage(RIGHT, metadata=metadata, hidden_keys=("owner",)): 1.0})
+    assert answer.text == f"source: billing.md\n\n{RIGHT}"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"question": "Wie lange dauert eine Erstattung?"},
+        {"max_new_tokens": 12},
+        {"stop": "Observation:"},
+        {"context": "Refunds are late this month."},
+    ],
+)
+def test_nothing_is_quoted_that_could_not_stand_as_the_answer(ask, options):
+    assert ask(WRONG, **options).declined
+
+
+def test_nothing_is_quoted_once_the_writer_says_that_the_documents_lack_it(ask):
+    assert ask(f"{REFUSAL} {WRONG}").declined
