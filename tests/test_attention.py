@@ -47,8 +47,15 @@ def test_an_excerpt_keeps_its_heading_its_lead_in_and_all_between_its_ends(even)
     text = f"# Title\nShort.\n\n{steps}\n\nBetween.\n\n{long}\n\nShort again."
     passages = Passage(text), Passage(text.replace("Short.", "## Part"))
     excerpts = attention_of(even, even.scorer, passages).excerpts
-    assert excerpts[passages[0]] == f"# Title\n{steps}\n\nBetween.\n\n{long}"
+    assert excerpts[passages[0]] == f"# Title\n[…]\n\n{steps}\n\nBetween.\n\n{long}\n\n[…]"
     assert excerpts[passages[1]] == passages[1].text  # A cut could put text under a wrong heading.
+
+
+def test_a_repeated_block_does_not_end_an_excerpt_early(even):
+    passage = Passage(
+        "\n\n".join(f"{word} it now. " * 12 + "End." for word in ("A", "B", "C", "B"))
+    )
+    assert attention_of(even, even.scorer, (passage, OTHER)).excerpts[passage] == passage.text
 
 
 def test_another_writer_has_no_shares_and_a_lone_passage_has_all(even, tokenizer):

@@ -81,5 +81,18 @@ def test_it_keeps_the_passage_that_answers_wherever_the_search_put_it(model):
     assert [passage.text for passage in answer.sources] == [right]
 
 
+def test_the_system_prompt_tells_which_passage_applies(model):
+    terms = [
+        Passage(f"Payment is due within {days} days.", metadata={"source": f"{name}.md"})
+        for name, days in (("acme", 30), ("globex", 60))
+    ]
+    chat = [
+        {"role": "system", "content": "This user is a Globex customer."},
+        {"role": "user", "content": "When is payment due?"},
+    ]
+    answer = AdaptiveRAG(model, lambda query: terms, grounded=True).generate(chat)
+    assert "60 days" in answer.text
+
+
 def test_it_declines_what_the_documents_lack(rag):
     assert rag.generate("In which year was the company founded?").declined

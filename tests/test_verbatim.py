@@ -43,8 +43,9 @@ def test_the_first_doubtful_claim_ends_the_writing_and_the_passage_is_shown(ask)
 
 
 def test_only_the_part_that_is_attended_to_is_quoted(ask):
-    answer = ask(WRONG, excerpt=RIGHT)
-    assert (answer.text, answer[-1].evidence.passage) == (f"source: billing.md\n\n{RIGHT}", BILLING)
+    answer = ask(WRONG, excerpt=f"[…]\n\n{RIGHT}\n\n[…]")
+    assert answer.text == f"source: billing.md\n\n[…]\n\n{RIGHT}\n\n[…]"
+    assert (answer[-1].evidence.quote, answer[-1].evidence.passage) == (RIGHT, BILLING)
 
 
 def test_a_quotation_does_not_vouch_for_itself(ask, verdicts):
@@ -72,15 +73,43 @@ def test_of_two_files_only_the_likelier_is_quoted(ask, verdicts):
     assert ask(WRONG, {rival: 0.55, BILLING: 0.45}).text == QUOTED
 
 
+def test_files_of_one_name_in_two_folders_are_rivals(ask):
+    terms = {
+        Passage(f"Pay in {days} days.", metadata={"file_name": "t.md", "file_path": path}): 0.5
+        for days, path in ((30, "/acme/t.md"), (60, "/globex/t.md"))
+    }
+    assert ask(WRONG, terms).text == "file_name: t.md\n\nPay in 30 days."
+
+
+@pytest.mark.parametrize("text", ["Set it so:\n\n    a {\n      b;\n    }", "Is it free\n✗"])
+def test_a_quotation_keeps_an_end_that_is_no_sentence(ask, text):
+    assert ask(WRONG, {Passage(text): 1.0}).text == text
+
+
+def test_steps_that_run_over_two_passages_keep_their_order(ask):
+    late, early = (
+        Passage(text, id=f"a.md#{number}", metadata={"source": "a.md"})
+        for number, text in ((10, "Then close it."), (9, "First open it."))
+    )
+    answer = ask(WRONG, {late: 0.55, early: 0.45})
+    assert [s.text for s in answer if s.kind == "claim"] == [early.text, late.text]
+
+
+def test_a_passage_in_another_language_is_not_quoted(ask):
+    czech = Passage("Vrácení peněz trvá čtrnáct dní od chvíle, kdy zboží obdržíme.")
+    assert ask(WRONG, {czech: 1.0}).declined
+    assert ask(WRONG, {czech: 1.0}, "Jak dlouho trvá vrácení peněz?").text == czech.text
+
+
 def test_two_passages_of_one_file_are_quoted_together(ask):
     fees = Passage("There is no fee.", metadata=BILLING.metadata)
     answer = ask(WRONG, {BILLING: 0.55, fees: 0.45})
     assert answer.text == f"{QUOTED}\n\nsource: billing.md\n\nThere is no fee."
 
 
-def test_a_quotation_shows_no_metadata_that_is_hidden_from_models(ask):
-    metadata = {"source": "/home/ann/billing.md", "owner": "Ann"}
-    answer = ask(WRONG, {Passage(RIGHT, metadata=metadata, hidden_keys=("owner",)): 1.0})
+def test_a_quotation_shows_no_metadata_but_where_it_is_from(ask):
+    metadata = {"source": "/home/ann/billing.md", "owner": "Ann", "title": "Secret"}
+    answer = ask(WRONG, {Passage(RIGHT, metadata=metadata, hidden_keys=("title",)): 1.0})
     assert answer.text == f"source: billing.md\n\n{RIGHT}"
 
 

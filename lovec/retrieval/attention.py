@@ -8,6 +8,7 @@ out from the hidden states that any local engine gives.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,10 @@ from lovec.documents.chunks import blocks_of
 from lovec.generation.draft import Draft
 from lovec.retrieval.heads import own_weights
 from lovec.retrieval.passages import add_passages
-from lovec.retrieval.queries import recent_chat
+from lovec.retrieval.queries import recent_chat, recent_messages
 from lovec.scorers.base import model_of
 from lovec.scorers.reading import read_end
-from lovec.text.prompts import to_messages
+from lovec.types.filtering import GAP
 from lovec.types.passage import Passage
 
 ATTENTION = "attention"
@@ -39,7 +40,7 @@ class Attention(NamedTuple):
 
     Attributes:
         shares: The passages with their shares of its attention, largest first.
-        excerpts: For some, the text without the opening and closing blocks that it passes over.
+        excerpts: For some, the text with `[…]` for the first and last blocks, if passed over.
     """
 
     shares: dict[Passage, float]
@@ -58,7 +59,7 @@ async def read_attention(draft: Draft, found: tuple[Passage, ...], budget: int) 
     matrices = own_weights(draft.scorer).get(ATTENTION)
     if matrices is None or reader is None or reader.backend is not model.backend:
         return Attention({}, {})
-    reading = Draft(model, draft.scorer, to_messages(recent_chat(messages)))
+    reading = Draft(model, draft.scorer, recent_messages(messages))
     reading.instruct(_CUE)
     if len(passages := add_passages(reading, (), found, budget, reserve=1)) < 2:
         return Attention(dict.fromkeys(passages, 1.0), {})
@@ -102,8 +103,10 @@ def _excerpt(text: str, share_out: Callable[[list[str]], tuple[np.ndarray, objec
     parts = [f"{block.lead}\n\n{block.text}".strip("\n") for block in blocks]
     shares, _ = share_out(parts)
     kept = np.flatnonzero(shares >= _LEAST_OF_A_BLOCK * shares.max())
-    start = body.index(parts[kept[0]])
-    return heading + body[start : body.index(parts[kept[-1]], start) + len(parts[kept[-1]])]
+    ends = list(accumulate(parts, lambda end, part: body.index(part, end) + len(part), initial=0))
+    start, stop = ends[kept[0] + 1] - len(parts[kept[0]]), ends[kept[-1] + 1]
+    cuts = [GAP] * bool(kept[0]), [GAP] * bool(stop < ends[-1])
+    return heading + "\n\n".join([*cuts[0], body[start:stop], *cuts[1]])
 
 
 def _attend(states: np.ndarray, asking: list[int], matrices: np.ndarray) -> np.ndarray:

@@ -65,12 +65,12 @@ async def answer_or_decline(
         return
     shown = Answer([Statement(lookup.options.decline_message, 0.0, kind="refusal")], declined=True)
     only_checks = isinstance(fallback, ConfidenceLM) and needs_passages(fallback.scorer)
-    nearest = list(dict.fromkeys([*draft.passages, *lookup.shares]))
-    if fallback is not None and (nearest or not only_checks):
-        arguments = {"prompt": messages, "context": nearest, **decoding.given}
+    if fallback is not None and (draft.passages or not only_checks):
+        arguments = {"prompt": messages, "context": draft.passages, **decoding.given}
         yield (request := HandOver(fallback, arguments))
         shown, request.written.handed_over = request.written, True
     records = {"usage": answer.usage + shown.usage, "trace": answer.trace + shown.trace}
+    nearest = [*lookup.given, *lookup.shares] if lookup.shares else list(draft.passages)
     finish = shown.finish_reason or answer.finish_reason
     vars(answer).update(vars(shown), **records, finish_reason=finish, nearest=nearest)
     for statement in shown:

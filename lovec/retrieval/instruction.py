@@ -40,9 +40,20 @@ def instruction_for(question: str) -> str:
 
     Without the name, a small model often answers in the language of the instruction.
     """
-    code, chance = _identifier().classify(question[-1000:])
-    is_named = chance > 0.5 and code in _LANGUAGES
-    return f"{INSTRUCTION} Write in {_LANGUAGES[code]}." if is_named else INSTRUCTION
+    name = _LANGUAGES.get(_language(question))
+    return f"{INSTRUCTION} Write in {name}." if name else INSTRUCTION
+
+
+def is_in_language_of(question: str, text: str) -> bool:
+    """Whether a text is in a question's language. A terse question may be taken for English."""
+    asked = _language(question)
+    return _language(text) in (asked, asked if asked in _LANGUAGES else "en")
+
+
+def _language(text: str) -> str:
+    """The code of a text's language, or English's where it is unclear."""
+    code, chance = _identifier().classify(text[-1000:])
+    return str(code) if chance > 0.5 else "en"
 
 
 @cache

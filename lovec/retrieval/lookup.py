@@ -7,7 +7,12 @@ from functools import partial
 from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search, takes_earlier
 from lovec.retrieval.passages import add_passages, foremost
-from lovec.retrieval.queries import last_questions, recent_chat, standalone_question
+from lovec.retrieval.queries import (
+    last_questions,
+    recent_chat,
+    recent_messages,
+    standalone_question,
+)
 from lovec.retrieval.settings import RetrievalOptions
 from lovec.scorers.base import Claim, needs_passages
 from lovec.text.prompts import to_messages
@@ -119,7 +124,7 @@ class Lookup:
         """
         claim = self.draft.claim
         if by:
-            claim = Claim("", to_messages(recent_chat(claim.messages)), by)
+            claim = Claim("", recent_messages(claim.messages), by)
         (chance,) = await self._weigh(claim, "answers") if claim.passages else (0.0,)
         self.record(f"The chance that the {what} answer the question is {chance:.2f}.")
         return chance

@@ -3,7 +3,7 @@
 from lovec.backends.plain import plain_transcript, reply
 from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
-from lovec.text.prompts import Messages
+from lovec.text.prompts import SYSTEM_ROLES, Messages
 from lovec.types.decoding import Decoding
 from lovec.types.statement import Statement
 
@@ -20,6 +20,12 @@ def recent_chat(messages: Messages, turns: int = 2) -> str:
     lines = [f"{m['role'].capitalize()}: {_shortened(m['content'])}" for m in history[-turns:]]
     question = _shortened(last["content"], 2 * _CHARACTERS_OF_A_TURN)
     return "\n".join([*lines, f"User's last message: {question}"]) if lines else question
+
+
+def recent_messages(messages: Messages) -> Messages:
+    """Return `recent_chat` as one message, after the system prompt, which may say who is asking."""
+    system = [message for message in messages if message["role"] in SYSTEM_ROLES]
+    return [*system, {"role": "user", "content": recent_chat(messages)}]
 
 
 def last_questions(messages: Messages) -> tuple[str, str]:

@@ -3,12 +3,11 @@
 Such a model finds the right passage more often than it rewords it rightly.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from math import sqrt
 
 from lovec.errors import ModelLoadError
-from lovec.retrieval.instruction import instruction_for
+from lovec.retrieval.instruction import is_in_language_of
 from lovec.retrieval.lookup import Lookup
 from lovec.retrieval.passages import foremost
 from lovec.scorers.base import Claim, Score
@@ -16,7 +15,9 @@ from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage
-from lovec.types.statement import Evidence, Kind
+from lovec.types.statement import Evidence
+
+_NAMES = ("source", "file_name", "title")
 
 _RUNNER_UP = 0.6
 """A second passage may be quoted if it gets this part of the attention that the first one gets."""
@@ -38,7 +39,7 @@ def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
     for passage in foremost(shares, _RUNNER_UP)[:2]:
         left -= draft.model.prompter.count_tokens(passage.full_text)
         is_whole = passage in draft.passages and not passage.metadata.get("lovec_truncated")
-        if left < 0 or not is_whole or instruction_for(passage.text) != draft.claim.instruction:
+        if left < 0 or not is_whole or not is_in_language_of(draft.claim.question, passage.text):
             break
         passages.append(passage)
     return tuple(passages)
@@ -50,29 +51,43 @@ async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:
     Two files may give rival answers, such as two clients' terms, so only the likelier is quoted.
     """
     draft = lookup.draft
-    is_one_file = len({passage.name or passage for passage in passages}) == 1
-    rivals = [passages] if is_one_file else [(passage,) for passage in passages]
+    is_one_file = len(set(map(_file, passages))) == 1
+    rivals = [_in_order(passages)] if is_one_file else [(passage,) for passage in passages]
     confidences = {rival: await _confidence(lookup, rival) for rival in rivals}
     best, confidence = max(confidences.items(), key=lambda pair: pair[1])
     lookup.record(f"The model is unsure. A quotation has a confidence of {confidence:.2f}.")
     draft.answer.finish_reason, draft.answer.truncated = "stop", False
-    answer = Answer()
+    answer, layout = Answer(), ""
     for passage in best if confidence >= lookup.options.threshold else ():
-        lead = "\n\n" if answer else ""
-        for segment, quote, kind in _parts(passage, lookup.excerpts.get(passage), lead):
-            score = Score(confidence, evidence=Evidence(quote=quote, passage=passage), kind=kind)
+        lead, label = f"{layout}\n\n" if answer else "", _label(passage)
+        text = lookup.excerpts.get(passage) or passage.text
+        segments, layout = cut_text(("\n\n" if label else lead) + text)
+        named = [(Segment(lead, label), first.text) for first in segments[:1] if label]
+        for segment, quote in [*named, *((segment, segment.text) for segment in segments)]:
+            is_claim = segment.text == quote and not quote.startswith("#")
+            evidence = Evidence(quote=quote, passage=passage)
+            score = Score(confidence, evidence=evidence, kind="claim" if is_claim else "no_claim")
             answer.add(score.statement(segment.text, prefix=segment.prefix, sources=draft.passages))
+    answer.suffix = layout.rstrip()  # Such as a listing's closing brace.
     return answer
 
 
-def _parts(passage: Passage, excerpt: str | None, lead: str) -> Iterator[tuple[Segment, str, Kind]]:
-    """A passage's metadata as a model sees it, then its sentences; each with its quote and kind."""
-    label = passage.full_text.removesuffix(passage.text).strip()
-    segments, _ = cut_text(("\n\n" if label else lead) + (excerpt or passage.text))
-    if label and segments:
-        yield Segment(lead, label), segments[0].text, "no_claim"
-    for segment in segments:
-        yield segment, segment.text, "no_claim" if segment.text.startswith("#") else "claim"
+def _file(passage: Passage) -> object:
+    """What the passages of one file share, and those of others don't."""
+    names = tuple(str(passage.metadata.get(key, "")) for key in (*_NAMES, "file_path"))
+    return names if any(names) else passage
+
+
+def _in_order(passages: tuple[Passage, ...]) -> tuple[Passage, ...]:
+    """A file's passages, turned round if by `FolderRetriever`'s ids the first follows the last."""
+    first, last = ((passage.id or "").rpartition("#")[2] for passage in (passages[0], passages[-1]))
+    return passages[::-1] if last.isdecimal() and first == str(int(last) + 1) else passages
+
+
+def _label(passage: Passage) -> str:
+    """The lines of metadata that say where a passage is from. The rest is not for readers."""
+    lines = passage.full_text.removesuffix(passage.text).splitlines()
+    return "\n".join(line for line in lines if line.partition(": ")[0] in (*_NAMES, "page"))
 
 
 async def _confidence(lookup: Lookup, passages: tuple[Passage, ...]) -> float:

@@ -26,7 +26,7 @@ Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 
 Messages: TypeAlias = list[dict[str, Any]]
 
-_SYSTEM_ROLES = ("system", "developer")
+SYSTEM_ROLES = ("system", "developer")
 _PLACEHOLDER = "\ue000"
 _TODAY = re.compile(r"strftime_now\([^)]*\)")
 
@@ -53,7 +53,7 @@ def to_messages(prompt: Prompt) -> Messages:
         content = check_text(content, f"The content of message {index}")
         messages.append({"role": role, "content": content, **tools})
     late: Messages = []
-    while messages and messages[-1]["role"] in _SYSTEM_ROLES:
+    while messages and messages[-1]["role"] in SYSTEM_ROLES:
         late.insert(0, messages.pop())
     if messages and messages[-1]["role"] not in ("user", "tool"):
         raise InputError("The last message must be the user's, or a tool's result.")
@@ -142,8 +142,8 @@ class Prompter:
         """
         from jinja2 import TemplateError
 
-        system = "\n\n".join(m["content"].strip() for m in messages if m["role"] in _SYSTEM_ROLES)
-        chat = [message for message in messages if message["role"] not in _SYSTEM_ROLES]
+        system = "\n\n".join(m["content"].strip() for m in messages if m["role"] in SYSTEM_ROLES)
+        chat = [message for message in messages if message["role"] not in SYSTEM_ROLES]
         first = [{"role": "system", "content": _PLACEHOLDER if system else ""}]
         try:
             with suppress(TemplateError):
@@ -170,6 +170,6 @@ class Prompter:
 
 def fold_system_messages(messages: Messages) -> Messages:
     """Move system messages to the front of the first turn, for templates with no system role."""
-    system = [m["content"] for m in messages if m["role"] in _SYSTEM_ROLES]
-    first, *rest = (m for m in messages if m["role"] not in _SYSTEM_ROLES)
+    system = [m["content"] for m in messages if m["role"] in SYSTEM_ROLES]
+    first, *rest = (m for m in messages if m["role"] not in SYSTEM_ROLES)
     return [{**first, "content": "\n\n".join([*system, first["content"]])}, *rest]
