@@ -4,6 +4,7 @@ import pytest
 
 from lovec import AdaptiveRAG, Answer, ModelLoadError, Passage
 from lovec.retrieval import attention, heads
+from lovec.types.display import to_terminal
 from tests.rag_fakes import OTHER, QUESTION, REFUSAL, RIGHT, WRONG, Retriever, plain_lm
 
 BILLING = Passage(f"# Billing\nWe accept cards. {RIGHT}", metadata={"source": "billing.md"})
@@ -39,6 +40,7 @@ def test_the_first_doubtful_claim_ends_the_writing_and_the_passage_is_shown(ask)
     assert [s.kind for s in answer] == ["no_claim", "no_claim", "claim", "claim"]
     assert all(s.evidence.passage == BILLING and s.evidence.quote in BILLING.text for s in answer)
     assert [step.draft.text for step in answer.trace if step.draft] == ["We accept cards.", WRONG]
+    assert to_terminal(answer[0], colour=False) == "[1.00, no claim] source: billing.md"
     assert Answer.from_json(answer.to_json()) == answer
 
 

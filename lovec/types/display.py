@@ -87,7 +87,7 @@ def to_terminal(statement: Statement, *, colour: bool) -> str:
     if statement.spans and not colour:
         words = (" ".join(statement.text[s.start : s.end].split()) for s in statement.spans)
         below.append(f"doubtful: {', '.join(words)}")
-    if statement.evidence:
+    if statement.evidence and statement.kind != "no_claim":
         below.append(_cited(statement.evidence))
     under = "".join(f"\n       {printable(note)}" for note in below)
     if not colour:
