@@ -27,49 +27,33 @@ def even(tmp_path_factory):
         yield lm
 
 
-def attention_of(writer, scorer, found):
+def shares_of(writer, scorer, found):
     draft = Draft(writer.model, scorer, to_messages(QUESTION))
-    return runtime.run(attention.read_attention(draft, found, 2000))
+    return runtime.run(attention.attention_shares(draft, found, 2000))
 
 
-def test_each_passage_gets_the_attention_of_its_own_tokens(even):
+def test_each_passage_gets_the_shares_of_its_own_tokens(even):
     texts = ["xy" * 5, "</s> stays text", "| a | b |\n|---|---|\n| 1 | 2 |", "xy" * 40]
     prompter = even.prompter
     sizes = [prompter.count_tokens(prompter.escape(prompter.passage(text))) for text in texts]
-    shares = attention_of(even, even.scorer, tuple(map(Passage, texts))).shares
+    shares = shares_of(even, even.scorer, tuple(map(Passage, texts)))
     assert next(iter(shares)).text == texts[-1]
     expected = [size / sum(sizes) for size in sizes]
     assert [shares[Passage(text)] for text in texts] == pytest.approx(expected)
 
 
-def test_an_excerpt_keeps_its_heading_its_lead_in_and_all_between_its_ends(even):
-    long, steps = "Long words. " * 20 + "End.", "Do this:\n\n" + "\n".join(["- A step"] * 20)
-    text = f"# Title\nShort.\n\n{steps}\n\nBetween.\n\n{long}\n\nShort again."
-    passages = Passage(text), Passage(text.replace("Short.", "## Part"))
-    excerpts = attention_of(even, even.scorer, passages).excerpts
-    assert excerpts[passages[0]] == f"# Title\n[…]\n\n{steps}\n\nBetween.\n\n{long}\n\n[…]"
-    assert excerpts[passages[1]] == passages[1].text  # A cut could put text under a wrong heading.
-
-
-def test_a_repeated_block_does_not_end_an_excerpt_early(even):
-    passage = Passage(
-        "\n\n".join(f"{word} it now. " * 12 + "End." for word in ("A", "B", "C", "B"))
-    )
-    assert attention_of(even, even.scorer, (passage, OTHER)).excerpts[passage] == passage.text
-
-
 def test_another_writer_has_no_shares_and_a_lone_passage_has_all(even, tokenizer):
-    assert attention_of(plain_lm([RIGHT], tokenizer), even.scorer, FOUND).shares == {}
-    assert attention_of(even, even.scorer, (REFUNDS,)).shares == {REFUNDS: 1}
+    assert shares_of(plain_lm([RIGHT], tokenizer), even.scorer, FOUND) == {}
+    assert shares_of(even, even.scorer, (REFUNDS,)) == {REFUNDS: 1}
 
 
 @pytest.fixture
 def attend(monkeypatch):
     def give(*shares):
         async def last_first(draft, found, budget):
-            return attention.Attention(dict(zip(found[::-1], shares, strict=True)), {})
+            return dict(zip(found[::-1], shares, strict=True))
 
-        monkeypatch.setattr(attention, "read_attention", last_first)
+        monkeypatch.setattr(attention, "attention_shares", last_first)
 
     return give
 

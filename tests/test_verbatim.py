@@ -15,13 +15,13 @@ QUOTED = f"source: billing.md\n\n{BILLING.text}"
 def ask(tokenizer, monkeypatch):
     """Answer with a script, from passages that have these shares of the writer's attention."""
 
-    def generate(script, shares=None, question=QUESTION, threshold=0.6, excerpt=None, **options):
+    def generate(script, shares=None, question=QUESTION, threshold=0.6, **options):
         shares = shares or {BILLING: 0.9, OTHER: 0.1}
 
-        async def read_attention(*_):
-            return attention.Attention(shares, {BILLING: excerpt})
+        async def attention_shares(*_):
+            return shares
 
-        monkeypatch.setattr(attention, "read_attention", read_attention)
+        monkeypatch.setattr(attention, "attention_shares", attention_shares)
         rag = AdaptiveRAG(
             plain_lm([script], tokenizer), Retriever([*shares]), threshold, grounded=True
         )
@@ -42,12 +42,6 @@ def test_the_first_doubtful_claim_ends_the_writing_and_the_passage_is_shown(ask)
     assert [step.draft.text for step in answer.trace if step.draft] == ["We accept cards.", WRONG]
     assert to_terminal(answer[0], colour=False) == "[1.00, no claim] source: billing.md"
     assert Answer.from_json(answer.to_json()) == answer
-
-
-def test_only_the_part_that_is_attended_to_is_quoted(ask):
-    answer = ask(WRONG, excerpt=f"[…]\n\n{RIGHT}\n\n[…]")
-    assert answer.text == f"source: billing.md\n\n[…]\n\n{RIGHT}\n\n[…]"
-    assert (answer[-1].evidence.quote, answer[-1].evidence.passage) == (RIGHT, BILLING)
 
 
 def test_a_quotation_does_not_vouch_for_itself(ask, verdicts):

@@ -50,9 +50,7 @@ class Chunk(NamedTuple):
         return f"# {self.heading}\n{self.body}" if self.heading else self.body
 
 
-class Block(NamedTuple):
-    """A heading, paragraph, list, table or listing."""
-
+class _Block(NamedTuple):
     kind: str  # An HTML tag's name, such as h2, p, ul or table; or "indented".
     text: str
     lead: str = ""  # The paragraph that introduces it, such as "Not allowed:".
@@ -63,7 +61,7 @@ def chunk(pages: Pages) -> list[Chunk]:
     chunks: list[Chunk] = []
     headings: dict[str, str] = {}
     for page, markdown in pages.items():
-        for block in blocks_of(markdown):
+        for block in _blocks(markdown):
             if is_heading := bool(re.fullmatch(r"h\d", block.kind)):
                 if headings and not chunks[-1].body and block.kind > max(headings):
                     chunks.pop()  # An empty section, whose heading is in this one's path.
@@ -78,10 +76,10 @@ def chunk(pages: Pages) -> list[Chunk]:
     return [found for found in chunks if found.text]
 
 
-def blocks_of(markdown: str) -> list[Block]:
-    """Return the top-level blocks, each with the label or lead-in that comes before it."""
+def _blocks(markdown: str) -> list[_Block]:
+    """The top-level blocks, each with the label or lead-in that comes before it."""
     lines, tokens = markdown.split("\n"), _PARSER.parse(markdown)
-    blocks: list[Block] = []
+    blocks: list[_Block] = []
     for index, token in enumerate(tokens):
         if token.level or not token.map or token.type == "hr":
             continue
@@ -91,22 +89,22 @@ def blocks_of(markdown: str) -> list[Block]:
         elif token.type == "heading_open":
             words = " ".join(tokens[index + 1].content.split()).strip("*")
             if len(words) <= _LONGEST_HEADING:
-                blocks.append(Block(kind, words))
+                blocks.append(_Block(kind, words))
                 continue
             kind = "p"
-        last = blocks[-1] if blocks else Block("", "")
+        last = blocks[-1] if blocks else _Block("", "")
         lead = f"{last.lead}\n\n{last.text}".strip("\n")
         governs = kind == "indented" or _LABEL.fullmatch(last.text)
         if kind == last.kind == "indented" and len(last.text) < LONGEST_BLOCK:
             blocks[-1] = last._replace(text=f"{last.text}\n\n{text}")
         elif last.kind == "p" and len(lead) <= _LONGEST_LEAD and governs:
-            blocks[-1] = Block(kind, text, lead)
+            blocks[-1] = _Block(kind, text, lead)
         else:
-            blocks.append(Block(kind, text))
+            blocks.append(_Block(kind, text))
     return blocks
 
 
-def _pieces(block: Block) -> Iterator[str]:
+def _pieces(block: _Block) -> Iterator[str]:
     """A block whole, or else in parts that each repeat its lead-in and its table's header."""
     lead, text = f"{block.lead}\n\n", block.text
     if len(text) <= (CHUNK_CHARACTERS if block.kind == "p" else LONGEST_BLOCK):

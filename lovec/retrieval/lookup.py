@@ -55,7 +55,6 @@ class Lookup:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
         chance: That the passages which `search_first` found answer the question. 1 until then.
         shares: Those passages with their shares of the writer's attention, if it can tell them.
-        excerpts: The part of each that it attends to.
     """
 
     def __init__(
@@ -70,7 +69,6 @@ class Lookup:
         self.is_small_talk, self._make_query = False, make_query
         self.chance = 1.0
         self.shares: dict[Passage, float] = {}
-        self.excerpts: dict[Passage, str] = {}
 
     @property
     def found(self) -> Found:
@@ -167,10 +165,10 @@ class Lookup:
 
     async def _narrow(self, search: Search) -> str:
         """Keep the results that the writer attends to, if it can tell. Return a note on that."""
-        from lovec.retrieval.attention import read_attention  # It loads numpy.
+        from lovec.retrieval.attention import attention_shares  # It loads numpy.
 
         budget = 2 * self.options.max_context_tokens
-        self.shares, self.excerpts = await read_attention(self.draft, search.found, budget)
+        self.shares = await attention_shares(self.draft, search.found, budget)
         if len(self.shares) < 2:
             return ""
         search.found = foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT]

@@ -60,8 +60,7 @@ async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:
     answer, layout = Answer(), ""
     for passage in best if confidence >= lookup.options.threshold else ():
         lead, label = f"{layout}\n\n" if answer else "", _label(passage)
-        text = lookup.excerpts.get(passage) or passage.text
-        segments, layout = cut_text(("\n\n" if label else lead) + text)
+        segments, layout = cut_text(("\n\n" if label else lead) + passage.text)
         named = [(Segment(lead, label), first.text) for first in segments[:1] if label]
         for segment, quote in [*named, *((segment, segment.text) for segment in segments)]:
             is_claim = segment.text == quote and not quote.startswith("#")
