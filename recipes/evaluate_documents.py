@@ -1,7 +1,6 @@
 """Compare `grounded=True` with plain search-then-answer, on real documents.
 
 python -m recipes.evaluate_documents answers --real real/ --split test
-python -m recipes.evaluate_documents time --real real/ --counts 2 2 0 0
 python -m recipes.evaluate_documents encoder --real real/ --split test
 
 `answers` writes the answers and a shuffled sheet for a grader. Run it again for the table. The
@@ -13,6 +12,8 @@ import json
 import sys
 from argparse import Namespace
 from collections import Counter
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -56,41 +57,26 @@ def sample(args: Namespace, name: str, count: int) -> list[Row]:
 
 
 def search_for(row: Row, searches: dict[str, FolderRetriever]) -> list[Passage]:
-    """What a grounded answer's search finds."""
+    """What a grounded answer's first search finds."""
     earlier, last = last_questions(row["messages"])
     return searches[row["set"]](last, earlier=earlier)
 
 
-async def write_plain(lm: ConfidenceLM, row: Row, passages: list[Passage]) -> str:
+async def answer_grounded(lm: ConfidenceLM, searches: dict[str, FolderRetriever], row: Row) -> Row:
+    """The answer with default arguments."""
+    rag = AdaptiveRAG(lm, searches[row["set"]], grounded=True)
+    return (await rag.agenerate(row["messages"])).to_dict()
+
+
+async def answer_plain(lm: ConfidenceLM, searches: dict[str, FolderRetriever], row: Row) -> Row:
     """The baseline's answer, which is not scored."""
-    context = [passage.full_text for passage in passages]
+    context = [passage.full_text for passage in search_for(row, searches)]
     chat = with_instruction(row["messages"], instruction_for(row["messages"][-1]["content"]))
-    transcript = plain_transcript(lm, chat, context)
-    return (await runtime.arun(reply(lm, transcript, Decoding()))).text
+    written = await runtime.arun(reply(lm, plain_transcript(lm, chat, context), Decoding()))
+    return {"text": written.text, "declined": False}
 
 
-async def answer_both(rag: AdaptiveRAG, row: Row, found: list[Passage]) -> Row:
-    """The grounded answer and the baseline's."""
-    answer, plain = await rag.agenerate(row["messages"]), await write_plain(rag.lm, row, found)
-    return {"grounded": answer.to_dict(), "plain": {"text": plain, "declined": False}}
-
-
-def compare_times(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
-    """Run each method by itself, on a model that has read none of the passages."""
-
-    async def grounded(row: Row) -> Row:
-        rag = AdaptiveRAG(lm, searches[row["set"]], grounded=True)
-        return {"text": (await rag.agenerate(row["messages"])).text}
-
-    async def plain(row: Row) -> Row:
-        return {"text": await write_plain(lm, row, search_for(row, searches))}
-
-    for method in (grounded, plain):
-        lm = ConfidenceLM.from_pretrained(args.model)
-        lm.generate("Hello", max_new_tokens=1)  # Loads it.
-        results = answer_all(method, rows, args, f"timing {method.__name__}")
-        print(f"{method.__name__}: {fmean(r['seconds'] for r in results):.1f} CPU seconds each")
-        lm.close()
+METHODS = {"grounded": answer_grounded, "plain": answer_plain}
 
 
 def count_declines(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
@@ -128,7 +114,7 @@ def count(pairs: list[tuple[Row, Row]], method: str, grades: dict[str, str]) -> 
 
 
 def count_found(pairs: list[tuple[Row, Row]], searches: dict[str, FolderRetriever]) -> str:
-    """How often words that the reference rests on are in what is found, and in what is kept."""
+    """How often words that the reference rests on are in the first results, and in any kept."""
     hits: Counter[str] = Counter()
     for row, result in (asked := [pair for pair in pairs if pair[0]["evidence"]]):
         found, trace = search_for(row, searches), Answer.from_dict(result["grounded"]).trace
@@ -140,27 +126,30 @@ def count_found(pairs: list[tuple[Row, Row]], searches: dict[str, FolderRetrieve
 
 def compare_answers(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
     """Write the answers, and print the table once they have grades."""
-    lm = ConfidenceLM.from_pretrained(args.model)
-    rags = {name: AdaptiveRAG(lm, search, grounded=True) for name, search in searches.items()}
-    results = answer_all(
-        lambda r: answer_both(rags[r["set"]], r, search_for(r, searches)), rows, args, "answers"
-    )
+    results: list[Row] = [{} for _ in rows]
+    for method, answer in METHODS.items():
+        # Each gets a model that has read none of the passages, so that their times compare.
+        with closing(ConfidenceLM.from_pretrained(args.model)) as lm:
+            lm.generate("Hello", max_new_tokens=1)  # Loads it.
+            answers = answer_all(partial(answer, lm, searches), rows, args, method)
+        print(f"{method}: {fmean(a.pop('seconds') for a in answers):.1f} CPU seconds each")
+        results = [result | {method: a} for result, a in zip(results, answers, strict=True)]
     pairs = list(zip(rows, results, strict=True))
     (args.output / "answers.jsonl").write_text("".join(f"{json.dumps(a | b)}\n" for a, b in pairs))
 
-    shown = [(row, r[m]) for row, r in pairs for m in ("grounded", "plain") if not r[m]["declined"]]
+    shown = [(row, r[m]) for row, r in pairs for m in METHODS if not r[m]["declined"]]
     if (grades := read_grades([(row, a["text"]) for row, a in shown], args.output)) is None:
         return
     print("Set | Method | Answerable | Right | Partial | Declined | Unanswerable, declined | Wrong")
     for name in [*searches, "all"]:
         some = [(row, result) for row, result in pairs if name in (row["set"], "all")]
-        for method in ("grounded", "plain"):
+        for method in METHODS:
             print(name, "|", count(some, method, grades))
         print(name, "|", count_found(some, searches))
 
 
 def main(arguments: list[str]) -> None:
-    tasks = {"answers": compare_answers, "time": compare_times, "encoder": count_declines}
+    tasks = {"answers": compare_answers, "encoder": count_declines}
     parser = new_parser(__doc__, "runs/documents")
     parser.add_argument("task", choices=list(tasks))
     parser.add_argument("--split", default="dev", choices=["dev", "test", "reserve"])

@@ -74,3 +74,51 @@ def test_a_decline_and_an_outside_writer_get_all_that_was_found(tokenizer, atten
     rag = AdaptiveRAG(plain_lm([REFUSAL], tokenizer), Retriever(FOUND), grounded=True)
     assert rag.generate(QUESTION).nearest == list(FOUND[::-1])
     assert rag.look_up(QUESTION).passages == FOUND
+
+
+GUESS = "Reimbursement takes some days."
+
+
+@pytest.fixture
+def search_twice(tokenizer, monkeypatch, verdicts):
+    """Answer with a retriever that finds the refunds only by the writer's guess."""
+
+    async def refunds_first(draft, found, budget):
+        ranked = sorted(found, key=lambda passage: passage != REFUNDS)
+        return {passage: 0.9 * 0.1**place for place, passage in enumerate(ranked)}
+
+    monkeypatch.setattr(attention, "attention_shares", refunds_first)
+
+    def generate(first=0.1, again=(FOUND[1], REFUNDS), guess=GUESS, context=None, **options):
+        verdicts["answers"] = lambda claim: 0.99 if RIGHT in claim.passages[-1].text else first
+        lm = plain_lm(lambda prompt: guess if "A manual has" in prompt else RIGHT, tokenizer)
+        rag = AdaptiveRAG(
+            lm, lambda query: again if query == GUESS else FOUND[:3], grounded=True, **options
+        )
+        return rag.generate(QUESTION, context=context)
+
+    return generate
+
+
+@pytest.mark.parametrize("first", [0.1, 0.79])
+def test_doubtful_results_lead_to_a_search_for_a_guessed_answer(search_twice, first):
+    answer = search_twice(first, context="Given.")
+    assert [step.query for step in answer.trace if step.query] == [QUESTION, GUESS]
+    assert (answer.text, answer[0].sources) == (RIGHT, (Passage("Given."), REFUNDS))
+
+
+@pytest.mark.parametrize("case", [{"first": 0.8}, {"max_searches": 1}, {"guess": ""}])
+def test_one_search_is_all_if_it_answers_or_no_other_can_be_made(search_twice, case):
+    assert search_twice(**case).searches == 1
+
+
+def test_a_second_search_with_nothing_new_leaves_the_first_results(search_twice):
+    answer = search_twice(again=[FOUND[1].model_copy(update={"score": 3.0})])
+    assert (answer.declined, answer.searches, answer.nearest) == (True, 2, list(FOUND[:3]))
+
+
+def test_the_kept_passage_competes_with_the_new_ones(search_twice):
+    answer = search_twice(again=[Passage("Cats may not.")])
+    assert answer.declined
+    assert answer.nearest == [OTHER, Passage("Cats may not.")]
+    assert [p for step in answer.trace for p in step.passages] == [OTHER]

@@ -176,13 +176,13 @@ class AdaptiveRAG:
     def look_up(self, prompt: Prompt) -> Found:
         """Search if the question needs it, and write nothing: for a writer outside lovec."""
         lookup = self._lookup(prompt, None)
-        list(serve(lookup.search_first(0, may_fail=not self.options.grounded)))
+        list(serve(lookup.search_first(None, may_fail=not self.options.grounded)))
         return lookup.found
 
     async def alook_up(self, prompt: Prompt) -> Found:
         """`look_up`, without blocking the event loop."""
         lookup = self._lookup(prompt, None)
-        await anext(aserve(lookup.search_first(0, may_fail=not self.options.grounded)), None)
+        await anext(aserve(lookup.search_first(None, may_fail=not self.options.grounded)), None)
         return lookup.found
 
     def is_unsure(self, draft: Statement, least_logprob: float) -> bool:

@@ -32,8 +32,8 @@ async def attention_shares(
         budget: The most tokens of passages to read. Later ones are cut or left out.
     """
     model, reader, messages = draft.model, model_of(draft.scorer), draft.claim.messages
-    matrices = own_weights(draft.scorer).get(ATTENTION)
-    if matrices is None or reader is None or reader.backend is not model.backend:
+    is_own = reader is not None and reader.backend is model.backend
+    if not is_own or (matrices := own_weights(draft.scorer).get(ATTENTION)) is None:
         return {}
     reading = Draft(model, draft.scorer, recent_messages(messages))
     reading.instruct(_CUE)

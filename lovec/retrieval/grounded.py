@@ -9,7 +9,7 @@ from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, Fallback, HandOver
 from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION, instruction_for
-from lovec.retrieval.lookup import LIKELY, Lookup
+from lovec.retrieval.lookup import LIKELY, Lookup, joint_chance
 from lovec.retrieval.quoting import requoted
 from lovec.retrieval.verbatim import quotable, quoted
 from lovec.scorers.base import Claim, model_of, needs_passages
@@ -48,6 +48,8 @@ async def answer_or_decline(
     draft.set_passages(lookup.given)
     async for search in lookup.search_first(decoding.max_new_tokens, may_fail=False):
         yield search
+    async for search in lookup.search_again(decoding.max_new_tokens):
+        yield search
     if not (answer.searches or lookup.is_small_talk):
         lookup.chance = await lookup.chance_of_answer()
 
@@ -60,7 +62,7 @@ async def answer_or_decline(
     if shown or answer.tool_calls or (decoding.wants_json and answer.suffix):
         answer.suffix = shown.suffix if shown else answer.suffix
         for statement in shown:
-            yield answer.add(await runtime.in_thread(requoted, statement, draft.claim.question))
+            yield answer.add(statement)
         lookup.mark_kept()
         return
     shown = Answer([Statement(lookup.options.decline_message, 0.0, kind="refusal")], declined=True)
@@ -84,7 +86,9 @@ async def _answer(lookup: Lookup, decoding: Decoding) -> Answer:
     written = await _write(lookup, decoding, bar)
     if _falters(written, bar):
         return await quoted(lookup, passages)
-    return await _supported(lookup, written)
+    kept = await _supported(lookup, written)
+    kept[:] = [await runtime.in_thread(requoted, s, lookup.draft.claim.question) for s in kept]
+    return kept
 
 
 def _falters(written: Sequence[Statement], bar: float) -> bool:
@@ -113,7 +117,7 @@ async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
 
 def _is_echo(text: str, claim: Claim) -> bool:
     """Whether a text is a sentence of the instruction, or a passage's metadata or first heading."""
-    labels = [line for p in claim.passages for line in p.full_text.removesuffix(p.text).split("\n")]
+    labels = [line for p in claim.passages for line in p.labels]
     headings = [p.text.partition("\n")[0] for p in claim.passages if p.text.startswith("# ")]
     return text.removesuffix(".") in f"{INSTRUCTION} ".split(". ") or text in labels + headings
 
@@ -157,8 +161,7 @@ def _holds_as_a_whole(lookup: Lookup, written: Answer) -> bool:
     if reader is None or reader.tagged:
         return True
     mean = fmean(statement.confidence for statement in written if statement.kind == "claim")
-    right, wrong = lookup.chance * mean, _CAUTION * (1 - lookup.chance) * (1 - mean)
-    whole = right and right / (right + wrong)
+    whole = joint_chance(lookup.chance, mean, caution=_CAUTION)
     lookup.record(f"As a whole, the answer has a confidence of {whole:.2f}.")
     return whole >= lookup.options.threshold
 

@@ -8,6 +8,7 @@ from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search, takes_earlier
 from lovec.retrieval.passages import add_passages, foremost
 from lovec.retrieval.queries import (
+    guessed_answer,
     last_questions,
     recent_chat,
     recent_messages,
@@ -23,9 +24,18 @@ from lovec.types.statement import Statement
 LIKELY = 0.5
 """A head says yes from this chance on."""
 
+_CLEAR = 0.8
+"""Under this chance that the first results answer, a second search is worth its time."""
+
 _MOST_KEPT = 3
 _RUNNER_UP = 0.25
 """Beside the passage that gets most attention, others stay if they get this share of as much."""
+
+
+def joint_chance(one: float, other: float, *, caution: float, power: float = 1) -> float:
+    """Return the chance whose odds are the product of both odds, to a power, over `caution`."""
+    right, wrong = (one * other) ** power, caution * ((1 - one) * (1 - other)) ** power
+    return float(right and right / (right + wrong))
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ class Lookup:
 
     Attributes:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
-        chance: That the passages which `search_first` found answer the question. 1 until then.
+        chance: That the passages found before writing answer the question. 1 until a search.
         shares: Those passages with their shares of the writer's attention, if it can tell them.
     """
 
@@ -75,15 +85,19 @@ class Lookup:
         """The searches so far, and their outcome."""
         return Found(self.draft.answer.trace, self.draft.passages, self.chance >= LIKELY)
 
+    @property
+    def _best(self) -> tuple[Passage, ...]:
+        return foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT]
+
     def may_search(self) -> bool:
         """Whether there is a retriever, and a search is left."""
         return self.retriever is not None and self.draft.answer.searches < self.options.max_searches
 
-    async def search_first(self, reserve: int, *, may_fail: bool) -> AsyncGenerator[Search]:
+    async def search_first(self, reserve: int | None, *, may_fail: bool) -> AsyncGenerator[Search]:
         """Yield a search for the caller to run if the question needs one, and weigh its results.
 
         Args:
-            reserve: The tokens to leave free for the answer. 0 if a writer outside lovec gives it.
+            reserve: The tokens to leave free for the answer. None for a writer outside lovec.
             may_fail: Whether the answer can go on if the retriever fails.
         """
         is_needed, reason = await self._decide()
@@ -91,12 +105,30 @@ class Lookup:
             self.record(f"{reason} No search is allowed." if is_needed else reason)
             return
         yield (search := await self.request(may_fail=may_fail))
-        if reserve:
-            reason += await self._narrow(search)
-        self.record(f"{reason} {search.failure}".strip(), search.query, self.add(search, reserve))
-        self.chance = await self.chance_of_answer()
+        await self._use(search, reason, reserve)
         if search.failure:
             self.retriever = None
+
+    async def search_again(self, reserve: int) -> AsyncGenerator[Search]:
+        """Yield a search for a guessed answer, unless the first results clearly answer.
+
+        Users often don't know the documents' words. It takes a writer that can rank the new
+        results against those that it has kept.
+        """
+        draft, seen = self.draft, {passage.full_text for passage in self.shares}
+        if self.retriever is None or not (seen and self.chance < _CLEAR and self.may_search()):
+            return
+        guess = await guessed_answer(draft.model, draft.claim.messages, [*self.shares])
+        if not guess:
+            return
+        yield (search := Search(self.retriever, partial(self._make_query, guess, "")))
+        reason = "The passages may not answer, so a guess at the answer is searched for."
+        if new := [passage for passage in search.found if passage.full_text not in seen]:
+            search.found = (*self._best, *new)
+            draft.set_passages(self.given)
+            await self._use(search, reason, reserve)
+        else:
+            self.record(reason, search.query)
 
     async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
         """Return a search for the question, and for some more words if they are given."""
@@ -163,6 +195,15 @@ class Lookup:
             return True, "The answer has to come from passages."
         return need >= LIKELY, f"The chance that the model needs a search is {need:.2f}."
 
+    async def _use(self, search: Search, reason: str, reserve: int | None) -> None:
+        """Put the best results in the prompt, and weigh whether they answer."""
+        if reserve is not None:
+            reason += await self._narrow(search)
+        known = [passage for step in self.draft.answer.trace for passage in step.passages]
+        added = tuple(passage for passage in self.add(search, reserve or 0) if passage not in known)
+        self.record(f"{reason} {search.failure}".strip(), search.query, added)
+        self.chance = await self.chance_of_answer()
+
     async def _narrow(self, search: Search) -> str:
         """Keep the results that the writer attends to, if it can tell. Return a note on that."""
         from lovec.retrieval.attention import attention_shares  # It loads numpy.
@@ -171,7 +212,7 @@ class Lookup:
         self.shares = await attention_shares(self.draft, search.found, budget)
         if len(self.shares) < 2:
             return ""
-        search.found = foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT]
+        search.found = self._best
         listed = ", ".join(f"{share:.2f}" for share in self.shares.values())
         return f" The passages' shares of the model's attention are {listed}."
 

@@ -38,7 +38,7 @@ def add_passages(
         passage = next((old for old in earlier if _repeats(passage, old)), passage)
         if any(_repeats(passage, other) for other in [*given, *chosen]):
             continue
-        header = passage.full_text.removesuffix(passage.text)
+        header = "\n".join([*passage.labels, ""])
         text = _start_of(prompter, passage.text, left - prompter.count_tokens(header))
         if text != passage.text:
             if passage in earlier or not text or (chosen and left < _SHORTEST_EXCERPT):

@@ -1,17 +1,25 @@
 """What to search for."""
 
+from collections.abc import Sequence
+
 from lovec.backends.plain import plain_transcript, reply
 from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
 from lovec.text.prompts import SYSTEM_ROLES, Messages
 from lovec.types.decoding import Decoding
+from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
 _STAND_ALONE = (
     "{chat}\n\nThe last message may leave out what the chat is about. Write it out as a full "
     "question that names the subject. Reply with the question alone."
 )
+_GUESS = (
+    "A manual has sections such as:\n{headings}\n\nQuestion: {chat}\n\n"
+    "Write one sentence that this manual might give as the answer, in its formal terms."
+)
 _CHARACTERS_OF_A_TURN = 300
+_CHARACTERS_OF_A_HEADING = 70
 
 
 def recent_chat(messages: Messages, turns: int = 2) -> str:
@@ -40,9 +48,22 @@ async def standalone_question(model: Model, messages: Messages) -> str:
     If the writer gives no question, the user's message before it is put in front instead.
     """
     earlier, last = last_questions(messages)
-    lines = await _reworded(model, messages) if earlier and not model.tagged else []
+    task = _STAND_ALONE.format(chat=recent_chat(messages, 4))
+    lines = await _reply_lines(model, task, 48) if earlier and not model.tagged else []
     questions = (line for line in lines if line.endswith(("?", "？", "؟")))
     return next(questions, f"{earlier} {last}".strip())
+
+
+async def guessed_answer(model: Model, messages: Messages, found: Sequence[Passage]) -> str:
+    """Return a made-up answer to search for, which has the documents' words and not the user's.
+
+    Args:
+        found: An earlier search's results. Their first lines show what the documents are about.
+    """
+    starts = (passage.text.partition("\n")[0].removeprefix("# ") for passage in found[:4])
+    headings = "\n".join(dict.fromkeys(start[:_CHARACTERS_OF_A_HEADING] for start in starts))
+    task = _GUESS.format(headings=headings, chat=recent_chat(messages))
+    return " ".join(await _reply_lines(model, task, 40)).strip()
 
 
 def trusted_words(draft: Statement) -> str:
@@ -53,14 +74,14 @@ def trusted_words(draft: Statement) -> str:
     return " ".join(text.split())
 
 
-async def _reworded(model: Model, messages: Messages) -> list[str]:
-    """Return the lines of the model's reply, when it is asked for the whole question."""
+async def _reply_lines(model: Model, task: str, tokens: int) -> list[str]:
+    """Return the lines of the model's short reply, or none if the task doesn't fit its window."""
     try:
-        transcript = plain_transcript(model, _STAND_ALONE.format(chat=recent_chat(messages, 4)))
+        transcript = plain_transcript(model, task)
     except ContextWindowError:
         return []
     # A chat API gets no limit, since a reasoning model would spend it on thoughts.
-    decoding = Decoding(max_new_tokens=48) if model.continues_answers else Decoding()
+    decoding = Decoding(max_new_tokens=tokens) if model.continues_answers else Decoding()
     written = await reply(model, transcript, decoding)
     return [line.strip(' "*') for line in written.text.splitlines()]
 

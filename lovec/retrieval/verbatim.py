@@ -4,20 +4,17 @@ Such a model finds the right passage more often than it rewords it rightly.
 """
 
 from contextlib import suppress
-from math import sqrt
 
 from lovec.errors import ModelLoadError
 from lovec.retrieval.instruction import is_in_language_of
-from lovec.retrieval.lookup import Lookup
+from lovec.retrieval.lookup import Lookup, joint_chance
 from lovec.retrieval.passages import foremost
 from lovec.scorers.base import Claim, Score
 from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
-from lovec.types.passage import Passage
+from lovec.types.passage import NAME_KEYS, Passage
 from lovec.types.statement import Evidence
-
-_NAMES = ("source", "file_name", "title")
 
 _RUNNER_UP = 0.6
 """A second passage may be quoted if it gets this part of the attention that the first one gets."""
@@ -57,23 +54,29 @@ async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:
     best, confidence = max(confidences.items(), key=lambda pair: pair[1])
     lookup.record(f"The model is unsure. A quotation has a confidence of {confidence:.2f}.")
     draft.answer.finish_reason, draft.answer.truncated = "stop", False
+    if confidence < lookup.options.threshold:
+        return Answer()
     answer, layout = Answer(), ""
-    for passage in best if confidence >= lookup.options.threshold else ():
+
+    def add(segment: Segment, evidence: Evidence, *, is_claim: bool) -> None:
+        score = Score(confidence, evidence=evidence, kind="claim" if is_claim else "no_claim")
+        answer.add(score.statement(segment.text, prefix=segment.prefix, sources=draft.passages))
+
+    for passage in best:
         lead, label = f"{layout}\n\n" if answer else "", _label(passage)
         segments, layout = cut_text(("\n\n" if label else lead) + passage.text)
-        named = [(Segment(lead, label), first.text) for first in segments[:1] if label]
-        for segment, quote in [*named, *((segment, segment.text) for segment in segments)]:
-            is_claim = segment.text == quote and not quote.startswith("#")
-            evidence = Evidence(quote=quote, passage=passage)
-            score = Score(confidence, evidence=evidence, kind="claim" if is_claim else "no_claim")
-            answer.add(score.statement(segment.text, prefix=segment.prefix, sources=draft.passages))
+        quotes = [Evidence(quote=segment.text, passage=passage) for segment in segments]
+        if label and quotes:
+            add(Segment(lead, label), quotes[0], is_claim=False)
+        for segment, evidence in zip(segments, quotes, strict=True):
+            add(segment, evidence, is_claim=not segment.text.startswith("#"))
     answer.suffix = layout.rstrip()  # Such as a listing's closing brace.
     return answer
 
 
 def _file(passage: Passage) -> object:
     """What the passages of one file share, and those of others don't."""
-    names = tuple(str(passage.metadata.get(key, "")) for key in (*_NAMES, "file_path"))
+    names = tuple(str(passage.metadata.get(key, "")) for key in (*NAME_KEYS, "file_path"))
     return names if any(names) else passage
 
 
@@ -85,8 +88,8 @@ def _in_order(passages: tuple[Passage, ...]) -> tuple[Passage, ...]:
 
 def _label(passage: Passage) -> str:
     """The lines of metadata that say where a passage is from. The rest is not for readers."""
-    lines = passage.full_text.removesuffix(passage.text).splitlines()
-    return "\n".join(line for line in lines if line.partition(": ")[0] in (*_NAMES, "page"))
+    shown = (*NAME_KEYS, "page")
+    return "\n".join(line for line in passage.labels if line.partition(": ")[0] in shown)
 
 
 async def _confidence(lookup: Lookup, passages: tuple[Passage, ...]) -> float:
@@ -100,5 +103,4 @@ async def _confidence(lookup: Lookup, passages: tuple[Passage, ...]) -> float:
     with suppress(ModelLoadError):
         claim = Claim("", lookup.draft.claim.messages, passages)
         (other,) = await heads.weigh(None, claim, "answers")
-    right, wrong = sqrt(own * other), _CAUTION * sqrt((1 - own) * (1 - other))
-    return right and right / (right + wrong)
+    return joint_chance(own, other, power=0.5, caution=_CAUTION)

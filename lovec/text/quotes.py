@@ -209,4 +209,4 @@ def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evi
 
 def _title(passage: Passage) -> str:
     """The metadata that models see of a passage, on one line."""
-    return ", ".join(passage.full_text.removesuffix(passage.text).splitlines())[:_LONGEST_PIECE]
+    return ", ".join(passage.labels)[:_LONGEST_PIECE]

@@ -12,6 +12,9 @@ from pydantic_core import to_jsonable_python
 
 from lovec.types.checks import UNSET, check_text, given
 
+NAME_KEYS = ("source", "file_name", "title")
+"""The keys of metadata that may name a passage, best first."""
+
 _LONGEST_SHOWN_VALUE = 200
 _BOOKKEEPING_KEY = re.compile(
     r"(_|lovec_).*|(.*[_ -])?(ids?|uuid|pk|hash|index|score|distance|embedding|vector)|.*(?-i:Id)"
@@ -50,12 +53,17 @@ class Passage(BaseModel):
     @property
     def name(self) -> str | None:
         """Where it is from, such as its file."""
-        names = (self.metadata.get(key) for key in ("source", "file_name", "title"))
+        names = (self.metadata.get(key) for key in NAME_KEYS)
         return next((str(name) for name in names if name), self.id)
 
     @property
     def full_text(self) -> str:
-        """What writers and scorers read: a `key: value` line for each metadata item, then `text`.
+        """What writers and scorers read: the lines of `labels`, then `text`."""
+        return "\n".join([*self.labels, self.text])
+
+    @property
+    def labels(self) -> list[str]:
+        """A `key: value` line for each item of the metadata that models see.
 
         It leaves out hidden keys, ids, a store's bookkeeping, long or nested values, the folders
         of an absolute path, and what the text's opening heading already says.
@@ -68,9 +76,9 @@ class Passage(BaseModel):
             )
             if shown not in seen:
                 lines.append(f"{key}: {shown}")
-            if key in ("title", "source", "file_name", "file_path"):
+            if key in (*NAME_KEYS, "file_path"):
                 seen.add(shown)
-        return "\n".join([*lines, self.text])
+        return lines
 
     def __hash__(self) -> int:
         return hash((self.text, self.id))
