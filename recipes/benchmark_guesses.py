@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lovec import ConfidenceLM, FolderRetriever, Passage, runtime
+from lovec.generation.draft import Draft
 from lovec.retrieval.queries import guessed_answer, last_questions
 from recipes.evaluate_documents import SETS
 from recipes.real_documents import Row, answer_all, new_parser
@@ -51,7 +52,8 @@ def main(arguments: list[str]) -> None:
     async def search_twice(row: Row) -> Row:
         search, (earlier, last) = searches[row["set"]], last_questions(row["messages"])
         found = search(last, earlier=earlier)
-        guess = await runtime.arun(guessed_answer(lm.model, row["messages"], found))
+        draft = Draft(lm.model, lm.scorer, row["messages"])
+        guess = await runtime.arun(guessed_answer(draft, found))
         ways = {"six": found[:6], "twelve": found, "two sixes": found[:6] + search(guess)[:6]}
         return {way: has_answer(row, passages) for way, passages in ways.items()}
 

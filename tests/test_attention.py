@@ -92,9 +92,11 @@ def search_twice(tokenizer, monkeypatch, verdicts):
     def generate(first=0.1, again=(FOUND[1], REFUNDS), guess=GUESS, context=None, **options):
         verdicts["answers"] = lambda claim: 0.99 if RIGHT in claim.passages[-1].text else first
         lm = plain_lm(lambda prompt: guess if "A manual has" in prompt else RIGHT, tokenizer)
-        rag = AdaptiveRAG(
-            lm, lambda query: again if query == GUESS else FOUND[:3], grounded=True, **options
-        )
+
+        def retriever(query, *, earlier):
+            return again if query == GUESS else FOUND[:3]
+
+        rag = AdaptiveRAG(lm, retriever, grounded=True, **options)
         return rag.generate(QUESTION, context=context)
 
     return generate
@@ -113,12 +115,23 @@ def test_one_search_is_all_if_it_answers_or_no_other_can_be_made(search_twice, c
 
 
 def test_a_second_search_with_nothing_new_leaves_the_first_results(search_twice):
-    answer = search_twice(again=[FOUND[1].model_copy(update={"score": 3.0})])
+    answer = search_twice(again=[Passage(FOUND[1].text, score=3.0, metadata={"rank": 1})])
     assert (answer.declined, answer.searches, answer.nearest) == (True, 2, list(FOUND[:3]))
 
 
 def test_the_kept_passage_competes_with_the_new_ones(search_twice):
     answer = search_twice(again=[Passage("Cats may not.")])
     assert answer.declined
-    assert answer.nearest == [OTHER, Passage("Cats may not.")]
+    assert answer.nearest == [OTHER, Passage("Cats may not."), *FOUND[1:3]]
     assert [p for step in answer.trace for p in step.passages] == [OTHER]
+
+
+def test_a_second_search_that_fails_loses_no_answer(search_twice):
+    with pytest.warns(RuntimeWarning, match="The retriever failed"):
+        answer = search_twice(0.7, again=(1 / 0 for _ in "x"), context=REFUNDS)
+    assert (answer.text, answer.searches) == (RIGHT, 2)
+
+
+def test_the_guess_counts_in_the_usage(search_twice, tokenizer):
+    answer = search_twice(again=[])
+    assert answer.usage.output_tokens == len(tokenizer.tokenize(GUESS))

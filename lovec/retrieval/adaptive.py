@@ -199,7 +199,8 @@ class AdaptiveRAG:
         """What to search for. The question counts twice, since the draft is probably wrong.
 
         Args:
-            question: The last message, in a form that stands alone.
+            question: The last message, in a form that stands alone. For the second search of a
+                grounded answer, the writer's guess at the answer.
             draft: The unsure sentence without its doubtful words. Empty if there is none to use.
         """
         return f"{question} {draft} {question}" if draft else question

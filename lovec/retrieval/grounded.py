@@ -72,7 +72,7 @@ async def answer_or_decline(
         yield (request := HandOver(fallback, arguments))
         shown, request.written.handed_over = request.written, True
     records = {"usage": answer.usage + shown.usage, "trace": answer.trace + shown.trace}
-    nearest = [*lookup.given, *lookup.shares] if lookup.shares else list(draft.passages)
+    nearest = [*lookup.given, *lookup.ranked] if lookup.ranked else list(draft.passages)
     finish = shown.finish_reason or answer.finish_reason
     vars(answer).update(vars(shown), **records, finish_reason=finish, nearest=nearest)
     for statement in shown:

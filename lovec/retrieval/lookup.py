@@ -6,7 +6,7 @@ from functools import partial
 
 from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search, takes_earlier
-from lovec.retrieval.passages import add_passages, foremost
+from lovec.retrieval.passages import add_passages, foremost, is_among
 from lovec.retrieval.queries import (
     guessed_answer,
     last_questions,
@@ -65,6 +65,7 @@ class Lookup:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
         chance: That the passages found before writing answer the question. 1 until a search.
         shares: Those passages with their shares of the writer's attention, if it can tell them.
+        ranked: All passages that have had a share, those of the last ranking first.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Lookup:
         self.is_small_talk, self._make_query = False, make_query
         self.chance = 1.0
         self.shares: dict[Passage, float] = {}
+        self.ranked: list[Passage] = []
 
     @property
     def found(self) -> Found:
@@ -115,20 +117,21 @@ class Lookup:
         Users often don't know the documents' words. It takes a writer that can rank the new
         results against those that it has kept.
         """
-        draft, seen = self.draft, {passage.full_text for passage in self.shares}
-        if self.retriever is None or not (seen and self.chance < _CLEAR and self.may_search()):
+        draft, read, retriever = self.draft, [*self.shares], self.retriever
+        if retriever is None or not (read and self.chance < _CLEAR and self.may_search()):
             return
-        guess = await guessed_answer(draft.model, draft.claim.messages, [*self.shares])
-        if not guess:
+        if not (guess := await guessed_answer(draft, read)):
             return
-        yield (search := Search(self.retriever, partial(self._make_query, guess, "")))
+        retriever = partial(retriever, earlier="") if takes_earlier(retriever) else retriever
+        yield (search := Search(retriever, partial(self._make_query, guess, ""), may_fail=True))
         reason = "The passages may not answer, so a guess at the answer is searched for."
-        if new := [passage for passage in search.found if passage.full_text not in seen]:
-            search.found = (*self._best, *new)
-            draft.set_passages(self.given)
+        if new := [passage for passage in search.found if not is_among(passage, read)]:
+            best, *others = self._best
+            search.found = (best, *new, *others)  # Long ones must not leave the new ones unread.
+            draft.set_passages(self.given, is_read=False)
             await self._use(search, reason, reserve)
         else:
-            self.record(reason, search.query)
+            self.record(f"{reason} {search.failure}".strip(), search.query)
 
     async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
         """Return a search for the question, and for some more words if they are given."""
@@ -138,7 +141,7 @@ class Lookup:
             earlier, question = last_questions(messages)
             retriever = partial(retriever, earlier=earlier)
         else:
-            question = await standalone_question(self.draft.model, messages)
+            question = await standalone_question(self.draft)
         return Search(retriever, partial(self._make_query, question, words), may_fail=may_fail)
 
     def add(self, search: Search, reserve: int) -> tuple[Passage, ...]:
@@ -210,6 +213,7 @@ class Lookup:
 
         budget = 2 * self.options.max_context_tokens
         self.shares = await attention_shares(self.draft, search.found, budget)
+        self.ranked = list(dict.fromkeys([*self.shares, *self.ranked]))
         if len(self.shares) < 2:
             return ""
         search.found = self._best

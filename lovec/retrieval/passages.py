@@ -59,6 +59,11 @@ def foremost(shares: Mapping[Passage, float], part: float) -> tuple[Passage, ...
     return tuple(p for p, share in shares.items() if share >= part * max(shares.values()))
 
 
+def is_among(passage: Passage, others: Sequence[Passage]) -> bool:
+    """Whether an earlier search found it too. Its score and rank may differ, and it may be cut."""
+    return any(passage.name == o.name and passage.text.startswith(o.text) for o in others)
+
+
 def _repeats(passage: Passage, other: Passage) -> bool:
     """Whether `other` is this passage, or what was left of it when it was cut to fit."""
     if other.metadata.get("lovec_truncated"):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from lovec.backends.plain import plain_transcript, reply
-from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
+from lovec.generation.draft import Draft
 from lovec.text.prompts import SYSTEM_ROLES, Messages
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage
@@ -24,7 +24,7 @@ _CHARACTERS_OF_A_HEADING = 70
 
 def recent_chat(messages: Messages, turns: int = 2) -> str:
     """Return the last message after a few earlier turns, with the middle of long ones left out."""
-    *history, last = (m for m in messages if m["role"] != "system")
+    *history, last = (m for m in messages if m["role"] not in SYSTEM_ROLES)
     lines = [f"{m['role'].capitalize()}: {_shortened(m['content'])}" for m in history[-turns:]]
     question = _shortened(last["content"], 2 * _CHARACTERS_OF_A_TURN)
     return "\n".join([*lines, f"User's last message: {question}"]) if lines else question
@@ -42,19 +42,19 @@ def last_questions(messages: Messages) -> tuple[str, str]:
     return _shortened(asked[-2]), asked[-1]
 
 
-async def standalone_question(model: Model, messages: Messages) -> str:
+async def standalone_question(draft: Draft) -> str:
     """Return the last message, reworded by the writer so that it needs no earlier one.
 
     If the writer gives no question, the user's message before it is put in front instead.
     """
-    earlier, last = last_questions(messages)
-    task = _STAND_ALONE.format(chat=recent_chat(messages, 4))
-    lines = await _reply_lines(model, task, 48) if earlier and not model.tagged else []
+    earlier, last = last_questions(draft.claim.messages)
+    task = _STAND_ALONE.format(chat=recent_chat(draft.claim.messages, 4))
+    lines = await _reply_lines(draft, task, 48) if earlier and not draft.model.tagged else []
     questions = (line for line in lines if line.endswith(("?", "？", "؟")))
     return next(questions, f"{earlier} {last}".strip())
 
 
-async def guessed_answer(model: Model, messages: Messages, found: Sequence[Passage]) -> str:
+async def guessed_answer(draft: Draft, found: Sequence[Passage]) -> str:
     """Return a made-up answer to search for, which has the documents' words and not the user's.
 
     Args:
@@ -62,8 +62,8 @@ async def guessed_answer(model: Model, messages: Messages, found: Sequence[Passa
     """
     starts = (passage.text.partition("\n")[0].removeprefix("# ") for passage in found[:4])
     headings = "\n".join(dict.fromkeys(start[:_CHARACTERS_OF_A_HEADING] for start in starts))
-    task = _GUESS.format(headings=headings, chat=recent_chat(messages))
-    return " ".join(await _reply_lines(model, task, 40)).strip()
+    task = _GUESS.format(headings=headings, chat=recent_chat(draft.claim.messages))
+    return " ".join(await _reply_lines(draft, task, 40)).strip()
 
 
 def trusted_words(draft: Statement) -> str:
@@ -74,8 +74,9 @@ def trusted_words(draft: Statement) -> str:
     return " ".join(text.split())
 
 
-async def _reply_lines(model: Model, task: str, tokens: int) -> list[str]:
-    """Return the lines of the model's short reply, or none if the task doesn't fit its window."""
+async def _reply_lines(draft: Draft, task: str, tokens: int) -> list[str]:
+    """Return the lines of the writer's short reply, or none if the task doesn't fit it."""
+    model = draft.model
     try:
         transcript = plain_transcript(model, task)
     except ContextWindowError:
@@ -83,6 +84,7 @@ async def _reply_lines(model: Model, task: str, tokens: int) -> list[str]:
     # A chat API gets no limit, since a reasoning model would spend it on thoughts.
     decoding = Decoding(max_new_tokens=tokens) if model.continues_answers else Decoding()
     written = await reply(model, transcript, decoding)
+    draft.count(read=transcript.text, written=written.text)
     return [line.strip(' "*') for line in written.text.splitlines()]
 
 
