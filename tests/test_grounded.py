@@ -98,12 +98,24 @@ def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts,
     assert rag.generate(QUESTION).declined == declined
 
 
-@pytest.mark.parametrize("echo", ["source: billing.md", "# Refunds", INSTRUCTION])
+@pytest.mark.parametrize(
+    "echo", ["source: billing.md", "# Refunds", INSTRUCTION, f"Question: {QUESTION}"]
+)
 def test_a_model_that_copies_its_prompt_is_asked_for_its_own_words(writing, echo):
     passage = Passage(f"# Refunds\n{REFUNDS.text}", metadata=REFUNDS.metadata)
     lm = writing(lambda prompt: [RIGHT if IN_OWN_WORDS in prompt else f"{echo}\n{REFUNDS.text}"])
     answer = AdaptiveRAG(lm, Retriever([passage]), grounded=True).generate(QUESTION)
     assert (answer.text, len(lm.backend.seen)) == (RIGHT, 2)
+
+
+@pytest.mark.parametrize("echo", [f"Question: {QUESTION}", f"In short: {IN_OWN_WORDS}"])
+def test_a_prompt_that_is_copied_again_is_not_shown(tokenizer, echo):
+    class Credulous:
+        def score(self, claim):
+            return 1.0
+
+    lm = plain_lm([f"{echo}\n{RIGHT}"], tokenizer, Credulous())
+    assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).text == RIGHT
 
 
 @pytest.mark.parametrize(

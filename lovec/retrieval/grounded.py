@@ -102,8 +102,11 @@ async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
     draft = lookup.draft
     async with aclosing(Writer(draft, decoding)) as writer:
         while (statement := await writer.write()) is not None:
+            if is_echo := _repeats_request(statement.text, draft.claim):  # Scorers pass these.
+                statement = statement.model_copy(update={"confidence": 0.0, "kind": "claim"})
             draft.accept(statement)
-            if INSTRUCTION in draft.claim.instruction and _is_echo(statement.text, draft.claim):
+            is_echo = is_echo or _is_label(statement.text, draft.passages)
+            if is_echo and INSTRUCTION in draft.claim.instruction:
                 lookup.record("The model copied its prompt, and is asked for its own words.")
                 draft.instruct(draft.claim.instruction.replace(INSTRUCTION, IN_OWN_WORDS))
                 draft.take_back()
@@ -115,11 +118,16 @@ async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
     return Answer(draft.accepted, suffix=draft.answer.suffix)
 
 
-def _is_echo(text: str, claim: Claim) -> bool:
-    """Whether a text is a sentence of the instruction, or a passage's metadata or first heading."""
-    labels = [line for p in claim.passages for line in p.labels]
-    headings = [p.text.partition("\n")[0] for p in claim.passages if p.text.startswith("# ")]
-    return text.removesuffix(".") in f"{INSTRUCTION} ".split(". ") or text in labels + headings
+def _repeats_request(text: str, claim: Claim) -> bool:
+    """Whether a text has a sentence of either instruction, or is the question under a label."""
+    sentences = f"{INSTRUCTION} {IN_OWN_WORDS}".removesuffix(".").split(". ")
+    return any(s in text for s in sentences) or text == f"Question: {claim.question}"
+
+
+def _is_label(text: str, passages: Sequence[Passage]) -> bool:
+    """Whether a text is a line of a passage's metadata, or its first heading."""
+    headings = [p.text.partition("\n")[0] for p in passages if p.text.startswith("# ")]
+    return text in headings or any(text in passage.labels for passage in passages)
 
 
 async def _supported(lookup: Lookup, written: Answer) -> Answer:
