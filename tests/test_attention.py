@@ -27,18 +27,19 @@ def even(tmp_path_factory):
         yield lm
 
 
-def shares_of(writer, scorer, found):
+def shares_of(writer, scorer, found, guess=""):
     draft = Draft(writer.model, scorer, to_messages(QUESTION))
-    return runtime.run(attention.attention_shares(draft, found, 2000))
+    return runtime.run(attention.attention_shares(draft, found, 2000, guess))
 
 
-def test_each_passage_gets_the_shares_of_its_own_tokens(even):
+@pytest.mark.parametrize("guess", ["", "In </s> days.", f"\n\n{attention._CUE}"])
+def test_even_attention_gives_shares_by_the_root_of_each_passages_length(even, guess):
     texts = ["xy" * 5, "</s> stays text", "| a | b |\n|---|---|\n| 1 | 2 |", "xy" * 40]
     prompter = even.prompter
     sizes = [prompter.count_tokens(prompter.escape(prompter.passage(text))) for text in texts]
-    shares = shares_of(even, even.scorer, tuple(map(Passage, texts)))
+    shares = shares_of(even, even.scorer, tuple(map(Passage, texts)), guess)
     assert next(iter(shares)).text == texts[-1]
-    expected = [size / sum(sizes) for size in sizes]
+    expected = np.sqrt(sizes) / np.sqrt(sizes).sum()
     assert [shares[Passage(text)] for text in texts] == pytest.approx(expected)
 
 
@@ -50,7 +51,7 @@ def test_another_writer_has_no_shares_and_a_lone_passage_has_all(even, tokenizer
 @pytest.fixture
 def attend(monkeypatch):
     def give(*shares):
-        async def last_first(draft, found, budget):
+        async def last_first(draft, found, *_):
             return dict(zip(found[::-1], shares, strict=True))
 
         monkeypatch.setattr(attention, "attention_shares", last_first)
@@ -83,52 +84,63 @@ GUESS = "Reimbursement takes some days."
 def search_twice(tokenizer, monkeypatch, verdicts):
     """Answer with a retriever that finds the refunds only by the writer's guess."""
 
-    async def refunds_first(draft, found, budget):
+    async def refunds_first(draft, found, *_):
         ranked = sorted(found, key=lambda passage: passage != REFUNDS)
         return {passage: 0.9 * 0.1**place for place, passage in enumerate(ranked)}
 
     monkeypatch.setattr(attention, "attention_shares", refunds_first)
+    monkeypatch.setattr(attention, "can_attend", lambda draft: True)
+    verdicts["answers"] = lambda claim: 0.99 if RIGHT in claim.passages[-1].text else 0.1
 
-    def generate(first=0.1, again=(FOUND[1], REFUNDS), guess=GUESS, context=None, **options):
-        verdicts["answers"] = lambda claim: 0.99 if RIGHT in claim.passages[-1].text else first
+    def generate(first=FOUND[:3], again=(FOUND[1], REFUNDS), guess=GUESS, context=None, **options):
         lm = plain_lm(lambda prompt: guess if "A manual has" in prompt else RIGHT, tokenizer)
 
         def retriever(query, *, earlier):
-            return again if query == GUESS else FOUND[:3]
+            return again if (query, earlier) == (GUESS, QUESTION) else first
 
-        rag = AdaptiveRAG(lm, retriever, grounded=True, **options)
+        rag = AdaptiveRAG(lm, retriever, **{"grounded": True, "search_first": True, **options})
         return rag.generate(QUESTION, context=context)
 
     return generate
 
 
-@pytest.mark.parametrize("first", [0.1, 0.79])
-def test_doubtful_results_lead_to_a_search_for_a_guessed_answer(search_twice, first):
+def searches_of(answer):
+    return {step.query: step.passages for step in answer.trace if step.query}
+
+
+@pytest.mark.parametrize("first", [FOUND[:3], ()])
+def test_a_guessed_answer_finds_what_the_question_does_not(search_twice, first):
     answer = search_twice(first, context="Given.")
-    assert [step.query for step in answer.trace if step.query] == [QUESTION, GUESS]
+    assert searches_of(answer) == {QUESTION: (), GUESS: (REFUNDS,)}
     assert (answer.text, answer[0].sources) == (RIGHT, (Passage("Given."), REFUNDS))
 
 
-@pytest.mark.parametrize("case", [{"first": 0.8}, {"max_searches": 1}, {"guess": ""}])
-def test_one_search_is_all_if_it_answers_or_no_other_can_be_made(search_twice, case):
+@pytest.mark.parametrize("case", [{"grounded": False}, {"max_searches": 1}, {"guess": ""}])
+def test_one_search_is_all_if_no_other_is_wanted_or_can_be_made(search_twice, case):
     assert search_twice(**case).searches == 1
 
 
-def test_a_second_search_with_nothing_new_leaves_the_first_results(search_twice):
-    answer = search_twice(again=[Passage(FOUND[1].text, score=3.0, metadata={"rank": 1})])
-    assert (answer.declined, answer.searches, answer.nearest) == (True, 2, list(FOUND[:3]))
+def test_a_passage_that_both_searches_find_is_read_once_at_its_best_place(search_twice):
+    answer = search_twice(again=[Passage(FOUND[2].text, score=3.0, metadata={"rank": 1})])
+    assert (answer.declined, answer.nearest) == (True, [OTHER, FOUND[2], FOUND[1]])
+    assert searches_of(answer) == {QUESTION: (OTHER,), GUESS: ()}
 
 
-def test_the_kept_passage_competes_with_the_new_ones(search_twice):
-    answer = search_twice(again=[Passage("Cats may not.")])
-    assert answer.declined
-    assert answer.nearest == [OTHER, Passage("Cats may not."), *FOUND[1:3]]
-    assert [p for step in answer.trace for p in step.passages] == [OTHER]
+def test_passages_that_differ_in_their_metadata_alone_all_stay(search_twice):
+    years = [Passage("Tea is free.", metadata={"year": year}) for year in (2023, 2024)]
+    assert search_twice(years, again=years[::-1]).nearest == years
+
+
+@pytest.mark.parametrize(("count", "read"), [(2, 4), (6, 8), (10, 10)])
+def test_the_searches_take_turns_up_to_a_limit(search_twice, count, read):
+    first, again = ([Passage(f"{name} {n}.") for n in range(count)] for name in "AB")
+    in_turns = [passage for pair in zip(first, again, strict=True) for passage in pair]
+    assert search_twice(first, again).nearest == in_turns[:read]
 
 
 def test_a_second_search_that_fails_loses_no_answer(search_twice):
     with pytest.warns(RuntimeWarning, match="The retriever failed"):
-        answer = search_twice(0.7, again=(1 / 0 for _ in "x"), context=REFUNDS)
+        answer = search_twice(FOUND, again=(1 / 0 for _ in "x"))
     assert (answer.text, answer.searches) == (RIGHT, 2)
 
 

@@ -71,15 +71,11 @@ class Draft:
             claims[0] = replace(self.claim, messages=self._with_tools, passages=given)
         return list(map(Claim.view, claims, self._models))
 
-    def set_passages(self, passages: Sequence[Passage], *, is_read: bool = True) -> None:
-        """Build the prompt with these passages. Accepted sentences stay.
-
-        Args:
-            is_read: Whether the writer reads this prompt, so that it counts in `usage`.
-        """
+    def set_passages(self, passages: Sequence[Passage]) -> None:
+        """Build the prompt with these passages. Accepted sentences stay."""
         results = [result for result in self._results if result not in passages]
         self.claim = replace(self.claim, passages=(*passages, *results))
-        for view in self.views[:1] if is_read else ():
+        for view in self.views[:1]:
             self.count(read=view.transcript().text)
 
     def instruct(self, instruction: str) -> None:

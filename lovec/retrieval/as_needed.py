@@ -80,7 +80,7 @@ class AsNeeded:
 
         Sentences are judged by the passages in the prompt, so those would condemn true ones.
         """
-        before, added = self.draft.passages, self.lookup.add(search, writer.tokens_left)
+        before, added = self.draft.passages, self.lookup.add(search.found, writer.tokens_left)
         if added and not self.draft.model.tagged and await self.lookup.chance_of_answer() < LIKELY:
             self.draft.set_passages(before)
             return ()

@@ -21,26 +21,37 @@ ATTENTION = "attention"
 _CUE = "Quote the sentence of the context that answers this."
 
 
+def can_attend(draft: Draft) -> bool:
+    """Whether the writer is the scorer's model, and the scorer has that head's matrices."""
+    reader = model_of(draft.scorer)
+    is_own = reader is not None and reader.backend is draft.model.backend
+    return is_own and ATTENTION in own_weights(draft.scorer)
+
+
 async def attention_shares(
-    draft: Draft, found: tuple[Passage, ...], budget: int
+    draft: Draft, found: tuple[Passage, ...], budget: int, guess: str = ""
 ) -> dict[Passage, float]:
     """Return the passages with their shares of the writer's attention, largest first.
 
-    There are none unless the writer is the scorer's model, and the scorer has the matrices.
+    There are none unless `can_attend`.
 
     Args:
         budget: The most tokens of passages to read. Later ones are cut or left out.
+        guess: A made-up answer. The model reads it as its own quotation, and looks for its source.
     """
-    model, reader, messages = draft.model, model_of(draft.scorer), draft.claim.messages
-    is_own = reader is not None and reader.backend is model.backend
-    if not is_own or (matrices := own_weights(draft.scorer).get(ATTENTION)) is None:
+    if not can_attend(draft):
         return {}
-    reading = Draft(model, draft.scorer, recent_messages(messages))
+    model, messages = draft.model, recent_messages(draft.claim.messages)
+    prompter, reading = model.prompter, Draft(model, draft.scorer, messages)
     reading.instruct(_CUE)
-    if len(passages := add_passages(reading, (), found, budget, reserve=1)) < 2:
+    quotation = '"' + prompter.escape(guess)
+    if (
+        len(passages := add_passages(reading, (), found, budget, prompter.count_tokens(quotation)))
+        < 2
+    ):
         return dict.fromkeys(passages, 1.0)
     draft.answer.usage += reading.answer.usage
-    prompter, text = model.prompter, reading.views[0].transcript('"').text
+    text = reading.views[0].transcript(quotation).text
     assert prompter.tokenizer is not None
     encoded = prompter.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
     ends = [end for _, end in encoded["offset_mapping"]]
@@ -48,17 +59,21 @@ async def attention_shares(
     for passage in passages:
         start = text.index(shown := prompter.escape(prompter.passage(passage.full_text)), stop)
         spans.append((start, stop := start + len(shown)))
-    stop = text.rindex(f"\n\n{_CUE}")
-    spans.append((stop - len(recent_chat(messages[-1:])), stop))
-    *parts, (first, last) = np.searchsorted(ends, spans, side="right")
+    stop = text.rindex(f"\n\n{_CUE}", 0, -len(quotation))
+    spans.append((stop - len(recent_chat(draft.claim.messages[-1:])), stop))
+    spans.append((len(text) - len(quotation), len(text)))
+    *parts, (first, last), (mark, end) = np.searchsorted(ends, spans, side="right")
 
-    states = await read_end(model, text, len(ends))
-    asking = [*range(first, max(last, first + 1)), len(ends) - 1]
-    weights = _attend(states[:, states.shape[1] // 2], asking, matrices)
-    # The question's tokens count for half, and so does the one that a quotation would follow.
-    halves = np.array([weights[:-1].mean(axis=0), weights[-1]])
-    totals = np.array([halves[:, start:stop].sum(axis=1) for start, stop in parts]) + 1e-12
-    shares = (totals / totals.sum(axis=0)).mean(axis=1)
+    layers = await read_end(model, text, len(ends))
+    states = layers[:, layers.shape[1] // 2]
+    matrices, votes = own_weights(draft.scorer)[ATTENTION], []
+    # The question, the opening quotation mark and the guess have a vote each.
+    for asking in filter(None, [range(first, max(last, first + 1)), [mark], range(mark + 1, end)]):
+        weights = _attend(states, list(asking), matrices).mean(axis=0)
+        # A long passage draws attention by its length alone.
+        drawn = np.array([weights[a:b].sum() / max(b - a, 1) ** 0.5 for a, b in parts]) + 1e-12
+        votes.append(drawn / drawn.sum())
+    shares = np.mean(votes, axis=0)
     return {passages[n]: float(shares[n]) for n in (-shares).argsort(kind="stable")}
 
 

@@ -5,19 +5,20 @@ from contextlib import aclosing
 from statistics import fmean
 
 from lovec import runtime
+from lovec.generation.draft import Draft
 from lovec.generation.writer import Writer
 from lovec.model import ConfidenceLM
 from lovec.retrieval.events import Events, Fallback, HandOver
-from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION, instruction_for
+from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION, SENTENCES, instruction_for
 from lovec.retrieval.lookup import LIKELY, Lookup, joint_chance
 from lovec.retrieval.quoting import requoted
 from lovec.retrieval.verbatim import quotable, quoted
-from lovec.scorers.base import Claim, model_of, needs_passages
-from lovec.text.prompts import Messages
+from lovec.scorers.base import model_of, needs_passages
+from lovec.text.prompts import QUESTION_LABEL, Messages
 from lovec.text.quotes import terms
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
-from lovec.types.passage import Passage
+from lovec.types.passage import Passage, opening_heading
 from lovec.types.statement import Statement
 
 _CAUTION = 10
@@ -48,8 +49,6 @@ async def answer_or_decline(
     draft.set_passages(lookup.given)
     async for search in lookup.search_first(decoding.max_new_tokens, may_fail=False):
         yield search
-    async for search in lookup.search_again(decoding.max_new_tokens):
-        yield search
     if not (answer.searches or lookup.is_small_talk):
         lookup.chance = await lookup.chance_of_answer()
 
@@ -72,7 +71,7 @@ async def answer_or_decline(
         yield (request := HandOver(fallback, arguments))
         shown, request.written.handed_over = request.written, True
     records = {"usage": answer.usage + shown.usage, "trace": answer.trace + shown.trace}
-    nearest = [*lookup.given, *lookup.ranked] if lookup.ranked else list(draft.passages)
+    nearest = [*lookup.given, *lookup.shares] if lookup.shares else list(draft.passages)
     finish = shown.finish_reason or answer.finish_reason
     vars(answer).update(vars(shown), **records, finish_reason=finish, nearest=nearest)
     for statement in shown:
@@ -102,7 +101,7 @@ async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
     draft = lookup.draft
     async with aclosing(Writer(draft, decoding)) as writer:
         while (statement := await writer.write()) is not None:
-            if is_echo := _repeats_request(statement.text, draft.claim):  # Scorers pass these.
+            if is_echo := _repeats_request(statement.text, draft):  # Scorers pass these.
                 statement = statement.model_copy(update={"confidence": 0.0, "kind": "claim"})
             draft.accept(statement)
             is_echo = is_echo or _is_label(statement.text, draft.passages)
@@ -118,16 +117,16 @@ async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
     return Answer(draft.accepted, suffix=draft.answer.suffix)
 
 
-def _repeats_request(text: str, claim: Claim) -> bool:
-    """Whether a text has a sentence of either instruction, or is the question under a label."""
-    sentences = f"{INSTRUCTION} {IN_OWN_WORDS}".removesuffix(".").split(". ")
-    return any(s in text for s in sentences) or text == f"Question: {claim.question}"
+def _repeats_request(text: str, draft: Draft) -> bool:
+    """Whether a draft's next sentence copies an instruction, or the question under its label."""
+    _, label, rest = f"{draft.prose} {text}".rpartition(QUESTION_LABEL)
+    is_question = label and draft.claim.question.split()[: len(rest.split())] == rest.split()
+    return bool(is_question) or any(sentence in text for sentence in SENTENCES)
 
 
 def _is_label(text: str, passages: Sequence[Passage]) -> bool:
     """Whether a text is a line of a passage's metadata, or its first heading."""
-    headings = [p.text.partition("\n")[0] for p in passages if p.text.startswith("# ")]
-    return text in headings or any(text in passage.labels for passage in passages)
+    return any(text in (*passage.labels, opening_heading(passage.text)) for passage in passages)
 
 
 async def _supported(lookup: Lookup, written: Answer) -> Answer:

@@ -16,6 +16,9 @@ IN_OWN_WORDS = (
 )
 """In place of `INSTRUCTION`, for a model that takes that for a call to copy the whole prompt."""
 
+SENTENCES = f"{INSTRUCTION} {IN_OWN_WORDS}".removesuffix(".").split(". ")
+"""The sentences of both, none of which belongs in an answer."""
+
 _LANGUAGES = {
     "ar": "Arabic",
     "de": "German",

@@ -1,12 +1,12 @@
 """The searches for one answer: whether to make one, what to ask, and whether it helped."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search, takes_earlier
-from lovec.retrieval.passages import add_passages, foremost, is_among
+from lovec.retrieval.passages import add_passages, foremost, merged, twin
 from lovec.retrieval.queries import (
     guessed_answer,
     last_questions,
@@ -24,8 +24,10 @@ from lovec.types.statement import Statement
 LIKELY = 0.5
 """A head says yes from this chance on."""
 
-_CLEAR = 0.8
-"""Under this chance that the first results answer, a second search is worth its time."""
+_WHY_GUESS = "The documents may use other words, so a guess at the answer is searched for."
+
+_MOST_MERGED = 8
+"""The writer reads so many of two searches' results. More take time, and seldom add the answer."""
 
 _MOST_KEPT = 3
 _RUNNER_UP = 0.25
@@ -64,8 +66,8 @@ class Lookup:
     Attributes:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
         chance: That the passages found before writing answer the question. 1 until a search.
-        shares: Those passages with their shares of the writer's attention, if it can tell them.
-        ranked: All passages that have had a share, those of the last ranking first.
+        shares: All results with their shares of the writer's attention, largest first, if it can
+            tell them.
     """
 
     def __init__(
@@ -80,23 +82,18 @@ class Lookup:
         self.is_small_talk, self._make_query = False, make_query
         self.chance = 1.0
         self.shares: dict[Passage, float] = {}
-        self.ranked: list[Passage] = []
 
     @property
     def found(self) -> Found:
         """The searches so far, and their outcome."""
         return Found(self.draft.answer.trace, self.draft.passages, self.chance >= LIKELY)
 
-    @property
-    def _best(self) -> tuple[Passage, ...]:
-        return foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT]
-
     def may_search(self) -> bool:
         """Whether there is a retriever, and a search is left."""
         return self.retriever is not None and self.draft.answer.searches < self.options.max_searches
 
     async def search_first(self, reserve: int | None, *, may_fail: bool) -> AsyncGenerator[Search]:
-        """Yield a search for the caller to run if the question needs one, and weigh its results.
+        """Yield searches for the caller to run if the question needs any, and weigh their results.
 
         Args:
             reserve: The tokens to leave free for the answer. None for a writer outside lovec.
@@ -106,48 +103,43 @@ class Lookup:
         if not (is_needed and self.may_search()):
             self.record(f"{reason} No search is allowed." if is_needed else reason)
             return
-        yield (search := await self.request(may_fail=may_fail))
-        await self._use(search, reason, reserve)
-        if search.failure:
+        yield (first := await self.request(may_fail=may_fail))
+        found, second = first.found, None
+        if guess := "" if reserve is None else await self._guess(first):
+            yield (second := await self.request(guess=guess, may_fail=True))
+            found = merged(first.found, second.found)[: max(_MOST_MERGED, len(first.found))]
+        if reserve is not None:
+            found = await self._narrow(found, guess)
+        added = self.add(found, reserve or 0)
+
+        guessed = tuple(p for p in added if second and not twin(p, first.found))
+        asked = tuple(p for p in added if p not in guessed)
+        self.record(f"{reason} {first.failure}".strip(), first.query, asked)
+        if second:
+            self.record(f"{_WHY_GUESS} {second.failure}".strip(), second.query, guessed)
+        if len(self.shares) > 1:
+            listed = ", ".join(f"{share:.2f}" for share in self.shares.values())
+            self.record(f"The passages' shares of the model's attention are {listed}.")
+        self.chance = await self.chance_of_answer()
+        if first.failure:
             self.retriever = None
 
-    async def search_again(self, reserve: int) -> AsyncGenerator[Search]:
-        """Yield a search for a guessed answer, unless the first results clearly answer.
-
-        Users often don't know the documents' words. It takes a writer that can rank the new
-        results against those that it has kept.
-        """
-        draft, read, retriever = self.draft, [*self.shares], self.retriever
-        if retriever is None or not (read and self.chance < _CLEAR and self.may_search()):
-            return
-        if not (guess := await guessed_answer(draft, read)):
-            return
-        retriever = partial(retriever, earlier="") if takes_earlier(retriever) else retriever
-        yield (search := Search(retriever, partial(self._make_query, guess, ""), may_fail=True))
-        reason = "The passages may not answer, so a guess at the answer is searched for."
-        if new := [passage for passage in search.found if not is_among(passage, read)]:
-            best, *others = self._best
-            search.found = (best, *new, *others)  # Long ones must not leave the new ones unread.
-            draft.set_passages(self.given, is_read=False)
-            await self._use(search, reason, reserve)
-        else:
-            self.record(f"{reason} {search.failure}".strip(), search.query)
-
-    async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
-        """Return a search for the question, and for some more words if they are given."""
+    async def request(self, words: str = "", *, guess: str = "", may_fail: bool = False) -> Search:
+        """Return a search for the question and some more words, or for a guess at its answer."""
         assert self.retriever is not None
-        retriever, messages = self.retriever, self.draft.claim.messages
+        retriever, (earlier, query) = self.retriever, last_questions(self.draft.claim.messages)
+        if guess:
+            earlier, query = query, guess
         if takes_earlier(retriever):
-            earlier, question = last_questions(messages)
             retriever = partial(retriever, earlier=earlier)
-        else:
-            question = await standalone_question(self.draft)
-        return Search(retriever, partial(self._make_query, question, words), may_fail=may_fail)
+        elif not guess:
+            query = await standalone_question(self.draft)
+        return Search(retriever, partial(self._make_query, query, words), may_fail=may_fail)
 
-    def add(self, search: Search, reserve: int) -> tuple[Passage, ...]:
-        """Put what a search found in the prompt, and return the passages that are new there."""
+    def add(self, found: Sequence[Passage], reserve: int) -> tuple[Passage, ...]:
+        """Put what was found in the prompt, and return the passages that are new there."""
         budget = self.options.max_context_tokens
-        return add_passages(self.draft, self.given, search.found, budget, reserve)
+        return add_passages(self.draft, self.given, found, budget, reserve)
 
     async def chance_of_answer(self, *by: Passage, what: str = "passages") -> float:
         """Return the chance that the prompt's passages answer the question, or that `by` do.
@@ -198,27 +190,25 @@ class Lookup:
             return True, "The answer has to come from passages."
         return need >= LIKELY, f"The chance that the model needs a search is {need:.2f}."
 
-    async def _use(self, search: Search, reason: str, reserve: int | None) -> None:
-        """Put the best results in the prompt, and weigh whether they answer."""
-        if reserve is not None:
-            reason += await self._narrow(search)
-        known = [passage for step in self.draft.answer.trace for passage in step.passages]
-        added = tuple(passage for passage in self.add(search, reserve or 0) if passage not in known)
-        self.record(f"{reason} {search.failure}".strip(), search.query, added)
-        self.chance = await self.chance_of_answer()
+    async def _guess(self, first: Search) -> str:
+        """Return a made-up answer for a second search, or "" if there is to be none.
 
-    async def _narrow(self, search: Search) -> str:
-        """Keep the results that the writer attends to, if it can tell. Return a note on that."""
+        It takes a writer that can rank both searches' results, since not all fit in the prompt.
+        """
+        from lovec.retrieval.attention import can_attend  # It loads numpy.
+
+        is_wanted = self.options.grounded and self.options.max_searches > 1
+        if not (is_wanted and can_attend(self.draft)):
+            return ""
+        return await guessed_answer(self.draft, first.found)
+
+    async def _narrow(self, found: tuple[Passage, ...], guess: str) -> tuple[Passage, ...]:
+        """Return the results that the writer attends to, or all if it can't tell."""
         from lovec.retrieval.attention import attention_shares  # It loads numpy.
 
         budget = 2 * self.options.max_context_tokens
-        self.shares = await attention_shares(self.draft, search.found, budget)
-        self.ranked = list(dict.fromkeys([*self.shares, *self.ranked]))
-        if len(self.shares) < 2:
-            return ""
-        search.found = self._best
-        listed = ", ".join(f"{share:.2f}" for share in self.shares.values())
-        return f" The passages' shares of the model's attention are {listed}."
+        self.shares = await attention_shares(self.draft, found, budget, guess)
+        return foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT] if len(self.shares) > 1 else found
 
     async def _weigh(self, claim: Claim, *names: str) -> list[float]:
         from lovec.retrieval import heads  # `import lovec` must not load numpy.

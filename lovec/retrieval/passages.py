@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from itertools import chain, zip_longest
 
 from lovec.backends.view import MOST_CHARACTERS_PER_TOKEN
 from lovec.generation.draft import Draft
@@ -59,9 +60,16 @@ def foremost(shares: Mapping[Passage, float], part: float) -> tuple[Passage, ...
     return tuple(p for p, share in shares.items() if share >= part * max(shares.values()))
 
 
-def is_among(passage: Passage, others: Sequence[Passage]) -> bool:
-    """Whether an earlier search found it too. Its score and rank may differ, and it may be cut."""
-    return any(passage.name == o.name and passage.text.startswith(o.text) for o in others)
+def merged(first: Sequence[Passage], second: Sequence[Passage]) -> tuple[Passage, ...]:
+    """Return two searches' results in turns. One that both found comes once, at its best place."""
+    second = [twin(passage, first) or passage for passage in second]
+    return tuple(dict.fromkeys(filter(None, chain(*zip_longest(first, second)))))
+
+
+def twin(passage: Passage, results: Sequence[Passage]) -> Passage | None:
+    """Return a passage as a search gave it: uncut, and with that search's score and metadata."""
+    twins = (p for p in results if p.name == passage.name and p.text.startswith(passage.text))
+    return passage if passage in results else next(twins, None)
 
 
 def _repeats(passage: Passage, other: Passage) -> bool:

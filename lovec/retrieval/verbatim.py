@@ -16,7 +16,7 @@ from lovec.types.decoding import Decoding
 from lovec.types.passage import NAME_KEYS, Passage
 from lovec.types.statement import Evidence
 
-_RUNNER_UP = 0.6
+_RUNNER_UP = 0.5
 """A second passage may be quoted if it gets this part of the attention that the first one gets."""
 
 _CAUTION = 1.5

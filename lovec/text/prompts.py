@@ -26,6 +26,7 @@ Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 
 Messages: TypeAlias = list[dict[str, Any]]
 
+QUESTION_LABEL = "Question:"
 SYSTEM_ROLES = ("system", "developer")
 _PLACEHOLDER = "\ue000"
 _TODAY = re.compile(r"strftime_now\([^)]*\)")
@@ -69,8 +70,8 @@ def with_instruction(messages: Messages, instruction: str) -> Messages:
     if not instruction:
         return messages
     last = max(i for i, message in enumerate(messages) if message["role"] == "user")
-    asked = {**messages[last], "content": f"Question: {messages[last]['content']}\n\n{instruction}"}
-    return [*messages[:last], asked, *messages[last + 1 :]]
+    content = f"{QUESTION_LABEL} {messages[last]['content']}\n\n{instruction}"
+    return [*messages[:last], {**messages[last], "content": content}, *messages[last + 1 :]]
 
 
 def with_context(content: str | list[Any], context: str, template: str) -> str | list[Any]:

@@ -68,7 +68,7 @@ class Passage(BaseModel):
         It leaves out hidden keys, ids, a store's bookkeeping, long or nested values, the folders
         of an absolute path, and what the text's opening heading already says.
         """
-        heading = self.text.partition("\n")[0] if self.text.startswith("# ") else ""
+        heading = opening_heading(self.text)
         seen, lines = {"", heading[2:], *heading[2:].split(" > ")}, []
         for key, value in sorted(self.metadata.items(), key=lambda item: item[0] != "title"):
             shown = (
@@ -88,6 +88,11 @@ class Passage(BaseModel):
         return to_jsonable_python(
             metadata, fallback=_plain, bytes_mode="base64", inf_nan_mode="null"
         )
+
+
+def opening_heading(text: str) -> str:
+    """A text's first line if that is a Markdown heading of the first level, or else ""."""
+    return text.partition("\n")[0] if text.startswith("# ") else ""
 
 
 def _show(value: Any) -> str:
