@@ -43,6 +43,13 @@ def test_even_attention_gives_shares_by_the_root_of_each_passages_length(even, g
     assert [shares[Passage(text)] for text in texts] == pytest.approx(expected)
 
 
+def test_a_guess_that_does_not_fit_the_window_is_not_read(even):
+    found = (Passage("ab"), Passage("cd"))
+    assert shares_of(even, even.scorer, found, "Tea. " * 9000) == shares_of(
+        even, even.scorer, found
+    )
+
+
 def test_another_writer_has_no_shares_and_a_lone_passage_has_all(even, tokenizer):
     assert shares_of(plain_lm([RIGHT], tokenizer), even.scorer, FOUND) == {}
     assert shares_of(even, even.scorer, (REFUNDS,)) == {REFUNDS: 1}
@@ -89,7 +96,7 @@ def search_twice(tokenizer, monkeypatch, verdicts):
         return {passage: 0.9 * 0.1**place for place, passage in enumerate(ranked)}
 
     monkeypatch.setattr(attention, "attention_shares", refunds_first)
-    monkeypatch.setattr(attention, "can_attend", lambda draft: True)
+    monkeypatch.setattr(attention, "head_matrices", lambda draft: np.zeros(0))
     verdicts["answers"] = lambda claim: 0.99 if RIGHT in claim.passages[-1].text else 0.1
 
     def generate(first=FOUND[:3], again=(FOUND[1], REFUNDS), guess=GUESS, context=None, **options):
@@ -121,14 +128,24 @@ def test_one_search_is_all_if_no_other_is_wanted_or_can_be_made(search_twice, ca
 
 
 def test_a_passage_that_both_searches_find_is_read_once_at_its_best_place(search_twice):
-    answer = search_twice(again=[Passage(FOUND[2].text, score=3.0, metadata={"rank": 1})])
-    assert (answer.declined, answer.nearest) == (True, [OTHER, FOUND[2], FOUND[1]])
+    answer = search_twice(again=[Passage(FOUND[2].text, id="new", score=3.0)])
+    assert [p.text for p in answer.nearest] == [p.text for p in (OTHER, FOUND[2], FOUND[1])]
     assert searches_of(answer) == {QUESTION: (OTHER,), GUESS: ()}
 
 
 def test_passages_that_differ_in_their_metadata_alone_all_stay(search_twice):
     years = [Passage("Tea is free.", metadata={"year": year}) for year in (2023, 2024)]
-    assert search_twice(years, again=years[::-1]).nearest == years
+    assert search_twice(years[:1], again=years[1:]).nearest == years
+
+
+def test_both_searches_may_give_a_passage_with_an_array(search_twice):
+    first, again = ([Passage(RIGHT, metadata={"embedding": np.ones(3)})] for _ in range(2))
+    assert search_twice(first, again).text == RIGHT
+
+
+def test_long_results_for_the_guess_take_no_room_from_the_questions(search_twice):
+    again = [Passage("Cats may not."), Passage("Tea. " * 2000), REFUNDS]
+    assert search_twice(again=again).nearest == [OTHER, again[0], *FOUND[1:3]]
 
 
 @pytest.mark.parametrize(("count", "read"), [(2, 4), (6, 8), (10, 10)])

@@ -108,15 +108,24 @@ def test_a_model_that_copies_its_prompt_is_asked_for_its_own_words(writing, echo
     assert (answer.text, len(lm.backend.seen)) == (RIGHT, 2)
 
 
-@pytest.mark.parametrize("question", [QUESTION, f"I sent it back.\nNothing came. {QUESTION}"])
+class Credulous:
+    def score(self, claim):
+        return 1.0
+
+
+@pytest.mark.parametrize(
+    "question", [QUESTION, f"Question: {QUESTION}", f"I sent it back.\nNothing came. {QUESTION}"]
+)
 @pytest.mark.parametrize("echo", ["Question: {}", f"In short: {IN_OWN_WORDS}"])
 def test_a_prompt_that_is_copied_again_is_not_shown(tokenizer, question, echo):
-    class Credulous:
-        def score(self, claim):
-            return 1.0
-
     lm = plain_lm([f"{echo.format(question)}\n{RIGHT}"], tokenizer, Credulous())
     assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(question).text == RIGHT
+
+
+def test_a_sentence_that_ends_like_the_label_is_no_copy(tokenizer):
+    text = f"Fill in the Security Question:\n{RIGHT}"
+    lm = plain_lm([text], tokenizer, Credulous())
+    assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).text == text
 
 
 @pytest.mark.parametrize(

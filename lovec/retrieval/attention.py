@@ -21,11 +21,11 @@ ATTENTION = "attention"
 _CUE = "Quote the sentence of the context that answers this."
 
 
-def can_attend(draft: Draft) -> bool:
-    """Whether the writer is the scorer's model, and the scorer has that head's matrices."""
+def head_matrices(draft: Draft) -> np.ndarray | None:
+    """Return that head's matrices, if the scorer has them and its model is the writer."""
     reader = model_of(draft.scorer)
     is_own = reader is not None and reader.backend is draft.model.backend
-    return is_own and ATTENTION in own_weights(draft.scorer)
+    return own_weights(draft.scorer).get(ATTENTION) if is_own else None
 
 
 async def attention_shares(
@@ -33,22 +33,21 @@ async def attention_shares(
 ) -> dict[Passage, float]:
     """Return the passages with their shares of the writer's attention, largest first.
 
-    There are none unless `can_attend`.
+    There are none without `head_matrices`.
 
     Args:
         budget: The most tokens of passages to read. Later ones are cut or left out.
         guess: A made-up answer. The model reads it as its own quotation, and looks for its source.
+            It is left out if it would take over a third of the room for passages.
     """
-    if not can_attend(draft):
+    if (matrices := head_matrices(draft)) is None:
         return {}
     model, messages = draft.model, recent_messages(draft.claim.messages)
     prompter, reading = model.prompter, Draft(model, draft.scorer, messages)
     reading.instruct(_CUE)
-    quotation = '"' + prompter.escape(guess)
-    if (
-        len(passages := add_passages(reading, (), found, budget, prompter.count_tokens(quotation)))
-        < 2
-    ):
+    quotation = '"' + (prompter.escape(guess) if reading.room(3 * guess) > 0 else "")
+    passages = add_passages(reading, (), found, budget, prompter.count_tokens(quotation))
+    if len(passages) < 2:
         return dict.fromkeys(passages, 1.0)
     draft.answer.usage += reading.answer.usage
     text = reading.views[0].transcript(quotation).text
@@ -66,7 +65,7 @@ async def attention_shares(
 
     layers = await read_end(model, text, len(ends))
     states = layers[:, layers.shape[1] // 2]
-    matrices, votes = own_weights(draft.scorer)[ATTENTION], []
+    votes = []
     # The question, the opening quotation mark and the guess have a vote each.
     for asking in filter(None, [range(first, max(last, first + 1)), [mark], range(mark + 1, end)]):
         weights = _attend(states, list(asking), matrices).mean(axis=0)

@@ -67,7 +67,7 @@ class Search:
             self.failure = f"The retriever failed on {self.query[:80]!r}: {cause}"
             if not self.may_fail:
                 raise RetrievalError(self.failure) from error
-            warnings.warn(f"The answer is unsure. {self.failure}", RuntimeWarning, stacklevel=1)
+            warnings.warn(f"A search is left out. {self.failure}", RuntimeWarning, stacklevel=1)
 
 
 @dataclass

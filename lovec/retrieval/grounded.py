@@ -119,9 +119,11 @@ async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
 
 def _repeats_request(text: str, draft: Draft) -> bool:
     """Whether a draft's next sentence copies an instruction, or the question under its label."""
-    _, label, rest = f"{draft.prose} {text}".rpartition(QUESTION_LABEL)
-    is_question = label and draft.claim.question.split()[: len(rest.split())] == rest.split()
-    return bool(is_question) or any(sentence in text for sentence in SENTENCES)
+    asked, said = f"{QUESTION_LABEL} {draft.claim.question}".split(), [text]
+    for statement in reversed(draft.accepted):  # The copy may have begun in an earlier sentence.
+        said.append(f"{statement.text} {said[-1]}")
+    is_question = any(asked[: len(words)] == words for words in map(str.split, said))
+    return is_question or any(sentence in text for sentence in SENTENCES)
 
 
 def _is_label(text: str, passages: Sequence[Passage]) -> bool:

@@ -6,12 +6,13 @@ from functools import partial
 
 from lovec.generation.draft import Draft
 from lovec.retrieval.events import Retriever, Search, takes_earlier
-from lovec.retrieval.passages import add_passages, foremost, merged, twin
+from lovec.retrieval.passages import add_passages, foremost, is_among, merged
 from lovec.retrieval.queries import (
     guessed_answer,
     last_questions,
     recent_chat,
     recent_messages,
+    shortened,
     standalone_question,
 )
 from lovec.retrieval.settings import RetrievalOptions
@@ -25,9 +26,6 @@ LIKELY = 0.5
 """A head says yes from this chance on."""
 
 _WHY_GUESS = "The documents may use other words, so a guess at the answer is searched for."
-
-_MOST_MERGED = 8
-"""The writer reads so many of two searches' results. More take time, and seldom add the answer."""
 
 _MOST_KEPT = 3
 _RUNNER_UP = 0.25
@@ -66,8 +64,8 @@ class Lookup:
     Attributes:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
         chance: That the passages found before writing answer the question. 1 until a search.
-        shares: All results with their shares of the writer's attention, largest first, if it can
-            tell them.
+        shares: The results that the writer read, with their shares of its attention, largest
+            first. There are none if it can't tell them.
     """
 
     def __init__(
@@ -104,37 +102,22 @@ class Lookup:
             self.record(f"{reason} No search is allowed." if is_needed else reason)
             return
         yield (first := await self.request(may_fail=may_fail))
-        found, second = first.found, None
-        if guess := "" if reserve is None else await self._guess(first):
-            yield (second := await self.request(guess=guess, may_fail=True))
-            found = merged(first.found, second.found)[: max(_MOST_MERGED, len(first.found))]
-        if reserve is not None:
-            found = await self._narrow(found, guess)
-        added = self.add(found, reserve or 0)
-
-        guessed = tuple(p for p in added if second and not twin(p, first.found))
-        asked = tuple(p for p in added if p not in guessed)
-        self.record(f"{reason} {first.failure}".strip(), first.query, asked)
-        if second:
-            self.record(f"{_WHY_GUESS} {second.failure}".strip(), second.query, guessed)
-        if len(self.shares) > 1:
-            listed = ", ".join(f"{share:.2f}" for share in self.shares.values())
-            self.record(f"The passages' shares of the model's attention are {listed}.")
+        second, guess = None, await self._guess(first) if reserve else ""
+        if guess:
+            _, question = last_questions(self.draft.claim.messages)
+            yield (second := self._search(guess, shortened(question), may_fail=True))
+        found = await self._narrow(first, second, guess) if reserve else first.found
+        self._record_searches(reason, first, second, self.add(found, reserve or 0))
         self.chance = await self.chance_of_answer()
         if first.failure:
             self.retriever = None
 
-    async def request(self, words: str = "", *, guess: str = "", may_fail: bool = False) -> Search:
-        """Return a search for the question and some more words, or for a guess at its answer."""
-        assert self.retriever is not None
-        retriever, (earlier, query) = self.retriever, last_questions(self.draft.claim.messages)
-        if guess:
-            earlier, query = query, guess
-        if takes_earlier(retriever):
-            retriever = partial(retriever, earlier=earlier)
-        elif not guess:
-            query = await standalone_question(self.draft)
-        return Search(retriever, partial(self._make_query, query, words), may_fail=may_fail)
+    async def request(self, words: str = "", *, may_fail: bool = False) -> Search:
+        """Return a search for the question, and for some more words if they are given."""
+        earlier, question = last_questions(self.draft.claim.messages)
+        if self.retriever is not None and not takes_earlier(self.retriever):
+            question = await standalone_question(self.draft)
+        return self._search(question, earlier, words, may_fail=may_fail)
 
     def add(self, found: Sequence[Passage], reserve: int) -> tuple[Passage, ...]:
         """Put what was found in the prompt, and return the passages that are new there."""
@@ -190,25 +173,45 @@ class Lookup:
             return True, "The answer has to come from passages."
         return need >= LIKELY, f"The chance that the model needs a search is {need:.2f}."
 
+    def _search(self, text: str, earlier: str, words: str = "", *, may_fail: bool) -> Search:
+        retriever = self.retriever
+        assert retriever is not None
+        retriever = partial(retriever, earlier=earlier) if takes_earlier(retriever) else retriever
+        return Search(retriever, partial(self._make_query, text, words), may_fail=may_fail)
+
     async def _guess(self, first: Search) -> str:
         """Return a made-up answer for a second search, or "" if there is to be none.
 
         It takes a writer that can rank both searches' results, since not all fit in the prompt.
         """
-        from lovec.retrieval.attention import can_attend  # It loads numpy.
+        from lovec.retrieval.attention import head_matrices  # It loads numpy.
 
         is_wanted = self.options.grounded and self.options.max_searches > 1
-        if not (is_wanted and can_attend(self.draft)):
+        if not is_wanted or head_matrices(self.draft) is None:
             return ""
         return await guessed_answer(self.draft, first.found)
 
-    async def _narrow(self, found: tuple[Passage, ...], guess: str) -> tuple[Passage, ...]:
+    async def _narrow(self, first: Search, second: Search | None, guess: str) -> Sequence[Passage]:
         """Return the results that the writer attends to, or all if it can't tell."""
         from lovec.retrieval.attention import attention_shares  # It loads numpy.
 
-        budget = 2 * self.options.max_context_tokens
-        self.shares = await attention_shares(self.draft, found, budget, guess)
+        more, tokens = second.found if second else (), self.options.max_context_tokens
+        found = merged(first.found, more, self.draft.model.prompter, tokens)
+        self.shares = await attention_shares(self.draft, found, (3 if more else 2) * tokens, guess)
         return foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT] if len(self.shares) > 1 else found
+
+    def _record_searches(
+        self, reason: str, first: Search, second: Search | None, added: tuple[Passage, ...]
+    ) -> None:
+        """Add a step for each search, with the prompt's passages that it was the first to find."""
+        asked = tuple(passage for passage in added if is_among(passage, first.found))
+        self.record(f"{reason} {first.failure}".strip(), first.query, asked)
+        if second:
+            guessed = tuple(passage for passage in added if passage not in asked)
+            self.record(f"{_WHY_GUESS} {second.failure}".strip(), second.query, guessed)
+        if len(self.shares) > 1:
+            listed = ", ".join(f"{share:.2f}" for share in self.shares.values())
+            self.record(f"The passages' shares of the model's attention are {listed}.")
 
     async def _weigh(self, claim: Claim, *names: str) -> list[float]:
         from lovec.retrieval import heads  # `import lovec` must not load numpy.

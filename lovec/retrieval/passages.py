@@ -2,12 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from itertools import chain, zip_longest
+from itertools import accumulate, chain, zip_longest
 
 from lovec.backends.view import MOST_CHARACTERS_PER_TOKEN
 from lovec.generation.draft import Draft
 from lovec.text.prompts import Prompter
-from lovec.types.passage import Passage
+from lovec.types.passage import Passage, to_passages
+
+_MOST_MERGED = 8
+"""The writer reads so many of two searches' results. More take time, and seldom add the answer."""
 
 _SHORTEST_EXCERPT = 32
 """A passage is cut to fit only if so many tokens of it remain, or it is the best one."""
@@ -60,16 +63,23 @@ def foremost(shares: Mapping[Passage, float], part: float) -> tuple[Passage, ...
     return tuple(p for p, share in shares.items() if share >= part * max(shares.values()))
 
 
-def merged(first: Sequence[Passage], second: Sequence[Passage]) -> tuple[Passage, ...]:
-    """Return two searches' results in turns. One that both found comes once, at its best place."""
-    second = [twin(passage, first) or passage for passage in second]
-    return tuple(dict.fromkeys(filter(None, chain(*zip_longest(first, second)))))
+def merged(
+    first: Sequence[Passage], second: Sequence[Passage], prompter: Prompter, budget: int
+) -> tuple[Passage, ...]:
+    """Return two searches' results in turns. One that both found comes once, at its best place.
+
+    Args:
+        budget: The most tokens that the second search may add.
+    """
+    costs = (0 if is_among(p, first) else _cost(prompter, p.full_text) for p in second)
+    fitting = second[: bisect_right(list(accumulate(costs)), budget)]
+    in_turns = to_passages(filter(None, chain(*zip_longest(first, fitting))))
+    return in_turns[: max(_MOST_MERGED, len(first))]
 
 
-def twin(passage: Passage, results: Sequence[Passage]) -> Passage | None:
-    """Return a passage as a search gave it: uncut, and with that search's score and metadata."""
-    twins = (p for p in results if p.name == passage.name and p.text.startswith(passage.text))
-    return passage if passage in results else next(twins, None)
+def is_among(passage: Passage, results: Sequence[Passage]) -> bool:
+    """Whether a passage is one of the results, or what was left of one when it was cut to fit."""
+    return any(_repeats(result, passage) for result in results)
 
 
 def _repeats(passage: Passage, other: Passage) -> bool:

@@ -25,8 +25,8 @@ _CHARACTERS_OF_A_HEADING = 70
 def recent_chat(messages: Messages, turns: int = 2) -> str:
     """Return the last message after a few earlier turns, with the middle of long ones left out."""
     *history, last = (m for m in messages if m["role"] not in SYSTEM_ROLES)
-    lines = [f"{m['role'].capitalize()}: {_shortened(m['content'])}" for m in history[-turns:]]
-    question = _shortened(last["content"], 2 * _CHARACTERS_OF_A_TURN)
+    lines = [f"{m['role'].capitalize()}: {shortened(m['content'])}" for m in history[-turns:]]
+    question = shortened(last["content"], 2 * _CHARACTERS_OF_A_TURN)
     return "\n".join([*lines, f"User's last message: {question}"]) if lines else question
 
 
@@ -39,7 +39,7 @@ def recent_messages(messages: Messages) -> Messages:
 def last_questions(messages: Messages) -> tuple[str, str]:
     """Return the user's last message but one, shortened, or ""; and their last."""
     asked = ["", *(str(message["content"]) for message in messages if message["role"] == "user")]
-    return _shortened(asked[-2]), asked[-1]
+    return shortened(asked[-2]), asked[-1]
 
 
 async def standalone_question(draft: Draft) -> str:
@@ -88,5 +88,6 @@ async def _reply_lines(draft: Draft, task: str, tokens: int) -> list[str]:
     return [line.strip(' "*') for line in written.text.splitlines()]
 
 
-def _shortened(text: str, length: int = _CHARACTERS_OF_A_TURN) -> str:
+def shortened(text: str, length: int = _CHARACTERS_OF_A_TURN) -> str:
+    """Return a text without its middle, if it is longer than `length`."""
     return text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
