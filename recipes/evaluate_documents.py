@@ -39,6 +39,8 @@ from recipes.real_documents import (
 SETS = ("staff", "tool", "mtrag_govt", "mtrag_cloud")
 COUNTS = (30, 30, 20, 20)
 RESERVE = Path(__file__).with_name("reserve_questions.jsonl")
+_USED_TURNS = 40
+"""The reserve passes over so many test turns of each MTRAG set, which have been read."""
 
 
 def sample(args: Namespace, name: str, count: int) -> list[Row]:
@@ -51,7 +53,7 @@ def sample(args: Namespace, name: str, count: int) -> list[Row]:
     if is_reserve:
         lines = RESERVE.read_text("utf-8").splitlines()
         own = [row for row in map(json.loads, lines) if row["set"] == name]
-        rows, skipped = (own, 0) if own else (rows, COUNTS[SETS.index(name)])
+        rows, skipped = (own, 0) if own else (rows, _USED_TURNS)
     kinds = ([row for row in rows if (row["kind"] == "unanswerable") == is_] for is_ in (0, 1))
     return interleaved(kinds)[skipped:][:count]
 
