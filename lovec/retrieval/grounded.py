@@ -1,7 +1,8 @@
 """`grounded=True`: search, write, check, and decline unless what is left answers the question."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 from statistics import fmean
 
 from lovec import runtime
@@ -12,7 +13,7 @@ from lovec.retrieval.events import Events, Fallback, HandOver
 from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION, SENTENCES, instruction_for
 from lovec.retrieval.lookup import LIKELY, Lookup, joint_chance
 from lovec.retrieval.quoting import requoted
-from lovec.retrieval.verbatim import quotable, quoted
+from lovec.retrieval.verbatim import is_no_better, quotable, quoted
 from lovec.scorers.base import model_of, needs_passages
 from lovec.text.prompts import QUESTION_LABEL, Messages
 from lovec.text.quotes import terms
@@ -23,9 +24,6 @@ from lovec.types.statement import Statement
 
 _CAUTION = 10
 """What the odds of a whole answer are divided by, chosen on dev questions."""
-
-_SURE = 0.9
-"""A claim under this gives way to the passage itself, where that can be shown. Chosen on dev."""
 
 _DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
@@ -81,23 +79,19 @@ async def answer_or_decline(
 async def _answer(lookup: Lookup, decoding: Decoding) -> Answer:
     """Return the model's supported sentences, or else the passages in their own words, or none."""
     passages = await runtime.in_thread(quotable, lookup, decoding)
-    bar = max(_SURE, lookup.options.threshold) if passages else 0
-    written = await _write(lookup, decoding, bar)
-    if _falters(written, bar):
+    gives_way = partial(is_no_better, passages, lookup.options.threshold)
+    written = await _write(lookup, decoding, gives_way)
+    if gives_way(written):
         return await quoted(lookup, passages)
     kept = await _supported(lookup, written)
     kept[:] = [await runtime.in_thread(requoted, s, lookup.draft.claim.question) for s in kept]
     return kept
 
 
-def _falters(written: Sequence[Statement], bar: float) -> bool:
-    """Whether a claim is under the bar, and no sentence says that the documents lack something."""
-    is_unsure = any(s.kind == "claim" and s.confidence < bar for s in written)
-    return is_unsure and all(statement.kind != "refusal" for statement in written)
-
-
-async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
-    """Return the model's scored sentences, up to where it falters. It may not copy its prompt."""
+async def _write(
+    lookup: Lookup, decoding: Decoding, stops: Callable[[Sequence[Statement]], bool] | None = None
+) -> Answer:
+    """Return the model's scored sentences, until `stops` says so. It may not copy its prompt."""
     draft = lookup.draft
     async with aclosing(Writer(draft, decoding)) as writer:
         while (statement := await writer.write()) is not None:
@@ -110,7 +104,7 @@ async def _write(lookup: Lookup, decoding: Decoding, bar: float = 0) -> Answer:
                 draft.instruct(draft.claim.instruction.replace(INSTRUCTION, IN_OWN_WORDS))
                 draft.take_back()
                 await writer.rewind()
-            elif _falters(draft.accepted, bar):
+            elif stops and stops(draft.accepted):
                 break
     for statement in draft.accepted:
         lookup.record("No search: the answer is grounded.", draft=statement, result=statement)

@@ -3,6 +3,7 @@
 Such a model finds the right passage more often than it rewords it rightly.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from lovec.errors import ModelLoadError
@@ -14,12 +15,18 @@ from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.passage import NAME_KEYS, Passage
-from lovec.types.statement import Evidence
+from lovec.types.statement import Evidence, Statement
 
 _RUNNER_UP = 0.5
 """A second passage may be quoted if it gets this part of the attention that the first one gets."""
 
-_CAUTION = 1.5
+_SURE = 0.9
+"""A claim under this gives way to a quotation. Chosen on dev questions."""
+
+_MOST_CLAIMS = 4
+"""An answer with more is mostly a copy, and may lose or mix steps as a quotation does not."""
+
+_CAUTION = 3
 """What the odds that the passages answer are divided by, chosen on dev questions."""
 
 
@@ -42,6 +49,22 @@ def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
     return tuple(passages)
 
 
+def is_no_better(
+    passages: Sequence[Passage], threshold: float, written: Sequence[Statement]
+) -> bool:
+    """Whether the writer's sentences should give way to a quotation of the `quotable` passages.
+
+    They should if they are unsure or many, or if they begin with another passage than the first:
+    a copy of the wrong one is well supported. They stay if one says what the documents lack.
+    """
+    claims = [statement for statement in written if statement.kind == "claim"]
+    if not (passages and claims) or any(statement.kind == "refusal" for statement in written):
+        return False
+    is_unsure = any(claim.confidence < max(_SURE, threshold) for claim in claims)
+    is_astray = claims[0].evidence is not None and claims[0].evidence.passage != passages[0]
+    return is_unsure or is_astray or len(claims) > _MOST_CLAIMS
+
+
 async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:
     """Return a quotation of the passages, or nothing if they are unlikely to answer.
 
@@ -52,7 +75,9 @@ async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:
     rivals = [_in_order(passages)] if is_one_file else [(passage,) for passage in passages]
     confidences = {rival: await _confidence(lookup, rival) for rival in rivals}
     best, confidence = max(confidences.items(), key=lambda pair: pair[1])
-    lookup.record(f"The model is unsure. A quotation has a confidence of {confidence:.2f}.")
+    lookup.record(
+        f"The model's words are set aside. A quotation has a confidence of {confidence:.2f}."
+    )
     draft.answer.finish_reason, draft.answer.truncated = "stop", False
     if confidence < lookup.options.threshold:
         return Answer()
