@@ -44,11 +44,26 @@ def test_the_first_doubtful_claim_ends_the_writing_and_the_passage_is_shown(ask)
     assert Answer.from_json(answer.to_json()) == answer
 
 
+def test_a_faithful_copy_of_a_lesser_passage_gives_way_to_the_first(ask):
+    shares = {BILLING: 0.7, OTHER: 0.3}
+    assert ask(f"{OTHER.text} {RIGHT}", shares).text == QUOTED
+    assert ask(f"{RIGHT} {OTHER.text}", shares).text == f"{RIGHT} {OTHER.text}"
+
+
+def test_a_long_copy_is_stopped_and_the_passage_is_shown(ask):
+    steps = [f"Press the {colour} key." for colour in "red green blue black white pink".split()]
+    shares = {Passage(" ".join(steps)): 1.0}
+    assert ask(" ".join(steps[:4]), shares).text == " ".join(steps[:4])
+    answer = ask(" ".join(steps[::-1]), shares)
+    assert answer.text == " ".join(steps)
+    assert sum(step.draft is not None for step in answer.trace) == 5
+
+
 def test_a_quotation_does_not_vouch_for_itself(ask, verdicts):
-    verdicts["answers"] = 0.75
-    assert [s.confidence for s in ask(WRONG)] == pytest.approx([2 / 3] * 4)
-    assert ask(WRONG, threshold=0.7).declined
-    verdicts["answers"] = 0.6
+    verdicts["answers"] = 0.9
+    assert [s.confidence for s in ask(WRONG)] == pytest.approx([0.75] * 4)
+    assert ask(WRONG, threshold=0.8).declined
+    verdicts["answers"] = 0.8
     assert ask(WRONG).declined
 
 
