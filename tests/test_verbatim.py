@@ -15,7 +15,7 @@ QUOTED = f"source: billing.md\n\n{BILLING.text}"
 def ask(tokenizer, monkeypatch):
     """Answer with a script, from passages that have these shares of the writer's attention."""
 
-    def generate(script, shares=None, question=QUESTION, threshold=0.6, **options):
+    def generate(script, shares=None, question=QUESTION, threshold=0.6, found=(), **options):
         shares = shares or {BILLING: 0.9, OTHER: 0.1}
 
         async def attention_shares(*_):
@@ -23,7 +23,7 @@ def ask(tokenizer, monkeypatch):
 
         monkeypatch.setattr(attention, "attention_shares", attention_shares)
         rag = AdaptiveRAG(
-            plain_lm([script], tokenizer), Retriever([*shares]), threshold, grounded=True
+            plain_lm([script], tokenizer), Retriever([*(found or shares)]), threshold, grounded=True
         )
         return rag.generate(question, **options)
 
@@ -48,6 +48,10 @@ def test_a_faithful_copy_of_a_lesser_passage_gives_way_to_the_first(ask):
     shares = {BILLING: 0.7, OTHER: 0.3}
     assert ask(f"{OTHER.text} {RIGHT}", shares).text == QUOTED
     assert ask(f"{RIGHT} {OTHER.text}", shares).text == f"{RIGHT} {OTHER.text}"
+
+
+def test_the_writer_and_the_search_together_outvote_attention(ask):
+    assert ask(RIGHT, {OTHER: 0.7, BILLING: 0.3}, found=[BILLING, OTHER]).text == RIGHT
 
 
 def test_a_long_copy_is_stopped_and_the_passage_is_shown(ask):

@@ -79,7 +79,7 @@ async def answer_or_decline(
 async def _answer(lookup: Lookup, decoding: Decoding) -> Answer:
     """Return the model's supported sentences, or else the passages in their own words, or none."""
     passages = await runtime.in_thread(quotable, lookup, decoding)
-    gives_way = partial(is_no_better, passages, lookup.options.threshold)
+    gives_way = partial(is_no_better, lookup, passages)
     written = await _write(lookup, decoding, gives_way)
     if gives_way(written):
         return await quoted(lookup, passages)

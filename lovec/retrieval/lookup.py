@@ -64,6 +64,7 @@ class Lookup:
     Attributes:
         is_small_talk: Whether `search_first` took the message for a greeting or thanks.
         chance: That the passages found before writing answer the question. 1 until a search.
+        results: What the search for the question gave, best first.
         shares: The results that the writer read, with their shares of its attention, largest
             first. There are none if it can't tell them.
     """
@@ -79,6 +80,7 @@ class Lookup:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
         self.is_small_talk, self._make_query = False, make_query
         self.chance = 1.0
+        self.results: tuple[Passage, ...] = ()
         self.shares: dict[Passage, float] = {}
 
     @property
@@ -102,6 +104,7 @@ class Lookup:
             self.record(f"{reason} No search is allowed." if is_needed else reason)
             return
         yield (first := await self.request(may_fail=may_fail))
+        self.results = first.found
         second, guess = None, await self._guess(first) if reserve else ""
         if guess:
             _, question = last_questions(self.draft.claim.messages)

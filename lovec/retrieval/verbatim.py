@@ -9,7 +9,7 @@ from contextlib import suppress
 from lovec.errors import ModelLoadError
 from lovec.retrieval.instruction import is_in_language_of
 from lovec.retrieval.lookup import Lookup, joint_chance
-from lovec.retrieval.passages import foremost
+from lovec.retrieval.passages import foremost, is_among
 from lovec.scorers.base import Claim, Score
 from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Answer
@@ -49,19 +49,19 @@ def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
     return tuple(passages)
 
 
-def is_no_better(
-    passages: Sequence[Passage], threshold: float, written: Sequence[Statement]
-) -> bool:
+def is_no_better(lookup: Lookup, passages: Sequence[Passage], written: Sequence[Statement]) -> bool:
     """Whether the writer's sentences should give way to a quotation of the `quotable` passages.
 
-    They should if they are unsure or many, or if they begin with another passage than the first:
-    a copy of the wrong one is well supported. They stay if one says what the documents lack.
+    They should if they are unsure or many, or if they begin with a passage that neither attention
+    nor the search put first: a copy of the wrong one is well supported. They stay if one says what
+    the documents lack.
     """
     claims = [statement for statement in written if statement.kind == "claim"]
     if not (passages and claims) or any(statement.kind == "refusal" for statement in written):
         return False
-    is_unsure = any(claim.confidence < max(_SURE, threshold) for claim in claims)
-    is_astray = claims[0].evidence is not None and claims[0].evidence.passage != passages[0]
+    is_unsure = any(claim.confidence < max(_SURE, lookup.options.threshold) for claim in claims)
+    evidence, favourites = claims[0].evidence, [passages[0], *lookup.results[:1]]
+    is_astray = evidence is not None and not is_among(evidence.passage, favourites)
     return is_unsure or is_astray or len(claims) > _MOST_CLAIMS
 
 
