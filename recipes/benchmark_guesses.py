@@ -10,14 +10,12 @@ places of the passages that answer it, or `partly` do, and a follow-up has the e
 import hashlib
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from lovec import ConfidenceLM, FolderRetriever, Passage, runtime
 from lovec.generation.draft import Draft
-from lovec.retrieval.passages import merged
-from lovec.retrieval.queries import guessed_answer, last_questions, shortened
-from lovec.retrieval.settings import DEFAULT_CONTEXT_TOKENS
+from lovec.retrieval.queries import guessed_answer, last_questions
 from recipes.evaluate_documents import SETS
 from recipes.real_documents import Row, answer_all, new_parser
 
@@ -38,7 +36,7 @@ def answerable() -> Iterator[Row]:
             }
 
 
-def has_answer(row: Row, passages: Sequence[Passage]) -> bool:
+def has_answer(row: Row, passages: list[Passage]) -> bool:
     """Whether one of the passages is labelled as answering the question."""
     hashes = (hashlib.sha256(passage.full_text.encode()).hexdigest() for passage in passages)
     return any(found.startswith(tuple(row["hashes"])) for found in hashes)
@@ -49,20 +47,18 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--every", type=int, default=1, help="take one question in so many")
     args = parser.parse_args(arguments)
     lm = ConfidenceLM.from_pretrained(args.model)
-    searches = {name: FolderRetriever(args.real / name / "docs", k=8) for name in SETS}
+    searches = {name: FolderRetriever(args.real / name / "docs", k=12) for name in SETS}
 
     async def search_twice(row: Row) -> Row:
         search, (earlier, last) = searches[row["set"]], last_questions(row["messages"])
         found = search(last, earlier=earlier)
         draft = Draft(lm.model, lm.scorer, row["messages"])
         guess = await runtime.arun(guessed_answer(draft, found))
-        more = search(guess, earlier=shortened(last))[:6]
-        both = merged(found[:6], more, lm.prompter, DEFAULT_CONTEXT_TOKENS)
-        ways = {"six": found[:6], "eight": found[:8], "both searches": both}
+        ways = {"six": found[:6], "twelve": found, "two sixes": found[:6] + search(guess)[:6]}
         return {way: has_answer(row, passages) for way, passages in ways.items()}
 
     results = answer_all(search_twice, list(answerable())[:: args.every], args, "guesses")
-    for way in ("six", "eight", "both searches"):
+    for way in ("six", "twelve", "two sixes"):
         print(f"In {way}: {sum(result[way] for result in results)} of {len(results)}")
 
 

@@ -55,7 +55,7 @@ def test_the_writer_and_the_search_together_outvote_attention(ask):
 
 
 def test_a_long_copy_is_stopped_and_the_passage_is_shown(ask):
-    steps = [f"Press the {colour} key." for colour in "red green blue black white pink".split()]
+    steps = [f"Press key {number} twice." for number in range(6)]
     shares = {Passage(" ".join(steps)): 1.0}
     assert ask(" ".join(steps[:4]), shares).text == " ".join(steps[:4])
     answer = ask(" ".join(steps[::-1]), shares)
