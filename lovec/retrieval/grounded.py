@@ -113,10 +113,10 @@ async def _write(
 
 def _repeats_request(text: str, draft: Draft) -> bool:
     """Whether a draft's next sentence copies an instruction, or the question under its label."""
-    asked, said = f"{QUESTION_LABEL} {draft.claim.question}".split(), [text]
+    asked, said = "".join(f"{QUESTION_LABEL}{draft.claim.question}".split()), [text]
     for statement in reversed(draft.accepted):  # The copy may have begun in an earlier sentence.
         said.append(f"{statement.text} {said[-1]}")
-    is_question = any(asked[: len(words)] == words for words in map(str.split, said))
+    is_question = any(asked.startswith("".join(copy.split())) for copy in said)
     return is_question or any(sentence in text for sentence in SENTENCES)
 
 

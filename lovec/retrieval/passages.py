@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, chain, zip_longest
+from itertools import chain, zip_longest
 
 from lovec.backends.view import MOST_CHARACTERS_PER_TOKEN
 from lovec.generation.draft import Draft
@@ -42,13 +42,10 @@ def add_passages(
         passage = next((old for old in earlier if _repeats(passage, old)), passage)
         if any(_repeats(passage, other) for other in [*given, *chosen]):
             continue
-        header = "\n".join([*passage.labels, ""])
-        text = _start_of(prompter, passage.text, left - prompter.count_tokens(header))
-        if text != passage.text:
-            if passage in earlier or not text or (chosen and left < _SHORTEST_EXCERPT):
+        if (part := _cut(prompter, passage, left)) is not passage:
+            if passage in earlier or not part.text or (chosen and left < _SHORTEST_EXCERPT):
                 continue
-            metadata = {**passage.metadata, "lovec_truncated": True}
-            passage = passage.model_copy(update={"text": text, "metadata": metadata})
+            passage = part
         chosen.append(passage)
         left -= _cost(prompter, passage.full_text)
 
@@ -69,10 +66,17 @@ def merged(
     """Return two searches' results in turns. One that both found comes once, at its best place.
 
     Args:
-        budget: The most tokens that the second search may add.
+        budget: The most tokens that the second search may add. Its best new result is cut to fit.
     """
-    costs = (0 if is_among(p, first) else _cost(prompter, p.full_text) for p in second)
-    fitting = second[: bisect_right(list(accumulate(costs)), budget)]
+    fitting, left = [], budget
+    for passage in second:
+        if not is_among(passage, first):
+            if left == budget:
+                passage = _cut(prompter, passage, left)
+            elif _cost(prompter, passage.full_text) > left:
+                continue
+            left -= _cost(prompter, passage.full_text)
+        fitting.append(passage)
     in_turns = to_passages(filter(None, chain(*zip_longest(first, fitting))))
     return in_turns[: max(_MOST_MERGED, len(first))]
 
@@ -92,6 +96,14 @@ def _repeats(passage: Passage, other: Passage) -> bool:
 def _cost(prompter: Prompter, text: str) -> int:
     shown = prompter.escape(prompter.passage(text))
     return prompter.count_tokens(shown + prompter.settings.passage_separator) + 1
+
+
+def _cut(prompter: Prompter, passage: Passage, tokens: int) -> Passage:
+    """The passage itself if it fits in so many tokens, or else a marked copy of its start."""
+    header = "\n".join([*passage.labels, ""])
+    text = _start_of(prompter, passage.text, tokens - prompter.count_tokens(header))
+    changes = {"text": text, "metadata": {**passage.metadata, "lovec_truncated": True}}
+    return passage if text == passage.text else passage.model_copy(update=changes)
 
 
 def _start_of(prompter: Prompter, text: str, tokens: int) -> str:

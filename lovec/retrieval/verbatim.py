@@ -37,7 +37,8 @@ def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
     and within the token limit, and the caller must not have asked for a reply of a special form.
     """
     draft, shares = lookup.draft, lookup.shares
-    if decoding.stop or decoding.wants_json or not shares.keys() >= set(draft.passages):
+    is_all_found = all(is_among(passage, [*shares]) for passage in draft.passages)
+    if decoding.stop or decoding.wants_json or not is_all_found:
         return ()
     passages, left = [], decoding.max_new_tokens
     for passage in foremost(shares, _RUNNER_UP)[:2]:
@@ -52,17 +53,18 @@ def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
 def is_no_better(lookup: Lookup, passages: Sequence[Passage], written: Sequence[Statement]) -> bool:
     """Whether the writer's sentences should give way to a quotation of the `quotable` passages.
 
-    They should if they are unsure or many, or if they begin with a passage that neither attention
-    nor the search put first: a copy of the wrong one is well supported. They stay if one says what
-    the documents lack.
+    They should if they are unsure, or a long copy of what it would show. So too if they begin with
+    a passage that neither attention nor the search put first: a copy of the wrong one is well
+    supported. They stay if one says what the documents lack.
     """
     claims = [statement for statement in written if statement.kind == "claim"]
     if not (passages and claims) or any(statement.kind == "refusal" for statement in written):
         return False
     is_unsure = any(claim.confidence < max(_SURE, lookup.options.threshold) for claim in claims)
-    evidence, favourites = claims[0].evidence, [passages[0], *lookup.results[:1]]
-    is_astray = evidence is not None and not is_among(evidence.passage, favourites)
-    return is_unsure or is_astray or len(claims) > _MOST_CLAIMS
+    sources = [claim.evidence.passage for claim in claims if claim.evidence]
+    is_astray = any(not is_among(p, [passages[0], *lookup.results[:1]]) for p in sources[:1])
+    is_copy = all(p in passages and _file(p) == _file(passages[0]) for p in sources)
+    return is_unsure or is_astray or (is_copy and len(claims) > _MOST_CLAIMS)
 
 
 async def quoted(lookup: Lookup, passages: tuple[Passage, ...]) -> Answer:

@@ -80,6 +80,12 @@ class Passage(BaseModel):
                 seen.add(shown)
         return lines
 
+    def __eq__(self, other: object) -> bool:
+        """Compare them as they are stored, since `==` gives no verdict on arrays in metadata."""
+        if not (isinstance(other, Passage) and self.text == other.text):
+            return False
+        return self is other or self.model_dump(mode="json") == other.model_dump(mode="json")
+
     def __hash__(self) -> int:
         return hash((self.text, self.id))
 
