@@ -43,11 +43,16 @@ def test_even_attention_gives_shares_by_the_root_of_each_passages_length(even, g
     assert [shares[Passage(text)] for text in texts] == pytest.approx(expected)
 
 
-def test_a_guess_that_does_not_fit_the_window_is_not_read(even):
-    found = (Passage("ab"), Passage("cd"))
-    assert shares_of(even, even.scorer, found, "Tea. " * 9000) == shares_of(
-        even, even.scorer, found
-    )
+@pytest.mark.parametrize(("words", "best"), [(0, "ab"), (1, "zz"), (9000, "ab")])
+def test_a_guess_that_fits_the_window_votes_for_its_source(even, monkeypatch, words, best):
+    async def read_end(model, text, count):
+        tokens = model.prompter.tokenizer.tokenize(text)
+        return np.array([[[3.0 * ("z" in token)]] for token in tokens])
+
+    monkeypatch.setattr(attention, "read_end", read_end)
+    monkeypatch.setattr(attention, "head_matrices", lambda draft: np.ones((2, 1, 1)))
+    found = (Passage("ab " * 3), Passage("zz"))
+    assert next(iter(shares_of(even, even.scorer, found, "zz" * words))).text.startswith(best)
 
 
 def test_another_writer_has_no_shares_and_a_lone_passage_has_all(even, tokenizer):
@@ -90,8 +95,10 @@ GUESS = "Reimbursement takes some days."
 @pytest.fixture
 def search_twice(tokenizer, monkeypatch, verdicts):
     """Answer with a retriever that finds the refunds only by the writer's guess."""
+    queries = []
 
-    async def refunds_first(draft, found, *_):
+    async def refunds_first(draft, found, budget, guess):
+        assert bool(guess) == (GUESS in queries)
         ranked = sorted(found, key=lambda passage: passage != REFUNDS)
         return {passage: 0.9 * 0.1**place for place, passage in enumerate(ranked)}
 
@@ -103,6 +110,7 @@ def search_twice(tokenizer, monkeypatch, verdicts):
         lm = plain_lm(lambda prompt: guess if "A manual has" in prompt else RIGHT, tokenizer)
 
         def retriever(query, *, earlier):
+            queries.append(query)
             return again if (query, earlier) == (GUESS, QUESTION) else first
 
         rag = AdaptiveRAG(lm, retriever, **{"grounded": True, "search_first": True, **options})
@@ -138,14 +146,21 @@ def test_passages_that_differ_in_their_metadata_alone_all_stay(search_twice):
     assert search_twice(years[:1], again=years[1:]).nearest == years
 
 
-def test_both_searches_may_give_a_passage_with_an_array(search_twice):
-    first, again = ([Passage(RIGHT, metadata={"embedding": np.ones(3)})] for _ in range(2))
+@pytest.mark.parametrize("files", ["aa", "ab"])
+def test_both_searches_may_give_a_passage_with_an_array(search_twice, files):
+    first, again = ([Passage(RIGHT, metadata={"vector": np.ones(3), "source": f})] for f in files)
     assert search_twice(first, again).text == RIGHT
 
 
 def test_long_results_for_the_guess_take_no_room_from_the_questions(search_twice):
     again = [Passage("Cats may not."), Passage("Tea. " * 2000), REFUNDS]
-    assert search_twice(again=again).nearest == [OTHER, again[0], *FOUND[1:3]]
+    assert search_twice(again=again).text == RIGHT
+    assert search_twice(again=again[:2]).nearest == [OTHER, again[0], *FOUND[1:3]]
+
+
+def test_the_best_result_for_the_guess_is_cut_to_fit(search_twice):
+    (statement,) = search_twice((), [Passage(RIGHT + " Tea." * 2000)])
+    assert (statement.text, statement.sources[0].metadata) == (RIGHT, {"lovec_truncated": True})
 
 
 @pytest.mark.parametrize(("count", "read"), [(2, 4), (6, 8), (10, 10)])

@@ -114,7 +114,8 @@ class Credulous:
 
 
 @pytest.mark.parametrize(
-    "question", [QUESTION, f"Question: {QUESTION}", f"I sent it back.\nNothing came. {QUESTION}"]
+    "question",
+    [QUESTION, f"Question: {QUESTION}", f"I sent it.\nNothing came. {QUESTION}", "已退货。多久？"],
 )
 @pytest.mark.parametrize("echo", ["Question: {}", f"In short: {IN_OWN_WORDS}"])
 def test_a_prompt_that_is_copied_again_is_not_shown(tokenizer, question, echo):

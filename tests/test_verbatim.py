@@ -63,6 +63,18 @@ def test_a_long_copy_is_stopped_and_the_passage_is_shown(ask):
     assert sum(step.draft is not None for step in answer.trace) == 5
 
 
+@pytest.mark.parametrize("own", [0, 3])
+def test_a_long_answer_stays_if_the_quotation_would_lack_some_of_it(ask, own):
+    steps = [f"Press key {number} twice." for number in range(6)]
+    first, second = Passage(" ".join(["Keys.", *steps[:own]])), Passage(" ".join(steps[own:]))
+    answer = ask(" ".join(steps), {first: 0.55, second: 0.45}, found=[second, first])
+    assert answer.text == " ".join(steps)
+
+
+def test_a_runner_up_that_is_cut_keeps_no_whole_passage_from_being_quoted(ask):
+    assert ask(WRONG, {BILLING: 0.7, Passage("Tea. " * 2000): 0.3}).text == QUOTED
+
+
 def test_a_quotation_does_not_vouch_for_itself(ask, verdicts):
     verdicts["answers"] = 0.9
     assert [s.confidence for s in ask(WRONG)] == pytest.approx([0.75] * 4)
