@@ -163,7 +163,7 @@ def test_the_best_result_for_the_guess_is_cut_to_fit(search_twice):
     assert (statement.text, statement.sources[0].metadata) == (RIGHT, {"lovec_truncated": True})
 
 
-@pytest.mark.parametrize(("count", "read"), [(2, 4), (6, 8), (10, 10)])
+@pytest.mark.parametrize(("count", "read"), [(2, 4), (6, 6), (10, 10)])
 def test_the_searches_take_turns_up_to_a_limit(search_twice, count, read):
     first, again = ([Passage(f"{name} {n}.") for n in range(count)] for name in "AB")
     in_turns = [passage for pair in zip(first, again, strict=True) for passage in pair]

@@ -123,6 +123,11 @@ def test_a_prompt_that_is_copied_again_is_not_shown(tokenizer, question, echo):
     assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(question).text == RIGHT
 
 
+def test_an_answer_does_not_open_with_the_bare_question(tokenizer):
+    lm = plain_lm([f"{QUESTION}\n\n{RIGHT}"], tokenizer, Credulous())
+    assert AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(QUESTION).text == RIGHT
+
+
 def test_a_sentence_that_ends_like_the_label_is_no_copy(tokenizer):
     text = f"Fill in the Security Question:\n{RIGHT}"
     lm = plain_lm([text], tokenizer, Credulous())

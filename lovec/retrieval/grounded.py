@@ -128,12 +128,14 @@ def _is_label(text: str, passages: Sequence[Passage]) -> bool:
 async def _supported(lookup: Lookup, written: Answer) -> Answer:
     """Return the supported sentences, or none if they are unlikely to answer the question.
 
-    A sentence that says what the documents lack is kept with them.
+    A sentence that says what the documents lack is kept with them. A copy of the question is not.
     """
     threshold = lookup.options.threshold
     for place, statement in enumerate(written):
         if statement.kind == "refusal" and statement.confidence < threshold:
             written[place] = statement.model_copy(update={"confidence": threshold})
+        elif statement.text == lookup.draft.claim.question.strip():
+            written[place] = statement.model_copy(update={"confidence": 0.0, "kind": "no_claim"})
     kept = written.filter(threshold)
     claims = [statement for statement in kept if statement.kind == "claim"]
     if not claims or not _holds_as_a_whole(lookup, written):
