@@ -119,11 +119,20 @@ def count_found(pairs: list[tuple[Row, Row]], searches: dict[str, FolderRetrieve
     """How often words that the reference rests on are in the first results, and in any kept."""
     hits: Counter[str] = Counter()
     for row, result in (asked := [pair for pair in pairs if pair[0]["evidence"]]):
-        found, trace = search_for(row, searches), Answer.from_dict(result["grounded"]).trace
-        kept = [passage for step in trace for passage in step.passages]
-        for name, some in {"found": found, "in the top three": found[:3], "kept": kept}.items():
+        found, answer = search_for(row, searches), Answer.from_dict(result["grounded"])
+        kept = [passage for step in answer.trace for passage in step.passages]
+        ways = {"found": found, "in the top three": found[:3], "kept": kept}
+        ways["in the top three of both searches"] = (answer.nearest or answer.sources)[:3]
+        for name, some in ways.items():
             hits[name] += any(overlap(p, quote) > 0.5 for p in some for quote in row["evidence"])
     return f"of {len(asked)}: " + ", ".join(f"{count} {name}" for name, count in hits.items())
+
+
+def load(url: str | None, model: str) -> ConfidenceLM:
+    """The writer, with its default scorer."""
+    if url:
+        return ConfidenceLM.from_server(url, model=model)
+    return ConfidenceLM.from_pretrained(model)
 
 
 def compare_answers(searches: dict[str, FolderRetriever], rows: list[Row], args: Namespace) -> None:
@@ -131,8 +140,8 @@ def compare_answers(searches: dict[str, FolderRetriever], rows: list[Row], args:
     results: list[Row] = [{} for _ in rows]
     for method, answer in METHODS.items():
         # Each gets a model that has read none of the passages, so that their times compare.
-        with closing(ConfidenceLM.from_pretrained(args.model)) as lm:
-            lm.generate("Hello", max_new_tokens=1)  # Loads it.
+        with closing(load(args.url, args.model)) as lm:
+            lm.generate("Hello", context="Hello", max_new_tokens=1)  # Loads it, and its scorer.
             answers = answer_all(partial(answer, lm, searches), rows, args, method)
         print(f"{method}: {fmean(a.pop('seconds') for a in answers):.1f} CPU seconds each")
         results = [result | {method: a} for result, a in zip(results, answers, strict=True)]
@@ -155,6 +164,7 @@ def main(arguments: list[str]) -> None:
     parser = new_parser(__doc__, "runs/documents")
     parser.add_argument("task", choices=list(tasks))
     parser.add_argument("--split", default="dev", choices=["dev", "test", "reserve"])
+    parser.add_argument("--url", help="a server that has --model, to write in place of lovec-3b")
     parser.add_argument("--counts", type=int, nargs=4, default=COUNTS, help=str(SETS))
     parser.add_argument("--questions", type=int, help="take only so many, with each set's share")
     args = parser.parse_args(arguments)

@@ -32,8 +32,20 @@ class Quoted:
         return Score(0.1, [Span(i, i + 1, 0.1) for i, c in enumerate(claim.text) if c.isdigit()])
 
 
+class _Guessing(ScriptedBackend):
+    """Replies with `guess` when it is asked for one. That request is not among those `seen`."""
+
+    def __init__(self, script, tokenizer, guess="", **options):
+        super().__init__(script, tokenizer, **options)
+        self._guesser = ScriptedBackend([guess], tokenizer)
+
+    def continue_text(self, transcript, sampling):
+        backend = self._guesser if "A manual has" in transcript.prompt else super()
+        return backend.continue_text(transcript, sampling)
+
+
 def plain_lm(script, tokenizer, scorer=None, **options):
-    """A model that writes a script, without tags."""
-    backend = ScriptedBackend(script, tokenizer, **options)
+    """A model that writes a script, without tags. It has no guess, unless it is given one."""
+    backend = _Guessing(script, tokenizer, **options)
     prompter = Prompter(Settings(trained=False, scorer="object:Quoted"), tokenizer)
     return ConfidenceLM(backend, prompter, "plain", scorer=scorer or Quoted())

@@ -186,6 +186,15 @@ def test_a_lead_in_stays_and_a_later_unsupported_sentence_goes(writing):
     assert [step.kept for step in answer.trace if step.draft] == [True, True, False, True]
 
 
+@pytest.mark.parametrize(("lead", "is_kept"), [("We accept:", True), ("We refuse:", False)])
+def test_an_item_is_as_sure_as_what_it_follows_in_the_passage_too(tokenizer, lead, is_kept):
+    lists = "We accept:\n\n* Cards\n* Cash\n\nWe refuse:\n\n* Cheques"
+    text = f"{RIGHT}\n\n{lead}\n- Cards\n- Cash"
+    lm = plain_lm([text], tokenizer)
+    answer = AdaptiveRAG(lm, Retriever([REFUNDS, lists]), grounded=True).generate(QUESTION)
+    assert answer.text == (text if is_kept else RIGHT)
+
+
 def test_a_long_procedure_keeps_all_its_steps_unless_a_limit_is_named(writing):
     steps = "\n".join(f"{number}. {RIGHT}" for number in range(1, 31))
     rag = AdaptiveRAG(writing([steps]), Retriever([steps]), grounded=True)

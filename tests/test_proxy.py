@@ -327,8 +327,8 @@ def test_with_documents_fields_errors_and_usage_pass_too(upstream, lm):
     answering(upstream, ["Oslo is in Norway."])
     with serving(Setup(lm, AdaptiveRAG(lm, documents, grounded=True), documents)) as client:
         reply = whole(client, **ASK, top_p=0.5, stop=["END"])
-        assert (reply.choices[0].message.content, reply.usage.total_tokens) == (SCORES[0][0], 14)
-        assert (upstream.bodies[0]["top_p"], upstream.bodies[0]["stop"]) == (0.5, ["END"])
+        assert (reply.choices[0].message.content, reply.usage.total_tokens) == (SCORES[0][0], 28)
+        assert (upstream.bodies[-1]["top_p"], upstream.bodies[-1]["stop"]) == (0.5, ["END"])
         answering(upstream, ['{"name": "Oslo"}'])
         assert whole(client, **ASK, response_format=City).choices[0].message.parsed.name == "Oslo"
         assert "Oslo is in Norway." in upstream.bodies[-1]["text"]

@@ -123,7 +123,8 @@ def test_retrieval_mends_a_wrong_sentence(serve, scorer, grounded):
     server = serve(lambda prompt: [RIGHT if PASSAGE in prompt else WRONG], owner="hosted")
     rag = AdaptiveRAG(served(server, scorer), lambda _: [PASSAGE], grounded=grounded)
     answer = rag.generate(QUESTION)
-    assert (answer.text, answer.searches, answer[0].evidence.quote) == (RIGHT, 1, PASSAGE)
+    assert (answer.text, answer[0].evidence.quote) == (RIGHT, PASSAGE)
+    assert answer.searches == (2 if grounded else 1)
 
 
 def test_the_evidence_scorer_marks_words_and_needs_passages(server):

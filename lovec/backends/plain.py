@@ -59,7 +59,8 @@ async def reply(lm: HasModel, transcript: Transcript, decoding: Decoding) -> Wri
     chunks = [chunk async for chunk in lm.backend.session().continue_text(transcript, decoding)]
     text, cut_off = "".join(c.text for c in chunks), any(c.cut_off for c in chunks)
     if (said := without_thoughts(text)) != text:
-        return Written(said.lstrip(), cut_off, [Chunk(said.lstrip(), cut_off)])
+        usage = next((chunk.usage for chunk in chunks if chunk.usage), None)
+        return Written(said.lstrip(), cut_off, [Chunk(said.lstrip(), cut_off, usage=usage)])
     return Written(text, cut_off, chunks)
 
 

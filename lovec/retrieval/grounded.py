@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import partial
+from itertools import pairwise
 from statistics import fmean
 
 from lovec import runtime
@@ -16,7 +17,7 @@ from lovec.retrieval.quoting import requoted
 from lovec.retrieval.verbatim import is_no_better, quotable, quoted
 from lovec.scorers.base import model_of, needs_passages
 from lovec.text.prompts import QUESTION_LABEL, Messages
-from lovec.text.quotes import terms
+from lovec.text.quotes import plain, quotes_in, terms
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, opening_heading
@@ -136,6 +137,8 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
             written[place] = statement.model_copy(update={"confidence": threshold})
         elif statement.text == lookup.draft.claim.question.strip():
             written[place] = statement.model_copy(update={"confidence": 0.0, "kind": "no_claim"})
+        elif place and statement.confidence < threshold <= written[place - 1].confidence:
+            written[place] = _as_copy(statement, written[place - 1])
     kept = written.filter(threshold)
     claims = [statement for statement in kept if statement.kind == "claim"]
     if not claims or not _holds_as_a_whole(lookup, written):
@@ -148,6 +151,18 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
     left = source.model_copy(update={"text": "\n".join(claim.text for claim in claims)})
     chance = await lookup.chance_of_answer(left, what="supported sentences")
     return kept if chance >= LIKELY else Answer()
+
+
+def _as_copy(statement: Statement, before: Statement) -> Statement:
+    """Give a sentence the confidence of the one before, if it follows that in a passage too.
+
+    A scorer may doubt a list's item or a command, which says little by itself.
+    """
+    pair = (plain(before.text), plain(statement.text))
+    for passage in statement.sources:
+        if pair in pairwise(plain(quote.text) for quote in quotes_in(passage.text)):
+            return statement.model_copy(update={"confidence": before.confidence, "spans": ()})
+    return statement
 
 
 def _is_copy(statement: Statement) -> bool:

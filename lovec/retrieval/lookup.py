@@ -105,7 +105,8 @@ class Lookup:
             return
         yield (first := await self.request(may_fail=may_fail))
         self.results = first.found
-        second, guess = None, await self._guess(first) if reserve else ""
+        is_twice = reserve and self.options.grounded and self.options.max_searches > 1
+        second, guess = None, await guessed_answer(self.draft, first.found) if is_twice else ""
         if guess:
             _, question = last_questions(self.draft.claim.messages)
             yield (second := self._search(guess, shortened(question), may_fail=True))
@@ -181,18 +182,6 @@ class Lookup:
         assert retriever is not None
         retriever = partial(retriever, earlier=earlier) if takes_earlier(retriever) else retriever
         return Search(retriever, partial(self._make_query, text, words), may_fail=may_fail)
-
-    async def _guess(self, first: Search) -> str:
-        """Return a made-up answer for a second search, or "" if there is to be none.
-
-        It takes a writer that can rank both searches' results, since not all fit in the prompt.
-        """
-        from lovec.retrieval.attention import head_matrices  # It loads numpy.
-
-        is_wanted = self.options.grounded and self.options.max_searches > 1
-        if not is_wanted or head_matrices(self.draft) is None:
-            return ""
-        return await guessed_answer(self.draft, first.found)
 
     async def _narrow(self, first: Search, second: Search | None, guess: str) -> Sequence[Passage]:
         """Return the results that the writer attends to, or all if it can't tell."""

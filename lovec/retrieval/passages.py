@@ -10,7 +10,7 @@ from lovec.text.prompts import Prompter
 from lovec.types.passage import Passage, to_passages
 
 _MOST_MERGED = 6
-"""The writer reads so many of two searches' results. That reading is half of an answer's time."""
+"""The writer reads so many of two searches' results. More take time, and seldom add the answer."""
 
 _SHORTEST_EXCERPT = 32
 """A passage is cut to fit only if so many tokens of it remain, or it is the best one."""

@@ -49,7 +49,7 @@ async def standalone_question(draft: Draft) -> str:
     """
     earlier, last = last_questions(draft.claim.messages)
     task = _STAND_ALONE.format(chat=recent_chat(draft.claim.messages, 4))
-    lines = await _reply_lines(draft, task, 48) if earlier and not draft.model.tagged else []
+    lines = await _reply_lines(draft, task, 48) if earlier else []
     questions = (line for line in lines if line.endswith(("?", "？", "؟")))
     return next(questions, f"{earlier} {last}".strip())
 
@@ -63,7 +63,7 @@ async def guessed_answer(draft: Draft, found: Sequence[Passage]) -> str:
     starts = (passage.text.partition("\n")[0].removeprefix("# ") for passage in found[:4])
     headings = "\n".join(dict.fromkeys(start[:_CHARACTERS_OF_A_HEADING] for start in starts))
     task = _GUESS.format(headings=headings, chat=recent_chat(draft.claim.messages))
-    return " ".join(await _reply_lines(draft, task, 40)).strip()
+    return " ".join(await _reply_lines(draft, task, 40)).strip()[: 2 * _CHARACTERS_OF_A_TURN]
 
 
 def trusted_words(draft: Statement) -> str:
@@ -75,8 +75,9 @@ def trusted_words(draft: Statement) -> str:
 
 
 async def _reply_lines(draft: Draft, task: str, tokens: int) -> list[str]:
-    """Return the lines of the writer's short reply, or none if the task doesn't fit it."""
-    model = draft.model
+    """Return the lines of the writer's short reply, or none if it writes tags or has no room."""
+    if (model := draft.model).tagged:
+        return []
     try:
         transcript = plain_transcript(model, task)
     except ContextWindowError:
@@ -85,6 +86,7 @@ async def _reply_lines(draft: Draft, task: str, tokens: int) -> list[str]:
     decoding = Decoding(max_new_tokens=tokens) if model.continues_answers else Decoding()
     written = await reply(model, transcript, decoding)
     draft.count(read=transcript.text, written=written.text)
+    draft.answer.usage = sum((c.usage for c in written.chunks if c.usage), draft.answer.usage)
     return [line.strip(' "*') for line in written.text.splitlines()]
 
 

@@ -28,7 +28,8 @@ BUNDLED = Path(__file__).parent / "weights"
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
-_KIND_LAYERS, _SUPPORT_LAYERS = 5, (9, 11)
+_KIND_LAYERS, _SUPPORT_LAYERS = 7, (9, 11)
+_OPENING_TOKENS = 6
 _MAYBE_ENTAILED = 0.25
 _START, _END = 1, 2
 _MOST_TOKENS, _MOST_OF_CLAIM, _MOST_OF_BACKGROUND = 512, 300, 40
@@ -65,12 +66,16 @@ class Loaded(NamedTuple):
     heads: "dict[str, Tensor]"
 
     def read_alone(self, sentence: str) -> "Tensor":
-        """The mean and the largest states of a sentence without a premise, for the head `kind`."""
+        """The states of a sentence without a premise, for the head `kind`.
+
+        They are the mean, the largest, and the mean of its opening: the rest of a refusal often
+        repeats the question, and reads like a claim.
+        """
         import torch
 
         tokens = [_START, *self._encode(sentence)[:_MOST_OF_CLAIM], _END]
         states = self.encoder.states(tokens, _KIND_LAYERS)[-1]
-        return torch.cat([states.mean(0), states.amax(0)])
+        return torch.cat([states.mean(0), states.amax(0), states[1 : 1 + _OPENING_TOKENS].mean(0)])
 
     def read(self, pair: Pair) -> "tuple[Tensor, Tensor]":
         """The NLI model's three log-probabilities, and the claim's states for the other heads.
