@@ -42,7 +42,7 @@ Reader = Callable[[Sequence[Claim]], np.ndarray]
 MTRAG = ("mtrag_govt", "mtrag_cloud")
 
 LENIENCY = {
-    "encoder": {"needs_search": 0.5, "answers": 1.0},
+    "encoder": {"needs_search": 0.5, "answers": 1.8},
     "lovec-3b": {"needs_search": 0.0, "answers": 1.7},
 }
 """What is added to a head's log-odds, chosen on dev questions. A search too many costs little. Half

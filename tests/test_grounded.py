@@ -89,13 +89,17 @@ def test_a_short_answer_in_the_writers_own_words_is_not_weighed_again(writing, v
 
 
 @pytest.mark.parametrize(("chance", "declined"), [(0.6, True), (0.7, False)])
-def test_a_probe_weighs_the_whole_answer_against_the_passages(writing, verdicts, chance, declined):
+def test_the_whole_answer_is_weighed_against_the_passages(writing, verdicts, chance, declined):
     verdicts["answers"] = chance
-    lm = writing([RIGHT], scorer=(scorer := Quoted()))
-    rag = AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True)
-    assert not rag.generate(QUESTION).declined
-    scorer.model = lm.model
+    rag = AdaptiveRAG(writing([RIGHT]), Retriever([REFUNDS]), grounded=True)
     assert rag.generate(QUESTION).declined == declined
+
+
+@pytest.mark.parametrize(("chance", "text"), [(0.9, DECLINE_MESSAGE), (0.95, RIGHT)])
+def test_a_sentence_that_is_left_out_raises_the_bar_for_the_rest(writing, verdicts, chance, text):
+    verdicts["answers"] = chance
+    rag = AdaptiveRAG(writing([f"{RIGHT} {WRONG}"]), Retriever([REFUNDS]), grounded=True)
+    assert rag.generate(QUESTION).text == text
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_a_runner_up_that_is_cut_keeps_no_whole_passage_from_being_quoted(ask):
 
 def test_a_quotation_does_not_vouch_for_itself(ask, verdicts):
     verdicts["answers"] = 0.9
-    assert [s.confidence for s in ask(WRONG)] == pytest.approx([0.75] * 4)
+    assert [s.confidence for s in ask(WRONG)] == pytest.approx([9 / 13.25] * 4)
     assert ask(WRONG, threshold=0.8).declined
     verdicts["answers"] = 0.8
     assert ask(WRONG).declined

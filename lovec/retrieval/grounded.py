@@ -15,7 +15,7 @@ from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION, SENTENCES, in
 from lovec.retrieval.lookup import LIKELY, Lookup, joint_chance
 from lovec.retrieval.quoting import requoted
 from lovec.retrieval.verbatim import is_no_better, quotable, quoted
-from lovec.scorers.base import model_of, needs_passages
+from lovec.scorers.base import needs_passages
 from lovec.text.prompts import QUESTION_LABEL, Messages
 from lovec.text.quotes import plain, quotes_in, terms
 from lovec.types.answer import Answer
@@ -175,11 +175,8 @@ def _holds_as_a_whole(lookup: Lookup, written: Answer) -> bool:
     """Whether the odds that the passages answer, times those of the average claim, are enough.
 
     A wrong answer's sentences often pass one by one, but narrowly, and from passages that may not
-    answer. The bar is for a probe's confidences, so other scorers go by their sentences alone.
+    answer.
     """
-    reader = model_of(lookup.draft.scorer)
-    if reader is None or reader.tagged:
-        return True
     mean = fmean(statement.confidence for statement in written if statement.kind == "claim")
     whole = joint_chance(lookup.chance, mean, caution=_CAUTION)
     lookup.record(f"As a whole, the answer has a confidence of {whole:.2f}.")

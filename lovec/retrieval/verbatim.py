@@ -26,7 +26,7 @@ _SURE = 0.9
 _MOST_CLAIMS = 4
 """An answer with more is mostly a copy, and may lose or mix steps as a quotation does not."""
 
-_CAUTION = 3
+_CAUTION = 4.25
 """What the odds that the passages answer are divided by, chosen on dev questions."""
 
 
