@@ -16,6 +16,7 @@ from pathlib import Path
 from lovec import ConfidenceLM, FolderRetriever, Passage, runtime
 from lovec.generation.draft import Draft
 from lovec.retrieval.queries import guessed_answer, last_questions
+from lovec.types.decoding import Decoding
 from recipes.evaluate_documents import SETS
 from recipes.real_documents import Row, answer_all, new_parser
 
@@ -53,7 +54,7 @@ def main(arguments: list[str]) -> None:
         search, (earlier, last) = searches[row["set"]], last_questions(row["messages"])
         found = search(last, earlier=earlier)
         draft = Draft(lm.model, lm.scorer, row["messages"])
-        guess = await runtime.arun(guessed_answer(draft, found))
+        guess = await runtime.arun(guessed_answer(draft, found, Decoding()))
         ways = {"six": found[:6], "twelve": found, "two sixes": found[:6] + search(guess)[:6]}
         return {way: has_answer(row, passages) for way, passages in ways.items()}
 

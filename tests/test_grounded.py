@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from lovec import AdaptiveRAG, Answer, FolderRetriever, InputError, Passage, Settings
+from lovec import AdaptiveRAG, Answer, ConfidenceLM, FolderRetriever, InputError, Passage, Settings
 from lovec.retrieval.instruction import IN_OWN_WORDS, INSTRUCTION
 from lovec.retrieval.settings import DECLINE_MESSAGE
 from lovec.text.prompts import Prompter
@@ -190,13 +190,21 @@ def test_a_lead_in_stays_and_a_later_unsupported_sentence_goes(writing):
     assert [step.kept for step in answer.trace if step.draft] == [True, True, False, True]
 
 
-@pytest.mark.parametrize(("lead", "is_kept"), [("We accept:", True), ("We refuse:", False)])
-def test_an_item_is_as_sure_as_what_it_follows_in_the_passage_too(tokenizer, lead, is_kept):
-    lists = "We accept:\n\n* Cards\n* Cash\n\nWe refuse:\n\n* Cheques"
-    text = f"{RIGHT}\n\n{lead}\n- Cards\n- Cash"
-    lm = plain_lm([text], tokenizer)
-    answer = AdaptiveRAG(lm, Retriever([REFUNDS, lists]), grounded=True).generate(QUESTION)
-    assert answer.text == (text if is_kept else RIGHT)
+LISTS = "Staff get:\n\n* A laptop\n* 30 days off\n\nTemps get:\n\n* A laptop\n* `days = [3]`"
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("Staff get:\n- A laptop\n- 30 days off", "Staff get:\n- A laptop\n- 30 days off"),
+        ("Temps get:\n- A laptop\n- 30 days off", "Temps get:\n- A laptop"),
+        ("Staff get:\n- A laptop\n- 30 day", "Staff get:\n- A laptop"),
+        ("Temps get:\n- A laptop\n- `days = [9]`", "Temps get:\n- A laptop"),
+    ],
+)
+def test_a_doubted_item_stays_only_in_an_unbroken_copy(tokenizer, text, kept):
+    lm = plain_lm([text], tokenizer).with_scorer(lambda claim: 0.1 if "day" in claim.text else 0.9)
+    assert AdaptiveRAG(lm, Retriever([LISTS]), grounded=True).generate(QUESTION).text == kept
 
 
 def test_a_long_procedure_keeps_all_its_steps_unless_a_limit_is_named(writing):
@@ -304,3 +312,19 @@ def test_a_model_with_tags_gets_the_earlier_question_in_front(scripted):
 def test_bad_arguments_are_named(scripted, options):
     with pytest.raises(InputError, match=next(iter(options))):
         AdaptiveRAG(scripted([]), None, grounded=True, **options)
+
+
+def test_an_answer_from_a_tool_stands_though_the_passages_do_not_answer(serve, verdicts):
+    verdicts["answers"] = lambda claim: 0.1 if OTHER in claim.passages else 0.9
+    lm = ConfidenceLM.from_server(
+        serve(["It ships on Friday."], owner="hosted").url, "any", scorer=lambda claim: 0.9
+    )
+    call = {"id": "1", "type": "function", "function": {"name": "track", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "When does it ship?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": '{"ships": "Friday"}'},
+    ]
+    tools = [{"type": "function", "function": {"name": "track"}}]
+    answer = AdaptiveRAG(lm, Retriever([OTHER]), grounded=True).generate(messages, tools=tools)
+    assert answer.text == "It ships on Friday."

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from lovec import AdaptiveRAG, Passage
+from lovec import AdaptiveRAG, ConfidenceLM, Passage
 from lovec.retrieval import attention
 from tests.fakes import tagged
-from tests.rag_fakes import OTHER, QUESTION, REFUNDS, RIGHT, Retriever, plain_lm
+from tests.rag_fakes import OTHER, QUESTION, REFUNDS, RIGHT, Quoted, Retriever, plain_lm
 
 FOUND = (OTHER, Passage("Tea is free."), Passage("Dogs may visit."), REFUNDS)
 GUESS = "Reimbursement takes some days."
@@ -76,6 +76,10 @@ def test_long_results_for_the_guess_take_no_room_from_the_questions(search_twice
     assert search_twice(again=again[:2]).nearest == [OTHER, again[0], *FOUND[1:3]]
 
 
+def test_a_long_best_result_for_the_guess_leaves_room_for_the_questions_second(search_twice):
+    assert search_twice([OTHER, REFUNDS], [Passage("Tea. " * 2000)]).text == RIGHT
+
+
 def test_the_best_result_for_the_guess_is_cut_to_fit(search_twice):
     (statement,) = search_twice((), [Passage(RIGHT + " Tea." * 2000)])
     assert (statement.text, statement.sources[0].metadata) == (RIGHT, {"lovec_truncated": True})
@@ -108,3 +112,29 @@ def test_a_guess_that_runs_on_is_cut(tokenizer):
 def test_a_model_that_writes_tags_is_asked_for_no_guess(scripted):
     rag = AdaptiveRAG(scripted(tagged((RIGHT, 9))), Retriever([REFUNDS]), grounded=True)
     assert rag.generate(QUESTION).searches == 1
+
+
+@pytest.fixture
+def server(serve):
+    return serve([RIGHT], owner="hosted")
+
+
+def ask(server, prompt=QUESTION, **arguments):
+    lm = ConfidenceLM.from_server(server.url, "any", scorer=Quoted(), api="chat")
+    return AdaptiveRAG(lm, Retriever([REFUNDS]), grounded=True).generate(prompt, **arguments)
+
+
+def test_each_request_has_the_callers_limit_and_fields_and_counts_in_the_usage(server):
+    turns = [("user", "Hi."), ("assistant", "Hello."), ("user", QUESTION)]
+    chat = [{"role": role, "content": content} for role, content in turns]
+    answer = ask(server, chat, max_new_tokens=20, extra_body={"store": False, "stop": ["\n"]})
+    sent = [(body["store"], body["max_tokens"], "stop" in body) for body in server.bodies]
+    assert sent == [(False, 20, False), (False, 20, False), (False, 20, True)]
+    assert answer.usage.input_tokens == 3 * 7
+
+
+def test_a_guess_that_the_server_refuses_loses_no_answer(server):
+    server.fault = lambda handler, _: len(server.bodies) == 1 and handler.refuse(400, "Filtered.")
+    with pytest.warns(RuntimeWarning, match="Filtered"):
+        answer = ask(server)
+    assert (answer.text, answer.searches) == (RIGHT, 1)

@@ -175,13 +175,13 @@ class AdaptiveRAG:
 
     def look_up(self, prompt: Prompt) -> Found:
         """Search if the question needs it, and write nothing: for a writer outside lovec."""
-        lookup = self._lookup(prompt, None)
+        lookup = self._lookup(prompt, None, Decoding())
         list(serve(lookup.search_first(None, may_fail=not self.options.grounded)))
         return lookup.found
 
     async def alook_up(self, prompt: Prompt) -> Found:
         """`look_up`, without blocking the event loop."""
-        lookup = self._lookup(prompt, None)
+        lookup = self._lookup(prompt, None, Decoding())
         await anext(aserve(lookup.search_first(None, may_fail=not self.options.grounded)), None)
         return lookup.found
 
@@ -205,14 +205,15 @@ class AdaptiveRAG:
         """
         return f"{question} {draft} {question}" if draft else question
 
-    def _lookup(self, prompt: Prompt, context: Context) -> Lookup:
+    def _lookup(self, prompt: Prompt, context: Context, decoding: Decoding) -> Lookup:
         draft = Draft(self.lm.model, self.lm.scorer, to_messages(prompt))
-        return Lookup(draft, to_passages(context), self.retriever, self.options, self.make_query)
+        given = to_passages(context)
+        return Lookup(draft, decoding, given, self.retriever, self.options, self.make_query)
 
     def _start(self, arguments: Mapping[str, Any], *, is_live: bool) -> tuple[Events, Answer]:
         """Check the arguments of `generate`. Return the loop, and the answer that it fills."""
         decoding = Decoding.among(arguments)
-        lookup = self._lookup(arguments["prompt"], arguments["context"])
+        lookup = self._lookup(arguments["prompt"], arguments["context"], decoding)
         draft, is_scored = lookup.draft, not (decoding.tools or decoding.wants_json)
         has_source = self.retriever is not None or lookup.given or draft.passages
         if is_scored and needs_passages(self.lm.scorer) and not has_source:

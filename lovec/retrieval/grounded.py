@@ -1,9 +1,9 @@
 """`grounded=True`: search, write, check, and decline unless what is left answers the question."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import partial
-from itertools import pairwise
 from statistics import fmean
 
 from lovec import runtime
@@ -17,7 +17,7 @@ from lovec.retrieval.quoting import requoted
 from lovec.retrieval.verbatim import is_no_better, quotable, quoted
 from lovec.scorers.base import needs_passages
 from lovec.text.prompts import QUESTION_LABEL, Messages
-from lovec.text.quotes import plain, quotes_in, terms
+from lovec.text.quotes import terms
 from lovec.types.answer import Answer
 from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage, opening_heading
@@ -26,6 +26,7 @@ from lovec.types.statement import Statement
 _CAUTION = 10
 """What the odds of a whole answer are divided by, chosen on dev questions."""
 
+_BULLET = re.compile(r"^[ \t]*[-*•] ", re.MULTILINE)
 _DEFAULT_TOKENS = 512  # A how-to needs room for all its steps.
 _CHAT_INSTRUCTION = "Reply in one short, friendly sentence."
 _PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
@@ -84,7 +85,7 @@ async def _answer(lookup: Lookup, decoding: Decoding) -> Answer:
     written = await _write(lookup, decoding, gives_way)
     if gives_way(written):
         return await quoted(lookup, passages)
-    kept = await _supported(lookup, written)
+    kept = await _supported(lookup, written, decoding)
     kept[:] = [await runtime.in_thread(requoted, s, lookup.draft.claim.question) for s in kept]
     return kept
 
@@ -126,7 +127,7 @@ def _is_label(text: str, passages: Sequence[Passage]) -> bool:
     return any(text in (*passage.labels, opening_heading(passage.text)) for passage in passages)
 
 
-async def _supported(lookup: Lookup, written: Answer) -> Answer:
+async def _supported(lookup: Lookup, written: Answer, decoding: Decoding) -> Answer:
     """Return the supported sentences, or none if they are unlikely to answer the question.
 
     A sentence that says what the documents lack is kept with them. A copy of the question is not.
@@ -137,11 +138,13 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
             written[place] = statement.model_copy(update={"confidence": threshold})
         elif statement.text == lookup.draft.claim.question.strip():
             written[place] = statement.model_copy(update={"confidence": 0.0, "kind": "no_claim"})
-        elif place and statement.confidence < threshold <= written[place - 1].confidence:
-            written[place] = _as_copy(statement, written[place - 1])
+        elif place and statement.confidence < threshold and _is_excerpt(written[: place + 1]):
+            sure = max(statement.confidence, *(s.confidence for s in written[:place]))
+            written[place] = statement.model_copy(update={"confidence": sure, "spans": ()})
     kept = written.filter(threshold)
     claims = [statement for statement in kept if statement.kind == "claim"]
-    if not claims or not _holds_as_a_whole(lookup, written):
+    # The chance that the passages answer says little of what a tool gave.
+    if not claims or not (decoding.tools or _holds_as_a_whole(lookup, written)):
         return Answer()
     is_whole = len(claims) == sum(statement.kind != "no_claim" for statement in written)
     if is_whole and not _is_copy(claims[0]):  # The head would take a bare "Yes." for no answer.
@@ -153,16 +156,17 @@ async def _supported(lookup: Lookup, written: Answer) -> Answer:
     return kept if chance >= LIKELY else Answer()
 
 
-def _as_copy(statement: Statement, before: Statement) -> Statement:
-    """Give a sentence the confidence of the one before, if it follows that in a passage too.
+def _is_excerpt(statements: Sequence[Statement]) -> bool:
+    """Whether the sentences are one unbroken stretch of a passage, but for the layout.
 
-    A scorer may doubt a list's item or a command, which says little by itself.
+    A scorer may doubt the last all the same: a list's item or a command says little by itself.
     """
-    pair = (plain(before.text), plain(statement.text))
-    for passage in statement.sources:
-        if pair in pairwise(plain(quote.text) for quote in quotes_in(passage.text)):
-            return statement.model_copy(update={"confidence": before.confidence, "spans": ()})
-    return statement
+    said = _without_layout("\n".join(statement.text for statement in statements))
+    return any(said in _without_layout(passage.text) for passage in statements[-1].sources)
+
+
+def _without_layout(text: str) -> str:
+    return " ".join(["", *_BULLET.sub("", text).split(), ""])
 
 
 def _is_copy(statement: Statement) -> bool:

@@ -19,6 +19,7 @@ from lovec.retrieval.settings import RetrievalOptions
 from lovec.scorers.base import Claim, needs_passages
 from lovec.text.prompts import to_messages
 from lovec.types.answer import Step
+from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
@@ -58,6 +59,7 @@ class Lookup:
 
     Args:
         draft: The answer under way.
+        decoding: The caller's options for it.
         given: The caller's own passages, which always stay in the prompt.
         make_query: Gives a query from the question and the words of an unsure sentence.
 
@@ -72,6 +74,7 @@ class Lookup:
     def __init__(
         self,
         draft: Draft,
+        decoding: Decoding,
         given: tuple[Passage, ...],
         retriever: Retriever | None,
         options: RetrievalOptions,
@@ -79,7 +82,7 @@ class Lookup:
     ) -> None:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
         self.is_small_talk, self._make_query = False, make_query
-        self.chance = 1.0
+        self.chance, self._decoding = 1.0, decoding
         self.results: tuple[Passage, ...] = ()
         self.shares: dict[Passage, float] = {}
 
@@ -105,8 +108,9 @@ class Lookup:
             return
         yield (first := await self.request(may_fail=may_fail))
         self.results = first.found
-        is_twice = reserve and self.options.grounded and self.options.max_searches > 1
-        second, guess = None, await guessed_answer(self.draft, first.found) if is_twice else ""
+        second, guess = None, ""
+        if reserve and self.options.grounded and self.options.max_searches > 1:
+            guess = await guessed_answer(self.draft, first.found, self._decoding)
         if guess:
             _, question = last_questions(self.draft.claim.messages)
             yield (second := self._search(guess, shortened(question), may_fail=True))
@@ -120,7 +124,7 @@ class Lookup:
         """Return a search for the question, and for some more words if they are given."""
         earlier, question = last_questions(self.draft.claim.messages)
         if self.retriever is not None and not takes_earlier(self.retriever):
-            question = await standalone_question(self.draft)
+            question = await standalone_question(self.draft, self._decoding)
         return self._search(question, earlier, words, may_fail=may_fail)
 
     def add(self, found: Sequence[Passage], reserve: int) -> tuple[Passage, ...]:
@@ -185,10 +189,11 @@ class Lookup:
 
     async def _narrow(self, first: Search, second: Search | None, guess: str) -> Sequence[Passage]:
         """Return the results that the writer attends to, or all if it can't tell."""
-        from lovec.retrieval.attention import attention_shares  # It loads numpy.
+        from lovec.retrieval.attention import attention_shares, head_matrices  # They load numpy.
 
         more, tokens = second.found if second else (), self.options.max_context_tokens
-        found = merged(first.found, more, self.draft.model.prompter, tokens)
+        longest = tokens // 2 if head_matrices(self.draft) is None else tokens
+        found = merged(first.found, more, self.draft.model.prompter, tokens, longest)
         self.shares = await attention_shares(self.draft, found, (3 if more else 2) * tokens, guess)
         return foremost(self.shares, _RUNNER_UP)[:_MOST_KEPT] if len(self.shares) > 1 else found
 

@@ -61,19 +61,25 @@ def foremost(shares: Mapping[Passage, float], part: float) -> tuple[Passage, ...
 
 
 def merged(
-    first: Sequence[Passage], second: Sequence[Passage], prompter: Prompter, budget: int
+    first: Sequence[Passage],
+    second: Sequence[Passage],
+    prompter: Prompter,
+    budget: int,
+    longest: int,
 ) -> tuple[Passage, ...]:
     """Return two searches' results in turns. One that both found comes once, at its best place.
 
     Args:
-        budget: The most tokens that the second search may add. Its best new result is cut to fit.
+        budget: The most tokens that the second search may add.
+        longest: The most of those for one result. The best new one is cut to that, so that it
+            leaves the first search's results room in the prompt.
     """
     fitting, left = [], budget
     for passage in second:
         if not is_among(passage, first):
             if left == budget:
-                passage = _cut(prompter, passage, left)
-            elif _cost(prompter, passage.full_text) > left:
+                passage = _cut(prompter, passage, longest)
+            elif _cost(prompter, passage.full_text) > min(left, longest):
                 continue
             left -= _cost(prompter, passage.full_text)
         fitting.append(passage)

@@ -1,9 +1,10 @@
 """What to search for."""
 
+import warnings
 from collections.abc import Sequence
 
 from lovec.backends.plain import plain_transcript, reply
-from lovec.errors import ContextWindowError
+from lovec.errors import BackendError, ContextWindowError
 from lovec.generation.draft import Draft
 from lovec.text.prompts import SYSTEM_ROLES, Messages
 from lovec.types.decoding import Decoding
@@ -18,6 +19,9 @@ _GUESS = (
     "A manual has sections such as:\n{headings}\n\nQuestion: {chat}\n\n"
     "Write one sentence that this manual might give as the answer, in its formal terms."
 )
+_SHAPING = {"response_format", "tools", "tool_choice", "parallel_tool_calls", "prediction", "stop"}
+"""Fields of a request that shape the answer, and would spoil a query."""
+
 _CHARACTERS_OF_A_TURN = 300
 _CHARACTERS_OF_A_HEADING = 70
 
@@ -42,28 +46,30 @@ def last_questions(messages: Messages) -> tuple[str, str]:
     return shortened(asked[-2]), asked[-1]
 
 
-async def standalone_question(draft: Draft) -> str:
+async def standalone_question(draft: Draft, decoding: Decoding) -> str:
     """Return the last message, reworded by the writer so that it needs no earlier one.
 
     If the writer gives no question, the user's message before it is put in front instead.
     """
     earlier, last = last_questions(draft.claim.messages)
     task = _STAND_ALONE.format(chat=recent_chat(draft.claim.messages, 4))
-    lines = await _reply_lines(draft, task, 48) if earlier else []
+    lines = await _reply_lines(draft, task, decoding, 48) if earlier else []
     questions = (line for line in lines if line.endswith(("?", "？", "؟")))
     return next(questions, f"{earlier} {last}".strip())
 
 
-async def guessed_answer(draft: Draft, found: Sequence[Passage]) -> str:
+async def guessed_answer(draft: Draft, found: Sequence[Passage], decoding: Decoding) -> str:
     """Return a made-up answer to search for, which has the documents' words and not the user's.
 
     Args:
         found: An earlier search's results. Their first lines show what the documents are about.
+        decoding: That of the answer.
     """
     starts = (passage.text.partition("\n")[0].removeprefix("# ") for passage in found[:4])
     headings = "\n".join(dict.fromkeys(start[:_CHARACTERS_OF_A_HEADING] for start in starts))
     task = _GUESS.format(headings=headings, chat=recent_chat(draft.claim.messages))
-    return " ".join(await _reply_lines(draft, task, 40)).strip()[: 2 * _CHARACTERS_OF_A_TURN]
+    lines = await _reply_lines(draft, task, decoding, 40)
+    return " ".join(lines).strip()[: 2 * _CHARACTERS_OF_A_TURN]
 
 
 def trusted_words(draft: Statement) -> str:
@@ -74,17 +80,25 @@ def trusted_words(draft: Statement) -> str:
     return " ".join(text.split())
 
 
-async def _reply_lines(draft: Draft, task: str, tokens: int) -> list[str]:
-    """Return the lines of the writer's short reply, or none if it writes tags or has no room."""
+async def _reply_lines(draft: Draft, task: str, decoding: Decoding, tokens: int) -> list[str]:
+    """Return the lines of the writer's short reply: none if it writes tags, or can't reply.
+
+    The request has the answer's `extra_body`, which may say how a server is to treat the text.
+    """
     if (model := draft.model).tagged:
         return []
+    fields = {name: value for name, value in decoding.extra_body.items() if name not in _SHAPING}
+    # A chat API gets no limit but the caller's, since a reasoning model would spend it on thoughts.
+    limit = tokens if model.continues_answers else decoding.given.get("max_new_tokens")
     try:
         transcript = plain_transcript(model, task)
+        options = Decoding.parse({"max_new_tokens": limit, "extra_body": fields})
+        written = await reply(model, transcript, options)
     except ContextWindowError:
         return []
-    # A chat API gets no limit, since a reasoning model would spend it on thoughts.
-    decoding = Decoding(max_new_tokens=tokens) if model.continues_answers else Decoding()
-    written = await reply(model, transcript, decoding)
+    except BackendError as error:
+        warnings.warn(f"The writer gave no query. {error}", RuntimeWarning, stacklevel=1)
+        return []
     draft.count(read=transcript.text, written=written.text)
     draft.answer.usage = sum((c.usage for c in written.chunks if c.usage), draft.answer.usage)
     return [line.strip(' "*') for line in written.text.splitlines()]
