@@ -91,3 +91,13 @@ def test_a_local_writer_s_samples_grow_with_the_answer(make_tiny, few_tokens, mo
 def test_a_bad_number_of_samples_is_refused(scripted, samples):
     with pytest.raises(InputError, match="samples must be"):
         ConsistencyScorer(scripted([]).model, samples=samples)
+
+
+def test_the_samples_are_stored_and_routed_as_the_caller_said_on_that_server_alone(serve):
+    own, other = serve([LONDON], owner="hosted"), serve([LONDON], owner="hosted")
+    fields = {"store": False, "top_k": 1}
+    served(own, "consistency").generate(QUESTION, extra_body=fields)
+    assert [(b["store"], b.get("top_k")) for b in own.bodies] == [(False, 1), *[(False, None)] * 4]
+    scorer = ConsistencyScorer(served(other, "auto").model)
+    served(own, scorer).generate(QUESTION, extra_body=fields)
+    assert ["store" in body for body in other.bodies] == [False] * 4

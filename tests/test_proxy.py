@@ -301,7 +301,8 @@ def test_by_default_passages_or_else_more_samples_give_the_scores(upstream):
     ):
         for context, samples in (["Oslo, in Norway, lies on a fjord."], 0), ([], 4):
             upstream.bodies.clear()
-            got = whole(client, **ASK, extra_body={"context": context})
+            got = whole(client, **ASK, store=False, extra_body={"context": context})
+            assert [body["store"] for body in upstream.bodies] == [False] * (1 + samples)
             message = got.choices[0].message
             assert [confidence > 0.5 for _, confidence in scores(message)] == [True, False]
             assert (len(upstream.bodies), got.usage.total_tokens) == (1 + samples, 14)

@@ -1,7 +1,8 @@
 """An answer in the making: its question and passages, and the sentences accepted so far."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from lovec.backends.view import Model, ModelView
 from lovec.scorers.base import Claim, Scorer, model_of
@@ -13,6 +14,9 @@ from lovec.types.answer import Answer, Usage
 from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 from lovec.types.tools import tool_results, without_tools
+
+_HANDLING = ("store", "provider", "user", "safety_identifier", "metadata")
+"""Fields that say whether a server keeps a request, where it may go, and whose it is."""
 
 
 class Draft:
@@ -81,6 +85,11 @@ class Draft:
     def instruct(self, instruction: str) -> None:
         """Have the models see an instruction after the question. It is no part of `messages`."""
         self.claim = replace(self.claim, instruction=instruction)
+
+    def note_handling(self, request: Mapping[str, Any]) -> None:
+        """Tell the scorer how a request to the writer's server says to treat the user's text."""
+        fields = {name: request[name] for name in _HANDLING if name in request}
+        self.claim = replace(self.claim, handling={id(self.model.backend): fields})
 
     def room(self, more: str = "") -> float:
         """The tokens of prose that fit in every context window after `more`."""

@@ -34,6 +34,7 @@ class Writer:
         draft.model.check(decoding)
         if decoding.extra_body and not getattr(draft.model.backend, "is_server", False):
             raise InputError("extra_body is for servers, and this model runs in this process.")
+        draft.note_handling(decoding.extra_body)
         self.draft, self.decoding = draft, decoding
         self.least_logprob = 0.0
         self._model, self._continues = draft.model, draft.model.continues_answers

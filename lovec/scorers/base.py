@@ -1,6 +1,6 @@
 """What a scorer is given, and what it gives back."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -23,6 +23,8 @@ class Claim:
         written_score: The number in a tag that the writer put after it, if any.
         memory: The scorer's to use. It lasts as long as the answer is under way.
         instruction: What lovec told the writer after the question, if anything.
+        handling: By the `id` of a server's backend, the caller's fields on how it is to treat
+            the text, such as `store`. They belong in any further request to it.
     """
 
     text: str
@@ -33,6 +35,7 @@ class Claim:
     written_score: int | None = None
     memory: dict[Any, Any] = field(default_factory=dict, repr=False)
     instruction: str = ""
+    handling: Mapping[int, Mapping[str, Any]] = field(default_factory=dict, repr=False)
 
     @property
     def question(self) -> str:

@@ -78,11 +78,11 @@ class ConsistencyScorer:
         chat = with_instruction(claim.messages, claim.instruction)
         context = [passage.full_text for passage in claim.passages]
         limit = self.tokens_at_once if writer.continues_answers else None
+        fields = claim.handling.get(id(writer.backend))
+        options = {"temperature": 1, "max_new_tokens": limit, "extra_body": fields}
         said = len(claim.text) + sum(len(statement.text) for statement in claim.earlier)
         while not sample.is_whole and len(sample.text) <= _LEAD * said:
-            decoding = Decoding.parse(
-                {"temperature": 1, "seed": sample.seed + len(sample.text), "max_new_tokens": limit}
-            )
+            decoding = Decoding.parse({**options, "seed": sample.seed + len(sample.text)})
             try:
                 transcript = plain_transcript(writer, chat, context, sample.text)
                 stream = writer.backend.session().continue_text(transcript, decoding)

@@ -46,7 +46,7 @@ async def relay(
     connection, is_stream = cast(ServerBackend, lm.backend).connection, bool(body.get("stream"))
     body = connection.body(body | {"messages": _with_passages(body["messages"], lm, passages)})
     await ollama.require_room(connection, body)
-    choices = defaultdict[int, _Choice](lambda: _Choice(lm, chat, passages, mark_below))
+    choices = defaultdict[int, _Choice](lambda: _Choice(lm, body, chat, passages, mark_below))
     async with aclosing(connection.replies(PATH, body, relayed=True)) as replies:
         async for reply in replies:
             with connection.reporting():
@@ -70,9 +70,16 @@ class _Choice:
     """One of a reply's choices, whose sentences are scored as soon as they have ended."""
 
     def __init__(
-        self, lm: ConfidenceLM, chat: Messages | None, passages: Sequence[Passage], marks: float
+        self,
+        lm: ConfidenceLM,
+        body: Json,
+        chat: Messages | None,
+        passages: Sequence[Passage],
+        marks: float,
     ) -> None:
         self._draft = Draft(lm.model, lm.scorer, chat, writes=False) if chat else None
+        if self._draft is not None:
+            self._draft.note_handling(body)
         self._segmenter, self._presenter = Segmenter(steered=False), Presenter(marks)
         self._passages, self.has_ended = passages, False
 
