@@ -9,6 +9,7 @@ from lovec.backends.base import Backend, Chunk, Transcript
 from lovec.errors import ContextWindowError
 from lovec.text.prompts import Prompt, Prompter
 from lovec.text.thoughts import close_thought, without_thoughts
+from lovec.types.answer import Usage
 from lovec.types.decoding import Decoding
 
 
@@ -59,9 +60,14 @@ async def reply(lm: HasModel, transcript: Transcript, decoding: Decoding) -> Wri
     chunks = [chunk async for chunk in lm.backend.session().continue_text(transcript, decoding)]
     text, cut_off = "".join(c.text for c in chunks), any(c.cut_off for c in chunks)
     if (said := without_thoughts(text)) != text:
-        usage = next((chunk.usage for chunk in chunks if chunk.usage), None)
-        return Written(said.lstrip(), cut_off, [Chunk(said.lstrip(), cut_off, usage=usage)])
+        text = said.lstrip()
+        chunks = [Chunk(text, cut_off, usage=reported_usage(chunks))]
     return Written(text, cut_off, chunks)
+
+
+def reported_usage(chunks: Sequence[Chunk]) -> Usage:
+    """A reply's tokens as a chat API counted them. Other engines report none."""
+    return sum((chunk.usage for chunk in chunks if chunk.usage), Usage())
 
 
 def write_plain(

@@ -221,5 +221,5 @@ class AdaptiveRAG:
         draft.is_live = is_live and not self.options.grounded
         if self.options.grounded:
             messages = to_messages(arguments["prompt"])
-            return answer_or_decline(lookup, decoding, self.fallback, messages), draft.answer
-        return AsNeeded(lookup, decoding, self.is_unsure).run(), draft.answer
+            return answer_or_decline(lookup, self.fallback, messages), draft.answer
+        return AsNeeded(lookup, self.is_unsure).run(), draft.answer

@@ -11,7 +11,6 @@ from lovec.retrieval.queries import trusted_words
 from lovec.scorers.base import needs_passages
 from lovec.text.segments import Segment
 from lovec.types.answer import LiveFilter
-from lovec.types.decoding import Decoding
 from lovec.types.passage import Passage
 from lovec.types.statement import Statement
 
@@ -22,9 +21,9 @@ Trigger: TypeAlias = Callable[[Statement, float], bool]
 class AsNeeded:
     """The loop for one answer. A model that writes tags goes by them alone, and uses no heads."""
 
-    def __init__(self, lookup: Lookup, decoding: Decoding, is_unsure: Trigger) -> None:
+    def __init__(self, lookup: Lookup, is_unsure: Trigger) -> None:
         self.lookup, self.draft, self.options = lookup, lookup.draft, lookup.options
-        self.decoding, self.is_unsure = decoding, is_unsure
+        self.is_unsure = is_unsure
         self._filter = LiveFilter(self.options.threshold, self.draft.answer)
 
     async def run(self) -> Events:
@@ -35,11 +34,11 @@ class AsNeeded:
         if lookup.may_search() and (decides or self.options.search_first):
             may_fail = not needs_passages(draft.scorer)
             async for search in lookup.search_first(
-                self.decoding.max_new_tokens, may_fail=may_fail
+                lookup.decoding.max_new_tokens, may_fail=may_fail
             ):
                 yield search
 
-        async with aclosing(Writer(draft, self.decoding)) as writer:
+        async with aclosing(Writer(draft, lookup.decoding)) as writer:
             while (first := await writer.write()) is not None:
                 result: Statement | None = first
                 if reason := self._why_no_search(first, writer):

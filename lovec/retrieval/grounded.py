@@ -33,7 +33,7 @@ _PLEASANTRY = Statement("I'm here to help.", 1.0, kind="no_claim")
 
 
 async def answer_or_decline(
-    lookup: Lookup, decoding: Decoding, fallback: Fallback | None, messages: Messages
+    lookup: Lookup, fallback: Fallback | None, messages: Messages
 ) -> Events:
     """Fill the draft's answer with what the passages support. Nothing is shown before the end.
 
@@ -41,10 +41,10 @@ async def answer_or_decline(
         fallback: Who answers in place of a decline.
         messages: The chat as the caller gave it, for the fallback.
     """
-    draft, answer = lookup.draft, lookup.draft.answer
+    draft, answer, decoding = lookup.draft, lookup.draft.answer, lookup.decoding
     if not decoding.has_limit:
         values = {**dict(decoding), "max_new_tokens": _DEFAULT_TOKENS}
-        decoding = Decoding.model_construct(decoding.model_fields_set, **values)
+        lookup.decoding = decoding = Decoding.model_construct(decoding.model_fields_set, **values)
     draft.instruct(await runtime.in_thread(instruction_for, draft.claim.question))
     draft.set_passages(lookup.given)
     async for search in lookup.search_first(decoding.max_new_tokens, may_fail=False):
@@ -54,9 +54,9 @@ async def answer_or_decline(
 
     shown = Answer()
     if lookup.is_small_talk:
-        shown = await _small_talk(lookup, decoding)
+        shown = await _small_talk(lookup)
     elif lookup.chance >= LIKELY or decoding.tools:  # A tool may give what the passages lack.
-        shown = await _answer(lookup, decoding)
+        shown = await _answer(lookup)
 
     if shown or answer.tool_calls or (decoding.wants_json and answer.suffix):
         answer.suffix = shown.suffix if shown else answer.suffix
@@ -78,24 +78,24 @@ async def answer_or_decline(
         yield answer.add(statement)
 
 
-async def _answer(lookup: Lookup, decoding: Decoding) -> Answer:
+async def _answer(lookup: Lookup) -> Answer:
     """Return the model's supported sentences, or else the passages in their own words, or none."""
-    passages = await runtime.in_thread(quotable, lookup, decoding)
+    passages = await runtime.in_thread(quotable, lookup)
     gives_way = partial(is_no_better, lookup, passages)
-    written = await _write(lookup, decoding, gives_way)
+    written = await _write(lookup, gives_way)
     if gives_way(written):
         return await quoted(lookup, passages)
-    kept = await _supported(lookup, written, decoding)
+    kept = await _supported(lookup, written)
     kept[:] = [await runtime.in_thread(requoted, s, lookup.draft.claim.question) for s in kept]
     return kept
 
 
 async def _write(
-    lookup: Lookup, decoding: Decoding, stops: Callable[[Sequence[Statement]], bool] | None = None
+    lookup: Lookup, stops: Callable[[Sequence[Statement]], bool] | None = None
 ) -> Answer:
     """Return the model's scored sentences, until `stops` says so. It may not copy its prompt."""
     draft = lookup.draft
-    async with aclosing(Writer(draft, decoding)) as writer:
+    async with aclosing(Writer(draft, lookup.decoding)) as writer:
         while (statement := await writer.write()) is not None:
             if is_echo := _repeats_request(statement.text, draft):  # Scorers pass these.
                 statement = statement.model_copy(update={"confidence": 0.0, "kind": "claim"})
@@ -127,7 +127,7 @@ def _is_label(text: str, passages: Sequence[Passage]) -> bool:
     return any(text in (*passage.labels, opening_heading(passage.text)) for passage in passages)
 
 
-async def _supported(lookup: Lookup, written: Answer, decoding: Decoding) -> Answer:
+async def _supported(lookup: Lookup, written: Answer) -> Answer:
     """Return the supported sentences, or none if they are unlikely to answer the question.
 
     A sentence that says what the documents lack is kept with them. A copy of the question is not.
@@ -144,7 +144,7 @@ async def _supported(lookup: Lookup, written: Answer, decoding: Decoding) -> Ans
     kept = written.filter(threshold)
     claims = [statement for statement in kept if statement.kind == "claim"]
     # The chance that the passages answer says little of what a tool gave.
-    if not claims or not (decoding.tools or _holds_as_a_whole(lookup, written)):
+    if not claims or not (lookup.decoding.tools or _holds_as_a_whole(lookup, written)):
         return Answer()
     is_whole = len(claims) == sum(statement.kind != "no_claim" for statement in written)
     if is_whole and not _is_copy(claims[0]):  # The head would take a bare "Yes." for no answer.
@@ -187,10 +187,10 @@ def _holds_as_a_whole(lookup: Lookup, written: Answer) -> bool:
     return whole >= lookup.options.threshold
 
 
-async def _small_talk(lookup: Lookup, decoding: Decoding) -> Answer:
+async def _small_talk(lookup: Lookup) -> Answer:
     """Return a reply to a greeting or thanks, without any claim that the model adds to it."""
     lookup.draft.instruct(_CHAT_INSTRUCTION)
-    written = await _write(lookup, decoding)
+    written = await _write(lookup)
     if not written:  # It may be a tool call, or JSON.
         return written
     first = written[0] if written[0].kind == "no_claim" else _PLEASANTRY

@@ -82,7 +82,7 @@ class Lookup:
     ) -> None:
         self.draft, self.given, self.retriever, self.options = draft, given, retriever, options
         self.is_small_talk, self._make_query = False, make_query
-        self.chance, self._decoding = 1.0, decoding
+        self.chance, self.decoding = 1.0, decoding
         self.results: tuple[Passage, ...] = ()
         self.shares: dict[Passage, float] = {}
 
@@ -110,7 +110,7 @@ class Lookup:
         self.results = first.found
         second, guess = None, ""
         if reserve and self.options.grounded and self.options.max_searches > 1:
-            guess = await guessed_answer(self.draft, first.found, self._decoding)
+            guess = await guessed_answer(self.draft, first.found, self.decoding)
         if guess:
             _, question = last_questions(self.draft.claim.messages)
             yield (second := self._search(guess, shortened(question), may_fail=True))
@@ -124,7 +124,7 @@ class Lookup:
         """Return a search for the question, and for some more words if they are given."""
         earlier, question = last_questions(self.draft.claim.messages)
         if self.retriever is not None and not takes_earlier(self.retriever):
-            question = await standalone_question(self.draft, self._decoding)
+            question = await standalone_question(self.draft, self.decoding)
         return self._search(question, earlier, words, may_fail=may_fail)
 
     def add(self, found: Sequence[Passage], reserve: int) -> tuple[Passage, ...]:

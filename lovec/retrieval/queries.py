@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
-from lovec.backends.plain import plain_transcript, reply
+from lovec.backends.plain import plain_transcript, reply, reported_usage
 from lovec.errors import BackendError, ContextWindowError
 from lovec.generation.draft import Draft
 from lovec.text.prompts import SYSTEM_ROLES, Messages
@@ -100,7 +100,7 @@ async def _reply_lines(draft: Draft, task: str, decoding: Decoding, tokens: int)
         warnings.warn(f"The writer gave no query. {error}", RuntimeWarning, stacklevel=1)
         return []
     draft.count(read=transcript.text, written=written.text)
-    draft.answer.usage = sum((c.usage for c in written.chunks if c.usage), draft.answer.usage)
+    draft.answer.usage += reported_usage(written.chunks)
     return [line.strip(' "*') for line in written.text.splitlines()]
 
 

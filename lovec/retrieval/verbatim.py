@@ -13,7 +13,6 @@ from lovec.retrieval.passages import foremost, is_among
 from lovec.scorers.base import Claim, Score
 from lovec.text.segments import Segment, cut_text
 from lovec.types.answer import Answer
-from lovec.types.decoding import Decoding
 from lovec.types.passage import NAME_KEYS, Passage
 from lovec.types.statement import Evidence, Statement
 
@@ -30,13 +29,13 @@ _CAUTION = 4.25
 """What the odds that the passages answer are divided by, chosen on dev questions."""
 
 
-def quotable(lookup: Lookup, decoding: Decoding) -> tuple[Passage, ...]:
+def quotable(lookup: Lookup) -> tuple[Passage, ...]:
     """Return the one or two passages that could stand as the answer, if there are any.
 
     They are those that the writer attends to most. They must be whole, in the question's language,
     and within the token limit, and the caller must not have asked for a reply of a special form.
     """
-    draft, shares = lookup.draft, lookup.shares
+    draft, shares, decoding = lookup.draft, lookup.shares, lookup.decoding
     is_all_found = all(is_among(passage, [*shares]) for passage in draft.passages)
     if decoding.stop or decoding.wants_json or not is_all_found:
         return ()

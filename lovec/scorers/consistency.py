@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lovec import runtime
-from lovec.backends.plain import plain_transcript
+from lovec.backends.plain import plain_transcript, reported_usage
 from lovec.backends.view import Model
 from lovec.errors import ContextWindowError
 from lovec.scorers.base import Claim, Score
@@ -97,7 +97,7 @@ class ConsistencyScorer:
             if limit:
                 usage += Usage(input_tokens=count(transcript.text), output_tokens=count(new))
             else:
-                usage = sum((chunk.usage for chunk in chunks if chunk.usage), usage)
+                usage += reported_usage(chunks)
         return usage
 
 
